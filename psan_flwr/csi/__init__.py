@@ -1,0 +1,1 @@
+"""One capture: reading, cleaning, Doppler spectrograms and path estimates."""

@@ -1,0 +1,145 @@
+"""From raw packets to an evenly sampled motion signal, free of the radio's own faults."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from psan_flwr.csi.capture import MAX_SECONDS, Capture, CaptureError, Complex, Real
+
+MIN_PACKETS = 32
+_MAX_SUBCARRIERS = 32  # neighbours are nearly equal indoors, so more add only cost
+_LEAP_SECONDS, _LEAP_STEPS = 2.0, 20  # a longer step than both is the clock's fault, not a pause
+_STATIC_PACKETS = 64
+_QUARTER_TURNS = np.array([1, -1j, -1, 1j], np.complex64)
+
+
+@dataclass(frozen=True)
+class Channel:
+    """A capture split into the two sums of eq. 1."""
+
+    static: Complex
+    """(subcarriers, antennas, streams): the static paths, up to one phase and one delay."""
+    motion: Complex
+    """(samples, subcarriers, antennas, streams): the moving paths relative to the static ones."""
+    rate: float
+    """Samples per second of `motion`."""
+    frequencies: Real
+    """(subcarriers,) Hz from the carrier."""
+
+
+def steady_times(times: Real) -> Real:
+    """Return packet times in seconds from 0, with the clock's leaps replaced by a usual step."""
+    if len(times) < MIN_PACKETS:
+        raise CaptureError(f"has only {len(times)} usable packets; it needs {MIN_PACKETS}")
+    steps = np.diff(times)
+    if np.mean(steps > 0) < 0.5:
+        raise CaptureError("has a clock that stands still, so its packets can't be placed in time")
+    usual = np.median(steps[steps > 0])
+    steps[(steps <= 0) | (steps > max(_LEAP_SECONDS, _LEAP_STEPS * usual))] = usual
+    if steps.sum() > MAX_SECONDS:
+        raise CaptureError(
+            f"lasts {steps.sum():,.0f} s and the limit is {MAX_SECONDS} s; "
+            "cut it into single gestures, and give .npz timestamps in seconds"
+        )
+    return np.concatenate([[0.0], np.cumsum(steps)])
+
+
+def packet_rate(times: Real) -> float:
+    """Give packets per second from `steady_times`, unmoved by bursts and by a few pauses."""
+    stride = 16
+    return float(stride / np.median(times[stride:] - times[:-stride]))
+
+
+def clean(capture: Capture, rate: float, use_phase: bool) -> Channel:
+    """Separate the static channel from the motion, and resample the motion to `rate` per second.
+
+    With `use_phase`, each antenna is divided by the beam that points at the static paths. That
+    cancels each packet's random phase, timing offset and gain and, unlike a conjugate product,
+    keeps the sign of the Doppler shift. Without it only amplitudes are used, and the sign is lost.
+    """
+    stride = -(-capture.csi.shape[1] // _MAX_SUBCARRIERS)
+    csi, frequencies = capture.csi[:, ::stride], capture.frequencies[::stride]
+    peaks = np.abs(csi).reshape(len(csi), -1).max(axis=1)
+    if not peaks.any():
+        raise CaptureError("holds only zeros")
+    heard = peaks > 0
+    times = steady_times(capture.times[heard])
+    csi = csi[heard] * (1 / peaks[heard])[:, None, None, None]
+    if use_phase:
+        csi = undo_phase_jumps(csi)
+        static = _static_channel(csi, frequencies)
+        relative = _divide_by_static_beam(csi, static)
+    else:
+        amplitudes = np.abs(csi)
+        relative = amplitudes / amplitudes.mean(axis=(1, 2, 3), keepdims=True)
+        static = relative.mean(axis=0)
+    motion = resample(relative.astype(np.complex64, copy=False), times, rate)
+    return Channel(static.astype(np.complex64), motion - motion.mean(axis=0), rate, frequencies)
+
+
+def undo_phase_jumps(csi: Complex) -> Complex:
+    """Remove the quarter turns that an Intel 5300's antennas make between packets at 2.4 GHz.
+
+    Fast motion also turns the phase, but by any angle. So an antenna is corrected only if its
+    large steps gather at quarter turns. `csi` is (packets, subcarriers, antennas, streams).
+    """
+    change = csi[1:] * csi[:-1].conj()
+    strongest = np.abs(csi[::8]).sum(axis=(0, 1, 3)).argmax()
+    steps = np.angle(np.einsum("tfas,tfs->ta", change, change[:, :, strongest].conj()))
+    turns = np.rint(steps / (np.pi / 2)).astype(int)
+    jumped = turns != 0
+    turns *= (np.cos(4 * steps) * jumped).sum(axis=0) > 0.5 * jumped.sum(axis=0)
+    if not turns.any():
+        return csi
+    total = np.cumsum(np.vstack([np.zeros_like(turns[:1]), turns]), axis=0)
+    corrected: Complex = csi * _QUARTER_TURNS[total % 4][:, None, :, None]
+    return corrected
+
+
+def _static_channel(csi: Complex, frequencies: Real) -> Complex:
+    """Average some packets after matching the phase and timing of each to the first."""
+    packets = csi[:: max(1, len(csi) // _STATIC_PACKETS)]
+    drift = np.einsum("tfas,fas->tf", packets, packets[0].conj())
+    if len(frequencies) > 1:
+        turns = np.angle((drift[:, 1:] * drift[:, :-1].conj()).sum(axis=1))
+        spacing = np.diff(frequencies).mean() or 1.0
+        correction = np.exp(-1j * np.outer(turns / spacing, frequencies))
+    else:
+        correction = np.ones_like(drift)
+    correction *= np.exp(-1j * np.angle((drift * correction).sum(axis=1, keepdims=True)))
+    static: Complex = np.einsum("tfas,tf->fas", packets, correction) / len(packets)
+    return static.astype(np.complex64)
+
+
+def _divide_by_static_beam(csi: Complex, static: Complex) -> Complex:
+    power = (np.abs(static) ** 2).sum(axis=1, keepdims=True)
+    weights = static.conj() / np.maximum(power, 1e-12)
+    beam = sum(csi[:, :, [antenna]] * weights[:, [antenna]] for antenna in range(csi.shape[2]))
+    size = np.abs(beam) ** 2
+    # The floor keeps exact zeros and deep fades from becoming spikes.
+    floor = 0.1 * size.mean(axis=1, keepdims=True) + 1e-12
+    relative: Complex = csi * (np.conj(beam) * (1 / np.maximum(size, floor)))
+    return relative
+
+
+def resample(values: Complex, times: Real, rate: float) -> Complex:
+    """Resample `values` (packets, ...) from `times` in seconds to `rate` samples per second.
+
+    Each sample is the mean of the linear interpolation over its own interval, so that surplus
+    packets lower the noise instead of aliasing.
+    """
+    count = int(times[-1] * rate) + 1
+    points = int(np.clip(round(len(times) / count), 1, 64))
+    instants = (np.arange(count * points) - (points - 1) / 2) / (rate * points)
+    position = np.interp(instants, times, np.arange(len(times)))
+    before = np.minimum(position.astype(int), len(times) - 2)
+    weights = np.stack([before + 1 - position, position - before], axis=1) / points
+    columns = np.stack([before, before + 1], axis=1)
+    matrix = sparse.csr_array(
+        (weights.ravel().astype(np.float32), columns.ravel(), np.arange(count + 1) * 2 * points),
+        shape=(count, len(times)),
+    )
+    parts = np.ascontiguousarray(values, np.complex64).reshape(len(times), -1).view(np.float32)
+    resampled: Complex = (matrix @ parts).view(np.complex64)
+    return resampled.reshape(count, *values.shape[1:])

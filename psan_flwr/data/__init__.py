@@ -1,0 +1,1 @@
+"""Which captures a receiver has: data sets, splits and the feature cache."""

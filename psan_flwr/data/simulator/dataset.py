@@ -1,0 +1,92 @@
+"""The simulated data set: who performs what, where, and each receiver's log of it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import product
+
+import numpy as np
+
+from psan_flwr.data import widar3_facts as widar3
+from psan_flwr.data.recording import Catalog, Filters, Recording, seeded
+from psan_flwr.data.simulator import card
+from psan_flwr.data.simulator.body import AVERAGE_STYLE, perform
+from psan_flwr.data.simulator.room import build_room, moving_paths, static_paths
+from psan_flwr.data.widar3_facts import Performance
+
+_PHYSICS_VERSION = 1  # in the cache's keys: raise it with any change to the simulated bytes
+_PEOPLE_PER_ROOM = 4
+_REPETITION_SPREAD = 0.6  # relative to the spread between people
+
+# Widar3 dates of rooms 1 to 3 on which gestures 1 to 6 are the common ones.
+ROOM_DATES = (20181130, 20181204, 20181211)
+
+
+@dataclass(frozen=True)
+class Simulation:
+    """A simulated world."""
+
+    seed: int = 0
+    rooms: int = 3
+    repetitions: int = 5
+
+
+def simulated_catalog(world: Simulation, filters: Filters) -> Catalog:
+    """List the simulated captures, named as in a Widar3 folder. Each is made when it is read."""
+    catalog = Catalog()
+    for performance in _performances(world, filters):
+        p, identity = performance, performance.identity
+        number = widar3.COMMON_GESTURES.index(p.gesture) + 1
+        stem = f"user{p.user}-{number}-{p.location}-{p.orientation}-{p.repetition}"
+        for receiver in widar3.RECEIVERS:
+            recording = Recording(
+                name=f"{p.date}/user{p.user}/{stem}-r{receiver}.dat",
+                performance=identity,
+                label=p.gesture,
+                read=partial(simulate, world.seed, p, receiver),
+                recipe=f"simulated {_PHYSICS_VERSION} {world.seed} {identity} {receiver}",
+            )
+            catalog.add(widar3.receiver_name(p.room, receiver), recording)
+    return catalog
+
+
+def _performances(world: Simulation, filters: Filters) -> Iterator[Performance]:
+    """Spread the chosen poses over the repetitions, so that more poses make no more captures."""
+    poses = list(
+        product(
+            [n for n in filters.locations or range(1, 6) if n in widar3.LOCATIONS],
+            [n for n in filters.orientations or range(1, 6) if n in widar3.ORIENTATIONS],
+        )
+    )
+    for room, person, gesture in product(
+        range(1, world.rooms + 1) if poses else (), range(_PEOPLE_PER_ROOM), widar3.COMMON_GESTURES
+    ):
+        user = str((room - 1) * _PEOPLE_PER_ROOM + person + 1)
+        date = ROOM_DATES[(room - 1) % len(ROOM_DATES)]
+        drawn = seeded(world.seed, "poses", user, gesture).integers(len(poses), size=world.repetitions)
+        for repetition, pose in enumerate(drawn, start=1):
+            performance = Performance(room, date, user, gesture, *poses[pose], repetition)
+            if performance.passes(filters):
+                yield performance
+
+
+def simulate(seed: int, performance: Performance, receiver: int) -> bytes:
+    """Make one receiver's Intel 5300 log of one performance."""
+    room = build_room(performance.room, seeded(seed, "room", performance.room))
+    person = AVERAGE_STYLE.stray(seeded(seed, "person", performance.user), 1)
+    rng = seeded(seed, "performance", performance.identity)
+    facing = np.deg2rad(225) - widar3.ORIENTATIONS[performance.orientation]
+    place = widar3.LOCATIONS[performance.location]
+    body = perform(performance.gesture, person.stray(rng, _REPETITION_SPREAD), place, facing, rng)
+    channel = static_paths(room, receiver, card.FREQUENCIES) + moving_paths(
+        room, receiver, body, card.FREQUENCIES
+    )
+
+    rng = seeded(seed, "packets", performance.identity, receiver)
+    times = card.packet_times(body.times[-1], rng)
+    position = np.interp(times, body.times, np.arange(len(body.times)))
+    before = np.minimum(position.astype(int), len(body.times) - 2)
+    share = (position - before).astype(np.float32)[:, None, None]
+    at_packets = channel[before] + share * np.diff(channel, axis=0)[before]
+    offsets = card.antenna_offsets(seeded(seed, "boot", performance.user, receiver))
+    return card.record(np.ascontiguousarray(at_packets), times, offsets, rng)
