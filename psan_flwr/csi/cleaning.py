@@ -26,6 +26,8 @@ class Channel:
     """Samples per second of `motion`."""
     frequencies: Real
     """(subcarriers,) Hz from the carrier."""
+    packet_rate: float
+    """Packets per second in the capture."""
 
 
 def steady_times(times: Real) -> Real:
@@ -75,7 +77,8 @@ def clean(capture: Capture, rate: float, use_phase: bool) -> Channel:
         relative = amplitudes / amplitudes.mean(axis=(1, 2, 3), keepdims=True)
         static = relative.mean(axis=0)
     motion = resample(relative.astype(np.complex64, copy=False), times, rate)
-    return Channel(static.astype(np.complex64), motion - motion.mean(axis=0), rate, frequencies)
+    motion -= motion.mean(axis=0)
+    return Channel(static.astype(np.complex64), motion, rate, frequencies, packet_rate(times))
 
 
 def undo_phase_jumps(csi: Complex) -> Complex:

@@ -22,7 +22,9 @@ def _sizes(head: bytes, order: ByteOrder) -> tuple[int, int]:
     """Give the size of a record and of its CSI, or zeros if its lengths don't add up."""
     if len(head) < _HEADER_SIZE:
         return 0, 0
-    length, csi, payload = struct.unpack_from(("<" if order == "little" else ">") + "H8xH13xH", head)
+    length, csi, payload = struct.unpack_from(
+        ("<" if order == "little" else ">") + "H8xH13xH", head
+    )
     return (length + 2, csi) if length + 2 == _HEADER_SIZE + csi + payload else (0, 0)
 
 

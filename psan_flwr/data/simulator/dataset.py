@@ -63,7 +63,9 @@ def _performances(world: Simulation, filters: Filters) -> Iterator[Performance]:
     ):
         user = str((room - 1) * _PEOPLE_PER_ROOM + person + 1)
         date = ROOM_DATES[(room - 1) % len(ROOM_DATES)]
-        drawn = seeded(world.seed, "poses", user, gesture).integers(len(poses), size=world.repetitions)
+        drawn = seeded(world.seed, "poses", user, gesture).integers(
+            len(poses), size=world.repetitions
+        )
         for repetition, pose in enumerate(drawn, start=1):
             performance = Performance(room, date, user, gesture, *poses[pose], repetition)
             if performance.passes(filters):

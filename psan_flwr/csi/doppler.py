@@ -1,0 +1,152 @@
+"""Doppler spectrograms, the model's input, with the motion centred in time."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from scipy.ndimage import gaussian_filter1d
+
+from psan_flwr.csi.capture import Capture, CaptureError, Complex, Real
+from psan_flwr.csi.cleaning import Channel, clean
+
+BINS, FRAMES = 32, 32
+
+_MAX_RATE, _MAX_BAND = 200.0, 60.0  # a hand at 1.5 m/s shifts 5.8 GHz by up to 60 Hz
+_MIN_SAMPLES, _MAX_SAMPLES = 16, 1024  # within one spectrogram
+_COMPONENTS = 6  # principal components kept: the rest is mostly noise
+_SLOW_WINDOW, _FAST_WINDOW = 1.6, 0.4  # Gaussian sigmas, in frames, at no shift and at least
+_WINDOW_CYCLES = 1.5  # in between, a window's sigma is this many cycles of its shift
+_LINEAR_CYCLES = 5.0  # bins are even below this many cycles per spectrogram, and then widen
+_ROOT = 0.25  # of the power, which lifts a hand's faint trace toward the torso's
+_STILL = 0.1  # the coherence below which there is only noise
+_PROFILE_BLUR = 3.0  # Hz: about half a step of a velocity profile's grid
+
+
+@dataclass(frozen=True)
+class FeatureSpec:
+    """How captures become spectrograms. One federation has one."""
+
+    rate: float
+    """Samples per second after resampling."""
+    seconds: float
+    """The time that a spectrogram spans."""
+    use_phase: bool
+
+    def __post_init__(self) -> None:
+        if not (self.rate > 0 and _MIN_SAMPLES <= self.rate * self.seconds < _MAX_SAMPLES + 1):
+            raise CaptureError(f"lasts {self.seconds:g} s at {self.rate:g} packets/s: too short")
+
+    @classmethod
+    def for_packets(cls, rate: float, seconds: float, use_phase: bool) -> "FeatureSpec":
+        """Suit captures of `rate` packets per second that last about `seconds`."""
+        return cls(min(rate, _MAX_RATE, _MAX_SAMPLES / seconds), seconds, use_phase)
+
+    @property
+    def band(self) -> float:
+        """The largest Doppler shift, in Hz."""
+        return min(_MAX_BAND, self.rate / 2)
+
+    @property
+    def shifts(self) -> Real:
+        """(BINS,) Hz. Bins are dense near zero, where most of a gesture's power lies."""
+        knee = _LINEAR_CYCLES / self.seconds
+        shifts: Real = knee * np.sinh(np.linspace(-1, 1, BINS) * np.arcsinh(self.band / knee))
+        return shifts
+
+    @property
+    def frame_times(self) -> Real:
+        """(FRAMES,) seconds from the motion's centre."""
+        return ((np.arange(FRAMES) + 0.5) / FRAMES - 0.5) * self.seconds
+
+    def suits(self, packet_rate: float) -> bool:
+        """Tell whether packets come often enough for this band, allowing for some loss."""
+        return packet_rate >= 1.5 * self.band
+
+
+def clean_for(capture: Capture, spec: FeatureSpec) -> Channel:
+    """Clean a capture as `spec` asks, or say why it can't be."""
+    if spec.use_phase and capture.csi.shape[2] < 2:
+        raise CaptureError("has one antenna, and this model needs the phase between two")
+    channel = clean(capture, spec.rate, spec.use_phase)
+    if not spec.suits(channel.packet_rate):
+        raise CaptureError(
+            f"has {channel.packet_rate:.0f} packets/s, too few for shifts of {spec.band:g} Hz"
+        )
+    if len(channel.motion) < _MIN_SAMPLES:
+        raise CaptureError(f"lasts only {len(channel.motion) / spec.rate:.2f} s")
+    return channel
+
+
+def spectrogram(channel: Channel, spec: FeatureSpec) -> Real:
+    """Give (BINS, FRAMES) over `spec.shifts` and `spec.frame_times`, with mean 0 and variance 1.
+
+    A positive shift is a path that shortens.
+    """
+    if _is_still(channel.motion):
+        raise CaptureError("shows no motion")
+    components = _principal_components(channel.motion)
+    filters = _filter_bank(spec)
+    length = filters.shape[1]
+    around_centre = np.arange(length) - length // 2 + _centre(components, spec)
+    responses = filters @ components.take(around_centre, axis=0, mode="clip")
+    return _scaled((responses.real**2 + responses.imag**2).sum(axis=1).reshape(BINS, FRAMES))
+
+
+def spectrogram_of_profile(power: Real, shifts: Real, rate: float, spec: FeatureSpec) -> Real:
+    """Give the same from `power` (velocities, frames) at `shifts` Hz, `rate` frames a second."""
+    blur = np.hypot(_PROFILE_BLUR, 0.7 * np.gradient(spec.shifts))
+    binned = np.exp(-0.5 * ((spec.shifts[:, None] - shifts) / blur[:, None]) ** 2) @ power
+    padded = np.pad(binned, ((0, 0), (1, 1)))
+    times = (np.arange(padded.shape[1]) - (padded.shape[1] - 1) / 2) / rate
+    return _scaled(np.array([np.interp(spec.frame_times, times, row) for row in padded]))
+
+
+def _is_still(motion: Complex) -> bool:
+    """Noise is unrelated between subcarriers and between samples; motion is not."""
+    energy = np.vdot(motion, motion).real
+    related = max(
+        abs(np.vdot(motion[2:], motion[:-2])), abs(np.vdot(motion[:, 1:], motion[:, :-1]))
+    )
+    return bool(related <= _STILL * energy or energy < 1e-10 * motion.size)
+
+
+def _principal_components(motion: Complex) -> Complex:
+    """Reduce (samples, subcarriers, ...) to (samples, components)."""
+    merged = np.add.reduceat(motion, range(0, motion.shape[1], 3), axis=1).reshape(len(motion), -1)
+    _, directions = np.linalg.eigh(merged.conj().T @ merged)
+    components: Complex = merged @ directions[:, -_COMPONENTS:]
+    return components
+
+
+def _centre(components: Complex, spec: FeatureSpec) -> int:
+    """Give the sample at the centre of mass of the channel's speed of change."""
+    sigma = _SLOW_WINDOW / 2 * spec.seconds / FRAMES * spec.rate
+    speed = np.linalg.norm(gaussian_filter1d(components, sigma, axis=0, order=1), axis=1)
+    speed **= 0.4  # so that one strong stroke does not outweigh the rest
+    above_noise = np.maximum(speed - np.percentile(speed, 20), 0) + 1e-20
+    return round(float(np.average(np.arange(len(speed)), weights=above_noise)))
+
+
+@lru_cache(maxsize=4)
+def _filter_bank(spec: FeatureSpec) -> Complex:
+    """Give Gaussian-windowed tones (BINS x FRAMES, samples) that ignore a constant."""
+    length = int(1.25 * spec.seconds * spec.rate)
+    times = (np.arange(length) - length / 2) / spec.rate
+    frame = spec.seconds / FRAMES
+    sigmas = 1 / np.hypot(1 / (_SLOW_WINDOW * frame), spec.shifts / _WINDOW_CYCLES)
+    sigmas = sigmas.clip(min=max(_FAST_WINDOW * frame, 1 / spec.rate))
+    offsets = (times - spec.frame_times[:, None]) / sigmas[:, None, None]
+    windows = np.exp(-0.5 * offsets**2) * (np.abs(offsets) < 5)  # subnormal tails are slow
+    windows /= windows.sum(axis=-1, keepdims=True)
+    filters = windows * np.exp(-2j * np.pi * spec.shifts[:, None, None] * times)
+    filters -= windows * filters.sum(axis=-1, keepdims=True)
+    bank: Complex = filters.reshape(-1, length).astype(np.complex64)
+    return bank
+
+
+def _scaled(power: Real) -> Real:
+    image = power**_ROOT
+    if not image.std() > 0:
+        raise CaptureError("shows no motion")
+    scaled: Real = ((image - image.mean()) / image.std()).astype(np.float32)
+    return scaled

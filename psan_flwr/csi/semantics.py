@@ -1,0 +1,54 @@
+"""The embedding `phi` of a receiver's P- and G-semantics, made without labels.
+
+Paths have no order, so they enter as smooth histograms, each scaled to unit length.
+"""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+
+from psan_flwr.csi.capture import Real
+from psan_flwr.csi.paths import AMPLITUDE, ANGLE, DELAY, DOPPLER
+
+Parts = Literal["both", "static", "moving"]
+
+_ANGLES = np.linspace(-np.pi, np.pi, 12, endpoint=False)
+_DELAYS = np.linspace(-100e-9, 300e-9, 9)
+_STATIC_WEIGHT, _MOVING_WEIGHT = 0.1, 0.3  # beside the spectrograms' 1
+
+
+def embed(spectrograms: Real, paths: Sequence[tuple[Real, Real]], parts: Parts = "both") -> Real:
+    """Give `phi` from captures' spectrograms (captures, bins, frames) and path estimates.
+
+    `paths` holds each capture's static and moving paths, and is empty for velocity profiles.
+    """
+    blocks = []
+    if paths and parts != "moving":
+        echoes = np.vstack([static[1:] for static, _ in paths])  # the strongest is the reference
+        blocks.append(_STATIC_WEIGHT * _histogram(echoes, _by_delay(echoes)))
+    if paths and parts != "static":
+        moving = np.vstack(
+            [table / [table[:, AMPLITUDE].sum() or 1, 1, 1, 1] for _, table in paths]
+        )
+        towards = moving[:, [DOPPLER]] > 0
+        blocks.append(_MOVING_WEIGHT * _histogram(moving, _by_delay(moving)))
+        blocks.append(_MOVING_WEIGHT * _histogram(moving, np.hstack([towards, ~towards]) * 1.0))
+    if not paths or parts != "static":
+        blocks.append(_unit(spectrograms.mean(axis=0, dtype=float)))
+    return np.concatenate(blocks)
+
+
+def _by_delay(paths: Real) -> Real:
+    shares: Real = np.exp(-0.5 * ((paths[:, [DELAY]] - _DELAYS) / np.diff(_DELAYS)[0]) ** 2)
+    return shares
+
+
+def _histogram(paths: Real, shares: Real) -> Real:
+    """Spread the paths' amplitudes over angle and over the columns of `shares` (paths, bins)."""
+    by_angle = np.exp(4 * np.cos(paths[:, [ANGLE]] - _ANGLES))
+    return _unit((paths[:, [AMPLITUDE]] * by_angle).T @ shares)
+
+
+def _unit(block: Real) -> Real:
+    return block.ravel() / (np.linalg.norm(block) or 1.0)
