@@ -1,0 +1,141 @@
+"""Who is online, by name. Node ids are random, and may change when a node restarts."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Generic
+
+from flwr.app import ConfigRecord, Message, RecordDict
+from flwr.serverapp import Grid
+
+from psan_flwr.federation.messages import (
+    LOG,
+    PROBLEM,
+    BadReplyError,
+    FederationError,
+    Parsed,
+    exchange,
+    read_replies,
+)
+
+
+@dataclass(frozen=True)
+class _Failure:
+    """A node that gave no answer, and when to ask again, counted in refreshes."""
+
+    cause: str
+    pause: int
+    retry_at: int
+
+
+class Roster(Generic[Parsed]):
+    """Asks each node one query, and keeps the answers of the clients that it hosts."""
+
+    def __init__(
+        self, action: str, config: ConfigRecord, parse: Callable[[ConfigRecord], Parsed]
+    ) -> None:
+        self._query = f"query.{action}"
+        self._config, self._parse = config, parse
+        self._claims: dict[int, dict[str, Parsed | BadReplyError]] = {}
+        self._failures: dict[int, _Failure] = {}
+        self._refreshes = 0
+        self.nodes: dict[str, int] = {}
+        """The node of each client that is online and gave a good answer."""
+        self.answers: dict[str, Parsed] = {}
+        """Those clients' answers, sorted by name."""
+        self.problems: dict[str, str] = {}
+        """Why each other client or node is left out."""
+
+    def refresh(self, grid: Grid, timeout: float, retry: bool = False) -> None:
+        """Ask the nodes that are new, and drop those that left.
+
+        A node that failed is asked again after ever longer pauses, or at once with `retry`.
+        """
+        self._refreshes += 1
+        asked: set[int] = set()
+        while True:  # nodes may connect while others are answering
+            online = {node.node_id: node.name for node in grid.get_nodes()}
+            self._claims = {node: c for node, c in self._claims.items() if node in online}
+            self._failures = {node: f for node, f in self._failures.items() if node in online}
+            new = [node for node in online if node not in asked and self._is_due(node, retry)]
+            if not new:
+                break
+            self._ask(grid, new, timeout)
+            asked.update(new)
+        self._bind(online)
+
+    def wait(self, grid: Grid, timeout: float, patience: float, ready: Callable[[], bool]) -> None:
+        """Refresh until `ready()`, for at most `patience` seconds."""
+        deadline = time.monotonic() + patience
+        self.refresh(grid, timeout)
+        while not ready() and time.monotonic() < deadline:
+            time.sleep(min(0.5, patience))
+            self.refresh(grid, timeout)
+
+    @property
+    def heard(self) -> int:
+        """How many nodes have been asked, whatever they answered."""
+        return len(self._claims.keys() | self._failures.keys())
+
+    def _is_due(self, node: int, retry: bool) -> bool:
+        if node in self._failures:
+            return retry or self._failures[node].retry_at <= self._refreshes
+        if node in self._claims:
+            return retry and any(isinstance(c, BadReplyError) for c in self._claims[node].values())
+        return True
+
+    def _ask(self, grid: Grid, nodes: list[int], timeout: float) -> None:
+        content = RecordDict({"config": self._config})
+        sent = {node: Message(content, node, self._query, ttl=timeout) for node in nodes}
+        claims, causes = read_replies(sent, exchange(grid, sent.values(), timeout), self._read)
+        self._claims |= claims
+        for node in claims:
+            self._failures.pop(node, None)
+        for node, cause in causes.items():
+            pause = 2 * self._failures[node].pause if node in self._failures else 2
+            self._failures[node] = _Failure(cause, pause, self._refreshes + pause)
+
+    def _read(self, content: RecordDict) -> dict[str, Parsed | BadReplyError]:
+        claims: dict[str, Parsed | BadReplyError] = {}
+        for name, record in content.config_records.items():
+            try:
+                if PROBLEM in record:
+                    raise BadReplyError(record[PROBLEM])
+                claims[name] = self._parse(record)
+            except BadReplyError as error:
+                claims[name] = error
+        return claims
+
+    def _bind(self, online: dict[int, str]) -> None:
+        """Give each name to one node. `online` maps nodes to the names of their keys."""
+        problems = {online[n] or f"node {n}": f.cause for n, f in self._failures.items()}
+        claimants: dict[str, list[int]] = {}
+        for node, claims in sorted(self._claims.items()):
+            for name in claims:
+                registered = online[node]
+                if registered != name and (registered or name in online.values()):
+                    cause = f"claims to be {name!r}, but its key is not registered under that name"
+                    problems[registered or f"node {node}"] = cause
+                else:
+                    claimants.setdefault(name, []).append(node)
+
+        nodes, answers = {}, {}
+        for name, rivals in sorted(claimants.items()):
+            holder = self.nodes[name] if self.nodes.get(name) in rivals else rivals[0]
+            if len(rivals) > 1 and self._refreshes == 1:
+                raise FederationError(
+                    f"The name {name!r} is used twice, by nodes {rivals[0]} and {rivals[1]}. "
+                    "Give each client a name of its own."
+                )
+            # Later on, a rival is usually the same client restarted: it waits for its old self
+            # to time out.
+            for rival in set(rivals) - {holder}:
+                problems[f"node {rival}"] = f"claims the name {name!r}, which is in use"
+            answer = self._claims[holder][name]
+            if isinstance(answer, BadReplyError):
+                problems[name] = str(answer)
+            else:
+                nodes[name], answers[name] = holder, answer
+        for name, cause in sorted(problems.items() - self.problems.items()):
+            LOG.warning("Left out: %s %s", name, cause)
+        self.nodes, self.answers, self.problems = nodes, answers, problems
