@@ -1,0 +1,30 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+# Read by the recipes' shell, so that its quotes survive: make run CONFIG='method="fedavg"'
+export CONFIG
+
+.PHONY: run test test-deployment results benchmarks
+
+run: .venv/.installed
+	$(BIN)/psan flwr-run --nodes 18 -c "$$CONFIG"
+
+test: .venv/.installed
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/pytest
+
+test-deployment: .venv/.installed
+	$(BIN)/pytest -m slow
+
+results: .venv/.installed
+	$(BIN)/python benchmarks/accuracy.py -c "$$CONFIG"
+
+benchmarks: .venv/.installed
+	$(BIN)/python benchmarks/speed.py
+
+.venv/.installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --no-compile -c constraints.txt -e '.[dev]'
+	touch $@

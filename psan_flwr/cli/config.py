@@ -1,0 +1,34 @@
+"""`-c`, in the syntax of `flwr run`."""
+
+import re
+import tomllib
+from collections.abc import Iterable
+from pathlib import Path
+
+from psan_flwr.experiment.settings import SettingsError
+
+_PAIR = re.compile(r"""([^\s=]+)=('[^']*'|"[^"]*"|\S+)""")
+
+
+def read_config(arguments: Iterable[str]) -> dict[str, object]:
+    """Merge TOML files and `key=value` strings. Unlike Flower, refuse words that fit neither."""
+    config: dict[str, object] = {}
+    for argument in arguments:
+        if argument.endswith(".toml"):
+            try:
+                config |= tomllib.loads(Path(argument).expanduser().read_text("utf-8-sig"))
+            except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+                raise SettingsError(f"{argument} is not TOML in UTF-8: {error}") from error
+            continue
+        if stray := _PAIR.sub("", argument).split():
+            raise SettingsError(
+                f"Can't read {stray[0]!r}. Write key=value, with no spaces around =."
+            )
+        for key, value in _PAIR.findall(argument):
+            try:
+                config[key] = tomllib.loads(f"value = {value}")["value"]
+            except tomllib.TOMLDecodeError as error:
+                raise SettingsError(
+                    f"Can't read {key}={value}. Text needs quotes: -c '{key}=\"...\"'"
+                ) from error
+    return config

@@ -1,0 +1,1 @@
+"""Keys, certificates and compose folders for a deployment."""

@@ -1,0 +1,215 @@
+"""The settings of a run, checked once. `[tool.flwr.app.config]` has the same keys and defaults."""
+
+import difflib
+import os
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from psan_flwr.algorithm.distances import Distance
+from psan_flwr.csi.semantics import Parts
+from psan_flwr.data import widar3_facts as widar3
+from psan_flwr.data.catalog import DataSpec
+from psan_flwr.data.recording import Filters
+from psan_flwr.data.simulator.dataset import Simulation
+
+MethodName = Literal[
+    "psan", "fedavg", "local", "uniform", "nearest", "shuffled", "psan-adapt", "fedavg-adapt"
+]
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "default": {},
+    "paper": {
+        "num-server-rounds": 250,
+        "learning-rate": 0.005,
+        "warmup": 0.0,
+        "self-weight": 0.5,
+        "transfer-widths": "",
+        "pick": False,
+        "augment": False,
+    },
+    "deployment": {"num-server-rounds": 24, "local-epochs": 10, "evaluate-every": 0},
+}
+
+
+class SettingsError(ValueError):
+    """The settings can't be used. The message says what to change."""
+
+
+def items(text: str) -> list[str]:
+    """Split a list written with commas, since Flower's config has no lists."""
+    return [item.strip() for item in text.split(",") if item.strip()]
+
+
+def _chosen(text: str) -> list[str]:
+    return [] if text.strip().lower() == "all" else items(text.lower())
+
+
+def _numbers_among(allowed: Any) -> AfterValidator:
+    def check(text: str) -> str:
+        if not all(item.isdecimal() and int(item) in allowed for item in _chosen(text)):
+            raise ValueError(f'should be "all" or some of {", ".join(map(str, allowed))}')
+        return text
+
+    return AfterValidator(check)
+
+
+def _gesture_names(text: str) -> tuple[str, ...]:
+    numbered = {str(number): name for number, name in enumerate(widar3.GESTURES[:9], start=1)}
+    names = [numbered.get(item, item) for item in _chosen(text)]
+    if names == ["common"]:
+        return widar3.COMMON_GESTURES
+    if not set(names) <= set(widar3.GESTURES):
+        raise ValueError(f'should be "common", "all", 1 to 9, or of {", ".join(widar3.GESTURES)}')
+    return tuple(names)
+
+
+def _check_gestures(text: str) -> str:
+    _gesture_names(text)
+    return text
+
+
+def _check_widths(text: str) -> str:
+    if not all(0 < float(item) < 1e6 for item in items(text)):
+        raise ValueError("should be numbers above 0, with commas")
+    return text
+
+
+def _absolute(path: str) -> str:
+    return os.path.abspath(os.path.expanduser(path)) if path else ""
+
+
+# A list of one number is easily typed without its quotes.
+Listed = Annotated[str, BeforeValidator(lambda v: str(v) if type(v) in (int, float) else v)]
+Folder = Annotated[str, AfterValidator(_absolute)]
+
+
+class Settings(BaseModel):
+    """Every key of a run's configuration. docs/settings.md explains them."""
+
+    model_config = ConfigDict(
+        frozen=True,
+        strict=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        alias_generator=lambda name: name.replace("_", "-"),
+        serialize_by_alias=True,
+    )
+
+    preset: Literal["default", "paper", "deployment"] = "default"
+    method: MethodName = "psan"
+    seed: int = Field(0, ge=0)
+    output_dir: Folder = ""
+    resume: bool = False
+    from_run: Folder = ""
+
+    dataset: Literal["simulated", "widar3", "widar3-bvp", "manifest"] = "simulated"
+    data_dir: Folder = ""
+    gestures: Annotated[Listed, AfterValidator(_check_gestures)] = "common"
+    rooms: Annotated[Listed, _numbers_among((1, 2, 3))] = "all"
+    dates: Annotated[Listed, _numbers_among(widar3.DATES)] = "all"
+    users: Listed = "all"
+    locations: Annotated[Listed, _numbers_among(widar3.LOCATIONS)] = "5"
+    orientations: Annotated[Listed, _numbers_among(widar3.ORIENTATIONS)] = "3"
+    simulation_seed: int = Field(0, ge=0)
+    simulation_rooms: int = Field(3, ge=1, le=1000)
+    simulation_repetitions: int = Field(5, ge=1, le=1000)
+
+    num_targets: int = Field(-1, ge=-1)
+    targets: Listed = ""
+    labels_per_class: int = Field(3, ge=0)
+    test_fraction: float = Field(0.4, ge=0, lt=1)
+
+    signal: Literal["auto", "phase", "amplitude"] = "auto"
+    packet_rate: float = Field(0.0, ge=0)
+    feature_seconds: float = Field(0.0, ge=0, le=60)
+    semantics: Parts = "both"
+    semantic_captures: int = Field(96, ge=1)
+
+    num_server_rounds: int = Field(120, ge=1)
+    local_epochs: int = Field(2, ge=1)
+    learning_rate: float = Field(0.05, gt=0)
+    batch_size: int = Field(6, ge=1)
+    augment: bool = True
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    evaluate_every: int = Field(10, ge=0)
+
+    distance: Distance = "cosine"
+    warmup: float = Field(0.67, ge=0, le=1)
+    self_weight: float = Field(0.97, ge=0, le=1)
+    sigma: float = Field(0.0, ge=0)
+    mixing_step: float = Field(0.0, ge=0)
+    transfer_widths: Annotated[Listed, AfterValidator(_check_widths)] = "1,0.5,0.25"
+    pick: bool = True
+    adapt: bool = False
+
+    wait_for: Listed = ""
+    connect_timeout: float = Field(120.0, ge=0)
+    round_timeout: float = Field(600.0, gt=0)
+    min_replies: int = Field(0, ge=0)
+
+    @property
+    def data(self) -> DataSpec:
+        """Which captures these settings are about."""
+        rooms, dates, locations, orientations = (
+            tuple(map(int, _chosen(text)))
+            for text in (self.rooms, self.dates, self.locations, self.orientations)
+        )
+        users = tuple(user.removeprefix("user") for user in _chosen(self.users))
+        return DataSpec(
+            self.dataset,
+            self.data_dir,
+            Filters(_gesture_names(self.gestures), rooms, dates, users, locations, orientations),
+            Simulation(self.simulation_seed, self.simulation_rooms, self.simulation_repetitions),
+        )
+
+    def changed(self, changes: Mapping[str, object]) -> "Settings":
+        """Copy with other values for some keys."""
+        return _checked({**self.model_dump(), **changes})
+
+
+DEFAULTS = Settings().model_dump()
+
+
+def parse_settings(config: Mapping[str, object]) -> Settings:
+    """Check a run's configuration, and apply its preset.
+
+    Flower passes every key, set or not. So a key overrides the preset only if it differs from
+    its default.
+    """
+    given = _checked(config)
+    settings = _checked(PRESETS[given.preset] | overrides(given))
+    if settings.resume and not settings.output_dir:
+        raise SettingsError("resume=true needs output-dir, the folder of the run to carry on.")
+    if settings.resume and settings.from_run:
+        raise SettingsError("Set resume or from-run, not both.")
+    if settings.targets and settings.num_targets >= 0:
+        raise SettingsError("Set targets or num-targets, not both.")
+    if settings.dataset == "simulated" and settings.data_dir and not settings.from_run:
+        raise SettingsError('data-dir needs a dataset: "widar3", "widar3-bvp" or "manifest".')
+    if settings.dataset == "widar3-bvp" and settings.semantics == "static":
+        raise SettingsError('Velocity profiles have no static paths. Use semantics="moving".')
+    return settings
+
+
+def overrides(settings: Settings) -> dict[str, Any]:
+    """Give the keys that differ from their defaults."""
+    return {key: value for key, value in settings.model_dump().items() if value != DEFAULTS[key]}
+
+
+def _checked(config: Mapping[str, object]) -> Settings:
+    try:
+        return Settings.model_validate(dict(config))
+    except ValidationError as error:
+        lines = []
+        for problem in error.errors():
+            key = str(problem["loc"][0])
+            if problem["type"] == "extra_forbidden":
+                guess = difflib.get_close_matches(key, DEFAULTS, n=1)
+                hint = f"Did you mean {guess[0]}?" if guess else "See docs/settings.md."
+                lines.append(f"{key} is not a setting. {hint}")
+            else:
+                demand = problem["msg"].removeprefix("Input ").removeprefix("Value error, ")
+                lines.append(f"{key} is {problem['input']!r}: {demand}.")
+        raise SettingsError("\n".join(lines)) from None
