@@ -108,7 +108,8 @@ def _folder(folder: Path, config: dict[str, object]) -> None:
         raise DataError(f"{error}\nFor your own captures, add a {manifest.FILE_NAME}.") from error
 
     pairs = [(name, r) for name, recordings in catalog.receivers.items() for r in recordings]
-    skipped, damaged, rows = dict(catalog.skipped), {}, []
+    skipped, rows = dict(catalog.skipped), []
+    damaged: dict[str, str] = {}
     for (receiver, recording), found in zip(
         pairs, check_recordings([r for _, r in pairs]), strict=True
     ):

@@ -37,7 +37,7 @@ def steady_times(times: Real) -> Real:
     steps = np.diff(times)
     if np.mean(steps > 0) < 0.5:
         raise CaptureError("has a clock that stands still, so its packets can't be placed in time")
-    usual = np.median(steps[steps > 0])
+    usual = float(np.median(steps[steps > 0]))
     steps[(steps <= 0) | (steps > max(_LEAP_SECONDS, _LEAP_STEPS * usual))] = usual
     if steps.sum() > MAX_SECONDS:
         raise CaptureError(

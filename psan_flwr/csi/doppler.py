@@ -17,7 +17,7 @@ _COMPONENTS = 6  # principal components kept: the rest is mostly noise
 _SLOW_WINDOW, _FAST_WINDOW = 1.6, 0.4  # Gaussian sigmas, in frames, at no shift and at least
 _WINDOW_CYCLES = 1.5  # in between, a window's sigma is this many cycles of its shift
 _LINEAR_CYCLES = 5.0  # bins are even below this many cycles per spectrogram, and then widen
-_ROOT = 0.25  # of the power, which lifts a hand's faint trace toward the torso's
+_ROOT = 0.18  # of the power, which lifts a hand's faint trace toward the torso's
 _STILL = 0.1  # the coherence below which there is only noise
 _PROFILE_BLUR = 3.0  # Hz: about half a step of a velocity profile's grid
 

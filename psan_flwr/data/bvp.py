@@ -24,7 +24,8 @@ def doppler_per_velocity(performance: facts.Performance, receiver: int) -> Real:
     legs = np.array([torso, torso - facts.RECEIVERS[receiver]])
     x, y = (legs / np.linalg.norm(legs, axis=1, keepdims=True)).sum(axis=0)
     turned = (x + 1j * y) * np.exp(1j * facts.ORIENTATIONS[performance.orientation])
-    return np.array([turned.real, turned.imag]) * facts.CARRIER / facts.LIGHT_SPEED
+    turned *= facts.CARRIER / facts.LIGHT_SPEED
+    return np.array([turned.real, turned.imag])
 
 
 def parse_profile(data: bytes) -> Real:
@@ -43,4 +44,4 @@ def parse_profile(data: bytes) -> Real:
 
 def doppler_shifts(projection: Real) -> Real:
     """Give the Doppler shift in Hz of each velocity of a profile, (20 x 20,)."""
-    return np.add.outer(_VELOCITIES * projection[0], _VELOCITIES * projection[1]).ravel()
+    return np.ravel(np.add.outer(_VELOCITIES * projection[0], _VELOCITIES * projection[1]))

@@ -103,7 +103,7 @@ def _confusion(classes: tuple[str, ...], final: Mapping[str, Mapping[str, Any]])
     rows = [
         (name, *cell, count)
         for name, metrics in final.items()
-        if np.shape(metrics.get("confusion")) == (len(cells),)
+        if np.shape(metrics.get("confusion", [])) == (len(cells),)
         for cell, count in zip(cells, metrics["confusion"], strict=True)
     ]
     return pd.DataFrame(rows, columns=["target", "label", "predicted_label", "count"])

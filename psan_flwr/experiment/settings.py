@@ -99,7 +99,7 @@ class Settings(BaseModel):
 
     preset: Literal["default", "paper", "deployment"] = "default"
     method: MethodName = "psan"
-    seed: int = Field(0, ge=0)
+    seed: int = Field(default=0, ge=0)
     output_dir: Folder = ""
     resume: bool = False
     from_run: Folder = ""
@@ -112,42 +112,42 @@ class Settings(BaseModel):
     users: Listed = "all"
     locations: Annotated[Listed, _numbers_among(widar3.LOCATIONS)] = "5"
     orientations: Annotated[Listed, _numbers_among(widar3.ORIENTATIONS)] = "3"
-    simulation_seed: int = Field(0, ge=0)
-    simulation_rooms: int = Field(3, ge=1, le=1000)
-    simulation_repetitions: int = Field(5, ge=1, le=1000)
+    simulation_seed: int = Field(default=0, ge=0)
+    simulation_rooms: int = Field(default=3, ge=1, le=1000)
+    simulation_repetitions: int = Field(default=5, ge=1, le=1000)
 
-    num_targets: int = Field(-1, ge=-1)
+    num_targets: int = Field(default=-1, ge=-1)
     targets: Listed = ""
-    labels_per_class: int = Field(3, ge=0)
-    test_fraction: float = Field(0.4, ge=0, lt=1)
+    labels_per_class: int = Field(default=3, ge=0)
+    test_fraction: float = Field(default=0.4, ge=0, lt=1)
 
     signal: Literal["auto", "phase", "amplitude"] = "auto"
-    packet_rate: float = Field(0.0, ge=0)
-    feature_seconds: float = Field(0.0, ge=0, le=60)
+    packet_rate: float = Field(default=0.0, ge=0)
+    feature_seconds: float = Field(default=0.0, ge=0, le=60)
     semantics: Parts = "both"
-    semantic_captures: int = Field(96, ge=1)
+    semantic_captures: int = Field(default=96, ge=1)
 
-    num_server_rounds: int = Field(120, ge=1)
-    local_epochs: int = Field(2, ge=1)
-    learning_rate: float = Field(0.05, gt=0)
-    batch_size: int = Field(6, ge=1)
+    num_server_rounds: int = Field(default=120, ge=1)
+    local_epochs: int = Field(default=2, ge=1)
+    learning_rate: float = Field(default=0.05, gt=0)
+    batch_size: int = Field(default=6, ge=1)
     augment: bool = True
     device: Literal["auto", "cpu", "cuda"] = "auto"
-    evaluate_every: int = Field(10, ge=0)
+    evaluate_every: int = Field(default=10, ge=0)
 
     distance: Distance = "cosine"
-    warmup: float = Field(0.67, ge=0, le=1)
-    self_weight: float = Field(0.97, ge=0, le=1)
-    sigma: float = Field(0.0, ge=0)
-    mixing_step: float = Field(0.0, ge=0)
+    warmup: float = Field(default=0.67, ge=0, le=1)
+    self_weight: float = Field(default=0.97, ge=0, le=1)
+    sigma: float = Field(default=0.0, ge=0)
+    mixing_step: float = Field(default=0.0, ge=0)
     transfer_widths: Annotated[Listed, AfterValidator(_check_widths)] = "1,0.5,0.25"
     pick: bool = True
     adapt: bool = False
 
     wait_for: Listed = ""
-    connect_timeout: float = Field(120.0, ge=0)
-    round_timeout: float = Field(600.0, gt=0)
-    min_replies: int = Field(0, ge=0)
+    connect_timeout: float = Field(default=120.0, ge=0)
+    round_timeout: float = Field(default=600.0, gt=0)
+    min_replies: int = Field(default=0, ge=0)
 
     @property
     def data(self) -> DataSpec:

@@ -89,4 +89,4 @@ class Offers:
             [semantic, self.transfer.model_pairs, self.transfer.mapping(semantic)]
         )
         names = combinations(self.federation.sources, 2)
-        return [(*pair, *row) for pair, row in zip(names, values.tolist(), strict=True)]
+        return [(a, b, s, m, g) for (a, b), (s, m, g) in zip(names, values.tolist(), strict=True)]

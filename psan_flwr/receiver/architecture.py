@@ -7,7 +7,8 @@ import numpy as np
 from psan_flwr.csi.capture import Real
 from psan_flwr.csi.doppler import BINS
 
-CHANNELS, KERNEL, STRIDE = 48, 5, 2
+HIDDEN, CHANNELS = 32, 48  # the outputs of the first and the second convolution
+STRIDE = 2  # of the first
 SEGMENTS = 4  # of the time axis, after pooling
 DROPOUT = 0.2
 
@@ -15,9 +16,9 @@ DROPOUT = 0.2
 def shapes(classes: int) -> dict[str, tuple[int, ...]]:
     """Give each array's shape. A convolution's weight is (outputs, taps in time, inputs)."""
     return {
-        "conv1.weight": (CHANNELS, KERNEL, BINS),
-        "conv1.bias": (CHANNELS,),
-        "conv2.weight": (CHANNELS, KERNEL, CHANNELS),
+        "conv1.weight": (HIDDEN, 3, BINS),
+        "conv1.bias": (HIDDEN,),
+        "conv2.weight": (CHANNELS, 7, HIDDEN),
         "conv2.bias": (CHANNELS,),
         "output.weight": (classes, SEGMENTS, CHANNELS),
         "output.bias": (classes,),

@@ -15,7 +15,7 @@ from torch.nn import functional
 from psan_flwr.csi.capture import Real
 from psan_flwr.csi.doppler import FRAMES
 from psan_flwr.receiver import architecture
-from psan_flwr.receiver.architecture import CHANNELS, DROPOUT, KERNEL, SEGMENTS, STRIDE
+from psan_flwr.receiver.architecture import DROPOUT, HIDDEN, SEGMENTS, STRIDE
 
 _PREDICTION_BATCH = 256
 
@@ -47,7 +47,7 @@ def one_thread() -> Iterator[None]:
 def unpack(weights: Real, device: torch.device) -> list[Tensor]:
     """Copy flat models (K, parameters) into one tensor (K, ...) for each array."""
     classes = architecture.class_count(weights.shape[1])
-    parts = torch.tensor(weights, device=device).split(architecture.sizes(classes), dim=1)
+    parts = torch.split(torch.tensor(weights, device=device), architecture.sizes(classes), dim=1)
     shapes = architecture.shapes(classes).values()
     return [
         part.reshape(-1, *shape).contiguous() for part, shape in zip(parts, shapes, strict=True)
@@ -61,7 +61,7 @@ def pack(parameters: Sequence[Tensor]) -> Real:
 
 def dropout_masks(count: int, rng: np.random.Generator) -> Real:
     """Draw masks for `count` examples. A client's own generator makes them repeatable."""
-    kept = rng.integers(0, 256, (count, FRAMES // STRIDE, CHANNELS), np.uint8) >= 256 * DROPOUT
+    kept = rng.integers(0, 256, (count, FRAMES // STRIDE, HIDDEN), np.uint8) >= 256 * DROPOUT
     masks: Real = kept * np.float32(1 / (1 - DROPOUT))
     return masks
 
@@ -73,19 +73,20 @@ def forward(parameters: Sequence[Tensor], inputs: Tensor, masks: Tensor | None =
     sooner or later, but a shift of the opposite sign is another movement.
     """
     weight1, bias1, weight2, bias2, weight3, bias3 = parameters
-    hidden = _convolve(inputs, weight1, bias1).relu()
-    hidden = _convolve(hidden if masks is None else hidden * masks, weight2, bias2).relu()
-    pooled = hidden.unflatten(2, (SEGMENTS, -1)).amax(dim=3).flatten(2)
+    hidden = _convolve(inputs, weight1, bias1, STRIDE).relu()
+    hidden = _convolve(hidden if masks is None else hidden * masks, weight2, bias2, 1)
+    pooled = torch.unflatten(hidden, 2, (SEGMENTS, -1)).amax(dim=3).relu().flatten(2)
     return torch.baddbmm(bias3[:, None], pooled, weight3.flatten(2).mT)
 
 
-def _convolve(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+def _convolve(inputs: Tensor, weight: Tensor, bias: Tensor, stride: int) -> Tensor:
     """Convolve (K, batch, frames, channels) along frames, as one batched matrix product."""
     models, batch, frames, _ = inputs.shape
-    padded = functional.pad(inputs, (0, 0, KERNEL // 2, KERNEL // 2))
-    taps = torch.cat([padded[:, :, tap : tap + frames : STRIDE] for tap in range(KERNEL)], dim=3)
+    width = weight.shape[2]
+    padded = functional.pad(inputs, (0, 0, width // 2, width // 2))
+    taps = torch.cat([padded[:, :, tap : tap + frames : stride] for tap in range(width)], dim=3)
     outputs = torch.baddbmm(bias[:, None], taps.flatten(1, 2), weight.flatten(2).mT)
-    return outputs.view(models, batch, frames // STRIDE, -1)
+    return outputs.view(models, batch, frames // stride, -1)
 
 
 def retime(spectrograms: Tensor, positions: Tensor) -> Tensor:
@@ -98,6 +99,6 @@ def predict(weights: Real, spectrograms: Real, device: torch.device) -> Real:
     """Give probabilities (K, captures, classes) from models (K, parameters)."""
     with one_thread(), torch.no_grad():
         parameters = unpack(weights, device)
-        batches = torch.tensor(spectrograms, device=device).mT.split(_PREDICTION_BATCH)
+        batches = torch.split(torch.tensor(spectrograms, device=device).mT, _PREDICTION_BATCH)
         logits = [forward(parameters, batch.expand(len(weights), -1, -1, -1)) for batch in batches]
         return torch.cat(logits, dim=1).softmax(dim=2).cpu().numpy()

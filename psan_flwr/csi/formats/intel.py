@@ -39,7 +39,7 @@ _HEADER_PATTERN = re.compile(rb"\xbb(?=.{8}([\x01-\x03]{2}).{5}(.)(..))", re.DOT
 
 def subcarrier_frequencies(megahertz: int = 20) -> Real:
     """Give the 30 subcarriers that the card reports, in Hz from the carrier."""
-    return np.asarray(csiread.scidx(megahertz, megahertz // 10)) * SUBCARRIER_SPACING
+    return np.asarray(csiread.scidx(megahertz, megahertz // 10) * SUBCARRIER_SPACING)
 
 
 def _matrix_size(antennas: int, streams: int) -> int:

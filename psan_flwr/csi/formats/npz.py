@@ -32,7 +32,7 @@ def read(data: bytes) -> Capture | None:
             "of shape (packets, subcarriers[, antennas[, streams]])"
         )
     csi = csi.reshape(csi.shape + (1,) * (4 - csi.ndim))
-    packets, subcarriers, antennas, _ = csi.shape
+    packets, subcarriers, antennas = (np.size(csi, axis) for axis in range(3))
     check_packet_count(packets)
     if antennas > _MAX_ANTENNAS:
         raise CaptureError(f"has {antennas} antennas; put subcarriers before antennas in 'csi'")

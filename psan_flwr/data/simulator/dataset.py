@@ -67,7 +67,8 @@ def _performances(world: Simulation, filters: Filters) -> Iterator[Performance]:
             len(poses), size=world.repetitions
         )
         for repetition, pose in enumerate(drawn, start=1):
-            performance = Performance(room, date, user, gesture, *poses[pose], repetition)
+            location, orientation = poses[pose]
+            performance = Performance(room, date, user, gesture, location, orientation, repetition)
             if performance.passes(filters):
                 yield performance
 

@@ -34,7 +34,7 @@ def build_room(number: int, rng: np.random.Generator) -> Room:
     """Furnish a room. Receivers are set down by hand, so their place and aim vary a little."""
     margin, reflection, pieces = _KINDS[(number - 1) % len(_KINDS)]
     walls = np.array([[-0.6, 2.4], [-0.6, 2.4], [0, 2.9]])
-    walls[:2] += [-margin, margin] * rng.uniform(0.6, 1.4, (2, 2))
+    walls[:2] += np.array([-margin, margin]) * rng.uniform(0.6, 1.4, (2, 2))
     furniture = rng.uniform(walls[:, 0], [*walls[:2, 1], 2.0], (pieces, 3))
     places = np.array(list(RECEIVERS.values())) + rng.normal(0, 0.03, (6, 2))
     to_person = LOCATIONS[5] - places

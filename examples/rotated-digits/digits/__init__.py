@@ -1,0 +1,1 @@
+"""Rotated digits: pSAN with a plain NumPy model and no Wi-Fi."""
