@@ -1,6 +1,7 @@
 """From raw packets to an evenly sampled motion signal, free of the radio's own faults."""
 
 from dataclasses import dataclass
+from statistics import median_low
 
 import numpy as np
 from scipy import sparse
@@ -101,18 +102,27 @@ def undo_phase_jumps(csi: Complex) -> Complex:
 
 
 def _static_channel(csi: Complex, frequencies: Real) -> Complex:
-    """Average some packets after matching the phase and timing of each to the first."""
+    """Average some packets after matching the phase and timing of each to the first.
+
+    The mean delay is then taken out: it is the card's, and would turn neighbouring subcarriers
+    against each other.
+    """
     packets = csi[:: max(1, len(csi) // _STATIC_PACKETS)]
     drift = np.einsum("tfas,fas->tf", packets, packets[0].conj())
-    if len(frequencies) > 1:
-        turns = np.angle((drift[:, 1:] * drift[:, :-1].conj()).sum(axis=1))
-        spacing = np.diff(frequencies).mean() or 1.0
-        correction = np.exp(-1j * np.outer(turns / spacing, frequencies))
-    else:
-        correction = np.ones_like(drift)
+    correction = _against_delay(drift[:, 1:] * drift[:, :-1].conj(), frequencies)
     correction *= np.exp(-1j * np.angle((drift * correction).sum(axis=1, keepdims=True)))
     static: Complex = np.einsum("tfas,tf->fas", packets, correction) / len(packets)
-    return static.astype(np.complex64)
+    steps = (static[1:] * static[:-1].conj()).sum(axis=(1, 2))
+    return (static * _against_delay(steps[None], frequencies).T[..., None]).astype(np.complex64)
+
+
+def _against_delay(steps: Complex, frequencies: Real) -> Complex:
+    """Give factors (n, subcarriers) that undo the phase `steps` (n, subcarriers - 1)."""
+    spacings = np.diff(frequencies)
+    usual = median_low(spacings.tolist() or [0]) or 1.0
+    turns = np.angle(steps[:, np.isclose(spacings, usual, rtol=0.1)].sum(axis=1))
+    factors: Complex = np.exp(-1j * np.outer(turns / usual, frequencies))
+    return factors
 
 
 def _divide_by_static_beam(csi: Complex, static: Complex) -> Complex:
@@ -132,7 +142,7 @@ def resample(values: Complex, times: Real, rate: float) -> Complex:
     Each sample is the mean of the linear interpolation over its own interval, so that surplus
     packets lower the noise instead of aliasing.
     """
-    count = int(times[-1] * rate) + 1
+    count = int(times[-1] * rate + 1e-3) + 1
     points = int(np.clip(round(len(times) / count), 1, 64))
     instants = (np.arange(count * points) - (points - 1) / 2) / (rate * points)
     position = np.interp(instants, times, np.arange(len(times)))

@@ -1,6 +1,7 @@
 """The embedding `phi` of a receiver's P- and G-semantics, made without labels.
 
-Paths have no order, so they enter as smooth histograms, each scaled to unit length.
+Paths have no order, so they enter as smooth histograms. Each block of `phi` is scaled to unit
+length and then weighted. Histograms differ more between receivers, so their weights are small.
 """
 
 from collections.abc import Sequence
@@ -15,7 +16,8 @@ Parts = Literal["both", "static", "moving"]
 
 _ANGLES = np.linspace(-np.pi, np.pi, 12, endpoint=False)
 _DELAYS = np.linspace(-100e-9, 300e-9, 9)
-_STATIC_WEIGHT, _MOVING_WEIGHT = 0.1, 0.3  # beside the spectrograms' 1
+_STATIC, _MOVING_BY_DELAY, _MOVING_BY_SIGN = 0.02, 0.1, 0.15
+_SPECTRUM, _SPREAD, _COVARIANCE = 1.5, 1.0, 0.6
 
 
 def embed(spectrograms: Real, paths: Sequence[tuple[Real, Real]], parts: Parts = "both") -> Real:
@@ -26,17 +28,40 @@ def embed(spectrograms: Real, paths: Sequence[tuple[Real, Real]], parts: Parts =
     blocks = []
     if paths and parts != "moving":
         echoes = np.vstack([static[1:] for static, _ in paths])  # the strongest is the reference
-        blocks.append(_STATIC_WEIGHT * _histogram(echoes, _by_delay(echoes)))
+        blocks.append(_STATIC * _histogram(echoes, _by_delay(echoes)))
     if paths and parts != "static":
         moving = np.vstack(
             [table / [table[:, AMPLITUDE].sum() or 1, 1, 1, 1] for _, table in paths]
         )
         towards = moving[:, [DOPPLER]] > 0
-        blocks.append(_MOVING_WEIGHT * _histogram(moving, _by_delay(moving)))
-        blocks.append(_MOVING_WEIGHT * _histogram(moving, np.hstack([towards, ~towards]) * 1.0))
+        blocks.append(_MOVING_BY_DELAY * _histogram(moving, _by_delay(moving)))
+        blocks.append(_MOVING_BY_SIGN * _histogram(moving, np.hstack([towards, ~towards]) * 1.0))
     if not paths or parts != "static":
-        blocks.append(_unit(spectrograms.mean(axis=0, dtype=float)))
+        blocks += _doppler_statistics(spectrograms.astype(float))
     return np.concatenate(blocks)
+
+
+def _doppler_statistics(spectrograms: Real) -> list[Real]:
+    """Give the mean spectrum, and where and how the spectrograms vary between captures.
+
+    Gestures of opposite sign cancel in a mean, but the geometry still shows in what varies.
+    """
+    changes = spectrograms - spectrograms.mean(axis=0)
+    spread = _pooled(spectrograms.std(axis=0, keepdims=True), 16, 16)
+    _, sizes, directions = np.linalg.svd(_pooled(changes, 8, 4), full_matrices=False)
+    root = (directions.T * sizes) @ directions  # the covariance's square root
+    return [
+        _SPECTRUM * _unit(spectrograms.mean(axis=(0, 2))),
+        _SPREAD * _unit(spread),
+        _COVARIANCE * _unit(root),
+    ]
+
+
+def _pooled(images: Real, rows: int, columns: int) -> Real:
+    """Average (images, bins, frames) down to (images, rows x columns)."""
+    cells = images.reshape(len(images), rows, -1, columns, images.shape[2] // columns)
+    pooled: Real = cells.mean(axis=(2, 4)).reshape(len(images), -1)
+    return pooled
 
 
 def _by_delay(paths: Real) -> Real:

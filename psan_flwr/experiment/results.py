@@ -72,7 +72,9 @@ def write_results(
         "mean-accuracy": {name: means.get(name) for name in ("source", "target")},
         "choices": result.choices,
         "skipped-captures": {
-            n: m["skipped-captures"] for n, m in final.items() if m.get("skipped-captures")
+            n: count
+            for n, m in final.items()
+            if (count := int(np.sum(m.get("skipped-captures", 0))))
         },
         "undelivered": {
             **away,

@@ -165,7 +165,7 @@ class PSAN(FedAvg):
             if time.monotonic() - saved > _CHECKPOINT_SECONDS or number == num_rounds:
                 if self._checkpoint:
                     state.save_checkpoint(federation, self._checkpoint)
-                LOG.info("Round %d/%d: %s", number, num_rounds, _brief(metrics))
+                LOG.info("Round %d/%d%s", number, num_rounds, _brief(metrics))
                 saved = time.monotonic()
         self._members.refresh(retry=True)
         return self._finish({*self._members.known, *federation.semantics}, evaluate_config, result)
@@ -347,7 +347,7 @@ class PSAN(FedAvg):
         number, members = self._federation.round, self._members
         if metrics := self.aggregate_evaluate(number, members.exchange(sent)):
             result.evaluate_metrics_clientapp[number] = metrics
-            LOG.info("Evaluation after round %d: %s", number, _brief(metrics))
+            LOG.info("Evaluated round %d%s", number, _brief(metrics))
         if self._compare_distances and self._federation.sources:
             other: Distance = "euclidean" if self._distance == "cosine" else "cosine"
             targets = [name for name in self._sent if not members.known[name].is_source]
@@ -394,4 +394,4 @@ class PSAN(FedAvg):
 
 
 def _brief(metrics: MetricRecord) -> str:
-    return ", ".join(f"{k} {v:.3f}" for k, v in metrics.items() if not isinstance(v, list))
+    return "".join(f", {k} {v:.3g}" for k, v in metrics.items() if not isinstance(v, list))

@@ -59,10 +59,16 @@ def write_table(path: Path, table: pd.DataFrame) -> None:
 def read_table(path: Path) -> pd.DataFrame:
     """Read what `write_table` wrote. Names such as 1 or NA stay text."""
     try:
-        as_text = dict.fromkeys(_TEXT_COLUMNS, lambda cell: cell.removeprefix("'"))
-        return pd.read_csv(path, converters=as_text, float_precision="round_trip")
+        table = pd.read_csv(
+            path,
+            dtype=dict.fromkeys(_TEXT_COLUMNS, str),
+            keep_default_na=False,
+            na_values={"accuracy": "", "loss": ""},
+            float_precision="round_trip",
+        )
     except (OSError, ValueError) as error:
         raise ResultsError(f"{path} can't be read: {error}") from error
+    return table.assign(**{c: table[c].str.removeprefix("'") for c in _TEXT_COLUMNS if c in table})
 
 
 def read_texts(folder: Path) -> dict[str, str]:

@@ -1,0 +1,83 @@
+import numpy as np
+import pytest
+
+from psan_flwr.csi import doppler
+from psan_flwr.csi.doppler import FeatureSpec
+from psan_flwr.csi.reading import parse_capture, read_capture
+from psan_flwr.data import features
+from psan_flwr.data.cache import CACHE_VARIABLE
+from psan_flwr.data.catalog import open_catalog
+from psan_flwr.data.features import load_features, radio_of
+from psan_flwr.data.recording import Recording
+from psan_flwr.experiment.settings import parse_settings
+from tests.support.captures import as_dat, planted
+from tests.support.places import REAL, needs_real_data
+from tests.support.runs import as_argument
+
+SPEC = FeatureSpec(100, 1.4, use_phase=True)
+
+
+@pytest.fixture
+def parsed(tmp_path, monkeypatch):
+    """Start with an empty cache, and list what gets parsed."""
+    seen = []
+    monkeypatch.setenv(CACHE_VARIABLE, str(tmp_path / "cache"))
+    monkeypatch.setattr(features, "parse_capture", lambda d: seen.append(d) or parse_capture(d))
+    return seen
+
+
+def load(name, seed, spec=SPEC):
+    recording = Recording(name, name, None, lambda: as_dat(planted(seed=seed)))
+    return load_features([recording], spec)[0].spectrogram
+
+
+def test_the_cache_goes_by_content_and_settings(parsed):
+    assert np.array_equal(load("a", 0), load("renamed", 0))
+    assert len(parsed) == 1
+    assert not np.array_equal(load("a", 0), load("a", 1))
+    assert not np.array_equal(load("a", 0), load("a", 0, FeatureSpec(100, 1, True)))
+
+
+def test_a_damaged_cache_entry_is_computed_again(parsed, tmp_path):
+    first = load("a", 0)
+    (entry,) = (tmp_path / "cache").glob("*/*")
+    entry.write_bytes(entry.read_bytes()[:100])
+    assert np.array_equal(load("a", 0), first)
+    assert len(parsed) == 2
+
+
+def test_simulated_files_read_as_widar3_give_the_same_features(psan, tmp_path):
+    few = {"simulation-repetitions": 1, "users": "1,5,9", "gestures": "clap,slide"}
+    assert psan("simulate", tmp_path / "data", "-c", as_argument(few))[0] == 0
+    direct, from_files = (
+        open_catalog(parse_settings(keys).data).receivers
+        for keys in (few, {"dataset": "widar3", "data-dir": str(tmp_path / "data")})
+    )
+    assert len(direct) == 18
+    for name, ours in direct.items():
+        theirs = from_files[name]
+        assert [(r.performance, r.label) for r in ours] == [
+            (r.performance, r.label) for r in theirs
+        ]
+        for one, other in zip(load_features(ours, SPEC), load_features(theirs, SPEC), strict=True):
+            assert np.array_equal(one.spectrogram, other.spectrogram)
+            assert all(map(np.array_equal, one.paths, other.paths))
+
+
+def measures(capture):
+    """Give the packet rate, the mean magnitude, and the motion's and noise's power in dB."""
+    radio = radio_of(capture)
+    motion = doppler.clean_for(capture, radio.own_features()).motion
+    spectrum = np.mean(np.abs(np.fft.fft(motion, axis=0)) ** 2, axis=(1, 2, 3)) / len(motion)
+    levels = 10 * np.log10([spectrum.mean(), np.median(spectrum)])
+    return [radio.rate, np.abs(capture.csi).mean(), *levels]
+
+
+@needs_real_data
+def test_the_simulator_resembles_raw_widar3():
+    pose = {"users": "1", "gestures": "push-pull", "locations": "1", "orientations": "1"}
+    receivers = open_catalog(parse_settings(pose).data).receivers.values()
+    simulated = [measures(parse_capture(each[0].read())) for each in receivers]
+    real = [measures(read_capture(path)) for path in (REAL / "widar3-raw").glob("userA*")]
+    gaps = np.abs(np.median(simulated, axis=0) - np.median(real, axis=0))
+    assert (gaps < [70, 6, 5, 4]).all(), gaps
