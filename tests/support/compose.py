@@ -1,0 +1,140 @@
+"""Runs a compose file's services as real processes on loopback, since tests have no Docker.
+
+Commands, flags, mounts and the proxy's config all come from the files. Only what a container
+would supply changes: a mount becomes a folder, and each host and port a free loopback port.
+"""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import yaml
+
+from psan_flwr.experiment.local_flower import free_port, stop_tree, wait_for_port
+
+
+def wait_until(condition, seconds=300):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, f"still waiting after {seconds} s"
+        time.sleep(0.2)
+
+
+@dataclass
+class Machine:
+    """The services of the compose file in `folder`. `ports` is shared by all machines."""
+
+    folder: Path
+    scratch: Path
+    ports: dict
+    environment: dict
+    running: dict = field(default_factory=dict)
+
+    @property
+    def services(self):
+        return yaml.safe_load((self.folder / "docker-compose.yml").read_text())["services"]
+
+    def volume(self, name):
+        (self.scratch / name).mkdir(parents=True, exist_ok=True)
+        return self.scratch / name
+
+    def log(self, service):
+        return (self.scratch / f"{service}.log").read_text()
+
+    def _mounts(self, service):
+        build = self.services["keys"]["build"]
+        mounts = {"/app": self.folder / (build if isinstance(build, str) else build["context"])}
+        mounts["/state"] = self.volume(f"state of {service}".replace(" ", "-"))
+        for mount in self.services[service].get("volumes", []):
+            mount = re.sub(r"\$\{\w+:-(.*?)}", r"\1", mount)
+            if ":" in mount:
+                source, target = mount.split(":")[:2]
+                mounts[target] = self.folder / source if source[0] == "." else self.volume(source)
+        return mounts
+
+    def _localise(self, text, service):
+        mounts = self._mounts(service)
+        paths = "|".join(sorted(map(re.escape, mounts), key=len, reverse=True))
+        text = re.sub(rf"(?<![\w/])({paths})(?![\w-])", lambda m: str(mounts[m[1]]), text)
+        text = re.sub(r"(superlink|proxy)(?=:8)|0\.0\.0\.0", "127.0.0.1", text)
+        return re.sub(r"\b(8000|8443|9094)\b", lambda m: str(self.port(m[1], service)), text)
+
+    def port(self, inside, service=None):
+        key = (self.folder, service) if inside == "9094" else inside  # each node has its own
+        return self.ports.setdefault(key, free_port())
+
+    def _command(self, service):
+        spec = self.services[service]
+        if spec["image"].startswith("nginx"):
+            return self._nginx(service)
+        parts = [spec.get(key, []) for key in ("entrypoint", "command")]
+        words = [
+            w for part in parts for w in (shlex.split(part) if isinstance(part, str) else part)
+        ]
+        if words[:3] == ["install", "-o", "psan"]:  # the image's user
+            words[2] = str(os.getuid())
+        return [self._localise(word.replace("$$", "$"), service) for word in words]
+
+    def _nginx(self, service):
+        text = self._mounts(service)["/etc/nginx/nginx.conf"].read_text()
+        text = self._localise(text, service).replace("listen ", "listen 127.0.0.1:")
+        kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+        text = text.replace("http {", "http {" + "".join(f"{k}_temp_path {k};" for k in kinds))
+        prefix = self.volume("nginx")
+        (prefix / "nginx.conf").write_text(text)
+        program = shutil.which("nginx", path=os.environ["PATH"] + ":/usr/sbin")
+        assert program, "The deployment tests need nginx: apt-get install nginx-light"
+        alone = "daemon off; master_process off; pid nginx.pid;"
+        return [program, "-p", str(prefix), "-c", "nginx.conf", "-e", "stderr", "-g", alone]
+
+    def start(self, service, *arguments):
+        mounts, work = self._mounts(service), self.volume(f"work-{service}")
+        if "/work/outputs" in mounts and not (work / "outputs").exists():
+            (work / "outputs").symlink_to(mounts["/work/outputs"])
+        own = {"FLWR_HOME": str(mounts["/state"]), **self.services[service].get("environment", {})}
+        with (self.scratch / f"{service}.log").open("wb") as log:
+            self.running[service] = subprocess.Popen(
+                [*self._command(service), *arguments],
+                cwd=work,
+                env={**os.environ, **self.environment, **own, "PYTHONUNBUFFERED": "1"},
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+        return self.running[service]
+
+    def run(self, service, *arguments, seconds=900):
+        status = self.start(service, *arguments).wait(seconds)
+        assert status == 0, self.log(service)
+        return self.log(service)
+
+    def is_healthy(self, service):
+        _, *check = self.services[service]["healthcheck"]["test"]
+        check = [self._localise(word, service) for word in check]
+        environment = {**os.environ, **self.environment}
+        return subprocess.run(check, env=environment, capture_output=True).returncode == 0
+
+    def start_server(self):
+        """Bring up the server's services, in the order of their `depends_on`."""
+        self.run("keys")
+        self.start("superlink")
+        wait_until(lambda: self.is_healthy("superlink"), 90)
+        self.run("register")
+        if "proxy" not in self.running:
+            assert wait_for_port(self.port("8443"), self.start("proxy")), self.log("proxy")
+
+    def keep_up(self, service):
+        """Do what the service's restart policy would."""
+        assert self.services[service]["restart"] == "unless-stopped"
+        if service not in self.running or self.running[service].poll() is not None:
+            self.start(service)
+
+    def kill(self, *services):
+        for service in services or list(self.running):
+            stop_tree(self.running.pop(service), grace=0)
