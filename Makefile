@@ -3,6 +3,8 @@ BIN := .venv/bin
 
 # Read by the recipes' shell, so that its quotes survive: make run CONFIG='method="fedavg"'
 export CONFIG
+# Installing compiles nothing, so without a cache of bytecode every process would compile torch.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run test test-deployment results benchmarks
 

@@ -13,7 +13,7 @@ from safetensors.numpy import save_file
 
 from psan_flwr.algorithm.distances import Real
 from psan_flwr.federation.arrays import Layout, Slot
-from psan_flwr.federation.messages import FederationError, Role
+from psan_flwr.federation.messages import LOG, FederationError, Role
 
 _FORMAT, _VERSION = "psan-checkpoint", 1
 
@@ -111,6 +111,28 @@ def load_checkpoint(path: Path) -> Federation:
             )
     except (SafetensorError, OSError, KeyError, TypeError, ValueError) as error:
         raise FederationError(f"The checkpoint {path} can't be read: {error}") from error
+
+
+def resume(path: Path, layout: Layout, settings: Mapping[str, Any]) -> Federation:
+    """Read a checkpoint to carry on from, if it has these arrays and settings."""
+    federation = load_checkpoint(path)
+    check_same_settings(
+        federation.settings | {"arrays": federation.layout}, {**settings, "arrays": layout}
+    )
+    LOG.info("Resuming after round %d", federation.round)
+    return federation
+
+
+def load_finished(path: Path) -> Federation:
+    """Read the checkpoint of a run that has ended, to serve from. Its history is left out."""
+    federation = load_checkpoint(path)
+    if federation.round < federation.settings["num_rounds"]:
+        raise FederationError(
+            f"{path} stops at round {federation.round} of "
+            f"{federation.settings['num_rounds']}. Resume that run first."
+        )
+    federation.history = []
+    return federation
 
 
 def check_same_settings(stored: Mapping[str, Any], current: Mapping[str, Any]) -> None:

@@ -6,9 +6,8 @@ Sensing", ICNP Workshops 2023, arXiv 2312.05043.
 
 import math
 import time
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
-from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any, get_args
@@ -22,11 +21,12 @@ from psan_flwr.algorithm.distances import Distance, Real
 from psan_flwr.algorithm.mixing import MixingRule, combine, mix
 from psan_flwr.federation import messages, state
 from psan_flwr.federation.arrays import Layout
+from psan_flwr.federation.ledger import Ledger
 from psan_flwr.federation.members import Members, checked_metrics
 from psan_flwr.federation.messages import LOG, BadReplyError, FederationError, Member, listed
 from psan_flwr.federation.offers import Candidate, Offers
 from psan_flwr.federation.result import PSANResult
-from psan_flwr.federation.state import Federation, Report, Stage
+from psan_flwr.federation.state import Federation
 
 _CHECKPOINT_SECONDS = 2.0  # rounds that are quicker than this share a checkpoint and a log line
 
@@ -111,7 +111,6 @@ class PSAN(FedAvg):
         self._compare_distances = compare_distances
         self._checkpoint = None if checkpoint is None else Path(checkpoint)
         self._query_config = query_config or ConfigRecord()
-        self._sent: dict[str, Message] = {}
         self._warned_of_step = False
 
     def summary(self) -> None:
@@ -183,13 +182,7 @@ class PSAN(FedAvg):
         """
         if self._checkpoint is None:
             raise ValueError("serve needs PSAN(checkpoint=...)")
-        federation = state.load_checkpoint(self._checkpoint)
-        if federation.round < federation.settings["num_rounds"]:
-            raise FederationError(
-                f"{self._checkpoint} stops at round {federation.round} of "
-                f"{federation.settings['num_rounds']}. Resume that run first."
-            )
-        federation.history = []
+        federation = state.load_finished(self._checkpoint)
         self._attach(grid, federation, timeout)
         self._members.gather(1)
         if names is None:
@@ -213,7 +206,7 @@ class PSAN(FedAvg):
             name: federation.layout.restore(own[name]) if name in own else shared
             for name in self._sample(self._members.sources, self.fraction_train, fewest)
         }
-        return self._instruct("train", server_round, models, config)
+        return self._ledger.instruct("train", server_round, models, config)
 
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
@@ -228,7 +221,7 @@ class PSAN(FedAvg):
                 raise BadReplyError("trained on no examples")
             return model, metrics
 
-        good, problems = messages.read_replies(self._sent, replies, parse)
+        good, problems = messages.read_replies(self._ledger.sent, replies, parse)
         if len(good) < self._min_replies:
             away = dict.fromkeys(
                 federation.semantics.keys() - self._members.online.keys(), "is offline"
@@ -246,7 +239,7 @@ class PSAN(FedAvg):
             federation.keep(models)
         federation.round = server_round
         mean = federation.layout.restore(self._offers().mean().model)
-        return mean, self._record("train", server_round, metrics, problems)
+        return mean, self._ledger.record("train", server_round, metrics, problems)
 
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
@@ -255,13 +248,13 @@ class PSAN(FedAvg):
         online = list(self._members.online)
         names = self._sample(online, self.fraction_evaluate, self.min_evaluate_nodes)
         models, _ = self._models_for(names, self._offers())
-        return self._instruct("evaluate", server_round, models, config)
+        return self._ledger.instruct("evaluate", server_round, models, config)
 
     def aggregate_evaluate(
         self, server_round: int, replies: Iterable[Message]
     ) -> MetricRecord | None:
         """Average the metrics of the clients that had something to evaluate on."""
-        return self._record("evaluate", server_round, *self._read_metrics(replies)) or None
+        return self._ledger.record_replies("evaluate", server_round, replies) or None
 
     def _candidates(self, offers: Offers, name: str, member: Member) -> list[Candidate]:
         """List the models that a target may have. A study's controls override this."""
@@ -279,14 +272,9 @@ class PSAN(FedAvg):
             "seed": self._seed,
             **{f"train_config[{k!r}]": repr(v) for k, v in config.items() if type(v) is not bytes},
         }
-        if not (self._checkpoint and self._checkpoint.exists()):
-            return Federation(layout, settings, shared, np.empty((0, len(shared)), shared.dtype))
-        federation = state.load_checkpoint(self._checkpoint)
-        state.check_same_settings(
-            federation.settings | {"arrays": federation.layout}, settings | {"arrays": layout}
-        )
-        LOG.info("Resuming after round %d", federation.round)
-        return federation
+        if self._checkpoint and self._checkpoint.exists():
+            return state.resume(self._checkpoint, layout, settings)
+        return Federation(layout, settings, shared, np.empty((0, len(shared)), shared.dtype))
 
     def _attach(self, grid: Grid, federation: Federation, timeout: float) -> None:
         self._federation = federation
@@ -294,6 +282,7 @@ class PSAN(FedAvg):
         self._members = Members(
             grid, federation, timeout, self._query_config, self.configrecord_key
         )
+        self._ledger = Ledger(federation, self._members, self)
 
     def _offers(self) -> Offers:
         return Offers(self._federation, self._distance, self._columns)
@@ -302,44 +291,6 @@ class PSAN(FedAvg):
         count = max(int(len(names) * fraction), fewest) if fraction else 0
         order = np.random.default_rng([self._seed, self._federation.round]).permutation(len(names))
         return [names[index] for index in sorted(order[:count])]
-
-    def _instruct(
-        self, stage: str, number: int, models: Mapping[str, ArrayRecord], config: ConfigRecord
-    ) -> list[Message]:
-        config = ConfigRecord({**config, "server-round": number})
-        self._sent = {
-            name: self._members.address(name, stage, {self.arrayrecord_key: model}, config)
-            for name, model in models.items()
-        }
-        return list(self._sent.values())
-
-    def _record(
-        self,
-        stage: Stage,
-        number: int,
-        metrics: Mapping[str, MetricRecord],
-        problems: Mapping[str, str],
-    ) -> MetricRecord:
-        """Log who sat out, add the others' metrics to the history, and average them."""
-        for name, cause in problems.items():
-            LOG.warning("Round %d, %s: %s %s", number, stage, name, cause)
-        self._federation.history += [
-            Report(number, stage, name, self._members.known[name].role, dict(record))
-            for name, record in metrics.items()
-        ]
-        average = self.train_metrics_aggr_fn if stage == "train" else self.evaluate_metrics_aggr_fn
-        contents = [RecordDict({"metrics": m}) for m in metrics.values() if m[self.weighted_by_key]]
-        try:
-            return average(contents, self.weighted_by_key) if contents else MetricRecord()
-        except (TypeError, ValueError) as error:  # one client's odd metric must not end the run
-            LOG.warning("Round %d, %s: the metrics can't be averaged: %s", number, stage, error)
-            return MetricRecord()
-
-    def _read_metrics(
-        self, replies: Iterable[Message]
-    ) -> tuple[dict[str, MetricRecord], dict[str, str]]:
-        parse = partial(checked_metrics, weight_key=self.weighted_by_key)
-        return messages.read_replies(self._sent, replies, parse)
 
     def _collect_evaluation(
         self, sent: list[Message], config: ConfigRecord, result: PSANResult
@@ -350,10 +301,10 @@ class PSAN(FedAvg):
             LOG.info("Evaluated round %d%s", number, _brief(metrics))
         if self._compare_distances and self._federation.sources:
             other: Distance = "euclidean" if self._distance == "cosine" else "cosine"
-            targets = [name for name in self._sent if not members.known[name].is_source]
+            targets = [name for name in self._ledger.sent if not members.known[name].is_source]
             models, _ = self._models_for(targets, replace(self._offers(), distance=other))
-            replies = members.exchange(self._instruct("evaluate", number, models, config))
-            self._record("other-distance", number, *self._read_metrics(replies))
+            replies = members.exchange(self._ledger.instruct("evaluate", number, models, config))
+            self._ledger.record_replies("other-distance", number, replies)
 
     def _models_for(
         self, names: Collection[str], offers: Offers
@@ -383,7 +334,7 @@ class PSAN(FedAvg):
         arrived = {n: model for n, model in result.models.items() if n not in result.undelivered}
         LOG.info("Delivered %d models", len(arrived))
         if self.fraction_evaluate:
-            sent = self._instruct("evaluate", federation.round, arrived, config)
+            sent = self._ledger.instruct("evaluate", federation.round, arrived, config)
             self._collect_evaluation(sent, config, result)
         result.arrays = federation.layout.restore(offers.mean().model)
         result.mixing_weights, result.mapping = offers.mixing_weights(self._rule), offers.mapping()
