@@ -64,7 +64,6 @@ def read_table(path: Path) -> pd.DataFrame:
             dtype=dict.fromkeys(_TEXT_COLUMNS, str),
             keep_default_na=False,
             na_values={"accuracy": "", "loss": ""},
-            float_precision="round_trip",
         )
     except (OSError, ValueError) as error:
         raise ResultsError(f"{path} can't be read: {error}") from error

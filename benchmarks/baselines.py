@@ -1,0 +1,66 @@
+"""The plain ways of doing the work, which speed.py measures against."""
+
+import copy
+from collections.abc import Sequence
+from pathlib import Path
+
+import csiread
+import numpy as np
+import torch
+from scipy import signal
+from torch import nn
+
+from psan_flwr.receiver import architecture, network
+from psan_flwr.receiver.examples import Examples, random_timing
+from psan_flwr.receiver.training import Recipe
+
+
+def plain_network(classes: int) -> nn.Module:
+    """Build the same CNN from PyTorch's layers."""
+    shapes = architecture.shapes(classes)
+    (hidden, first, bins), (channels, second, _) = shapes["conv1.weight"], shapes["conv2.weight"]
+    return nn.Sequential(
+        nn.Conv1d(bins, hidden, first, architecture.STRIDE, first // 2),
+        nn.ReLU(),
+        nn.Dropout(architecture.DROPOUT),
+        nn.Conv1d(hidden, channels, second, 1, second // 2),
+        nn.ReLU(),
+        nn.AdaptiveMaxPool1d(architecture.SEGMENTS),
+        nn.Flatten(),
+        nn.Linear(channels * architecture.SEGMENTS, classes),
+    )
+
+
+def plain_round(shared: nn.Module, sources: Sequence[Examples], recipe: Recipe) -> None:
+    """Train the sources one after another, and average them into `shared`. No messages."""
+    rng, states = np.random.default_rng(0), []
+    for own in sources:
+        model = copy.deepcopy(shared)
+        optimiser = torch.optim.SGD(model.parameters(), recipe.learning_rate)
+        inputs, labels = torch.from_numpy(own.spectrograms), torch.from_numpy(own.labels)
+        for _ in range(recipe.epochs):
+            retimed = network.retime(inputs, torch.from_numpy(random_timing(len(labels), rng))).mT
+            for batch in torch.randperm(len(labels)).split(recipe.batch_size):
+                optimiser.zero_grad()
+                nn.functional.cross_entropy(model(retimed[batch]), labels[batch]).backward()
+                optimiser.step()
+        states.append(model.state_dict())
+    shared.load_state_dict({k: torch.stack([s[k] for s in states]).mean(0) for k in states[0]})
+
+
+def widar3_recipe(path: Path) -> np.ndarray:
+    """Give a Doppler spectrogram of 1000 packets/s as Widar3's authors make it."""
+    log = csiread.Intel(str(path), 3, 1, if_report=False)
+    log.read()
+    csi = log.get_scaled_csi()[..., 0]
+    sizes = np.abs(csi)
+    steadiest = (sizes.mean(axis=0) / sizes.std(axis=0)).mean(axis=0).argmax()
+    products = np.delete(csi * csi[:, :, [steadiest]].conj(), steadiest, axis=2)
+    band = signal.butter(3, (2, 60), "bandpass", fs=1000, output="sos")
+    filtered = signal.sosfiltfilt(band, products.reshape(len(csi), -1), axis=0)
+    _, directions = np.linalg.eigh(filtered.conj().T @ filtered)
+    window = signal.windows.gaussian(251, 50)
+    shifts, _, power = signal.spectrogram(
+        filtered @ directions[:, -1], 1000, window, 251, 250, 1000, False, return_onesided=False
+    )
+    return power[np.abs(shifts) <= 60]

@@ -1,0 +1,63 @@
+"""A Flower app that times rounds of PSAN and of stock FedAvg, on the same 18 clients."""
+
+import time
+from pathlib import Path
+
+import numpy as np
+from flwr.app import Array, ArrayRecord, Context, Message
+from flwr.clientapp import ClientApp
+from flwr.serverapp import Grid, ServerApp
+from flwr.serverapp.strategy import FedAvg
+
+from psan_flwr import PSAN
+from psan_flwr.data.catalog import open_catalog
+from psan_flwr.experiment import client
+from psan_flwr.experiment.run_folder import load_job
+from psan_flwr.experiment.server import run_federation
+from psan_flwr.experiment.settings import Settings, parse_settings
+from psan_flwr.federation.messages import CLIENT_NAME
+from psan_flwr.receiver.architecture import initial_weights
+from psan_flwr.report.files import write_json
+
+ROUNDS, TURNS = 20, 2
+NAMES = sorted(open_catalog(Settings().data).receivers)
+
+
+class NamedClient(ClientApp):
+    """The project's client. FedAvg's messages name no receiver, so the node's own is filled in."""
+
+    def __call__(self, message: Message, context: Context) -> Message:
+        """Answer a message."""
+        name = NAMES[int(context.node_config["partition-id"])]
+        message.content["config"].setdefault(CLIENT_NAME, name)
+        return client.app(message, context)
+
+
+client_app, server_app = NamedClient(), ServerApp()
+
+
+@server_app.main()
+def main(grid: Grid, context: Context) -> None:
+    """Write each strategy's mean seconds a round to `rounds.json` in the output folder."""
+    # A short run first, so that every client has its features and torch is loaded.
+    short = {"num-targets": 0, "num-server-rounds": 2}
+    job = load_job(run_federation(grid, parse_settings({**context.run_config, **short})))
+    weights = initial_weights(len(job.plan.classes), np.random.default_rng(0))
+    seconds: dict[str, list[float]] = {"psan": [], "fedavg": []}
+    for name in list(seconds) * TURNS:
+        strategy = (
+            PSAN(warmup=0, fraction_evaluate=0, query_config=job.record())
+            if name == "psan"
+            else FedAvg(fraction_evaluate=0)
+        )
+        ends: list[float] = []
+        strategy.start(
+            grid,
+            ArrayRecord({"weights": Array(weights)}),
+            ROUNDS,
+            train_config=job.record(),
+            evaluate_fn=lambda *_, ends=ends: ends.append(time.perf_counter()),
+        )
+        seconds[name] += np.diff(ends).tolist()
+    means = {name: float(np.mean(each)) for name, each in seconds.items()}
+    write_json(Path(job.settings.output_dir) / "rounds.json", means)

@@ -1,0 +1,46 @@
+import inspect
+import re
+import runpy
+import subprocess
+from pathlib import Path
+
+from flwr.app import Context, RecordDict
+
+from psan_flwr import PSAN
+from psan_flwr.experiment.in_process import InProcessGrid
+from tests.support.places import ROOT
+
+GUIDE = (ROOT / "docs/strategy.md").read_text()
+
+
+def block(language):
+    return re.search(rf"```{language}\n(.*?)```", GUIDE, re.S)[1]
+
+
+def test_the_guides_diff_applies_to_its_stock_app_and_lowers_the_error(capsys):
+    def error():
+        app = runpy.run_path("app.py")
+        grid = InProcessGrid(app["client"], {10 + n: {"partition-id": n} for n in range(9)})
+        app["server"](grid, Context(1, 1, {}, RecordDict(), {}))
+        return float(re.search(r"Mean error: (\S+)", capsys.readouterr().out)[1])
+
+    Path("app.py").write_text(block("python"))
+    stock = error()
+    subprocess.run(["git", "apply"], input=block("diff"), text=True, check=True)
+    assert error() < stock / 2
+
+
+def test_the_guide_lists_every_argument_of_the_strategy():
+    for name, parameter in inspect.signature(PSAN).parameters.items():
+        assert parameter.kind == parameter.VAR_KEYWORD or f"`{name}`" in GUIDE
+
+
+def test_links_lead_to_files_and_headings():
+    patterns = ("*.md", "docs/*.md", "datasets/*.md", "examples/*/*.md")
+    for page in (path for pattern in patterns for path in ROOT.glob(pattern)):
+        for file, anchor in re.findall(r"]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / (file or page.name)
+            assert target.exists(), f"{page}: {file}"
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.M)
+                assert anchor in [h.replace(" ", "-") for h in headings], f"{page}: {anchor}"

@@ -1,0 +1,38 @@
+"""Each folder in stored/ is a run on the toy captures, as one format version wrote it.
+
+They are never rewritten: a new version adds a folder.
+"""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+from tests.support.places import ROOT
+from tests.support.runs import as_argument, assert_same_models
+
+
+@pytest.fixture(params=sorted((ROOT / "tests/stored").iterdir()), ids=lambda path: path.name)
+def stored(request, tmp_path):
+    return shutil.copytree(request.param, tmp_path / "stored")
+
+
+def test_its_model_predicts_as_it_did(stored, toy_data, psan):
+    model, capture = stored / "models/rx4.safetensors", toy_data / "rx4/push-0.dat"
+    (now,) = json.loads(psan("predict", "--json", model, capture)[1])
+    then = json.loads((stored / "prediction-of-push-0.json").read_text())
+    assert now["probabilities"] == pytest.approx(then, abs=1e-3)
+    assert np.ptp(list(then.values())) > 0.1
+
+
+def test_its_federation_serves_the_same_model(stored, toy_data, tmp_path, psan):
+    keys = {"from-run": "stored", "data-dir": str(toy_data), "targets": "rx4", "output-dir": "late"}
+    assert psan("run", "-c", as_argument(keys))[0] == 0
+    assert_same_models(tmp_path / "late", stored, tolerance=1e-5)
+
+
+def test_its_report_is_drawn_again(stored, psan):
+    status, printed = psan("report", stored)
+    assert status == 0
+    assert "rx4 target" in printed

@@ -1,0 +1,52 @@
+"""The package as others install it: from a wheel, with no checkout on the path."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.places import ROOT
+from tests.support.runs import as_argument, config
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", folder]
+    subprocess.run(build, cwd=ROOT, check=True)
+    install = ["install", "--no-deps", "--no-index", "--target", folder / "site"]
+    subprocess.run([sys.executable, "-m", "pip", *install, *folder.glob("*.whl")], check=True)
+    return folder / "site"
+
+
+def call(site, *command):
+    environment = {**os.environ, "PYTHONPATH": str(site)}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=400)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def test_the_wheel_holds_one_typed_package(site):
+    assert {path.name.partition("-")[0] for path in site.iterdir()} == {"bin", "psan_flwr"}
+    assert (site / "psan_flwr/py.typed").exists()
+    assert str(site) in call(site, sys.executable, "-c", "import psan_flwr as p; print(p.__file__)")
+
+
+def test_its_command_runs_predicts_and_deploys(site, toy_data, tmp_path):
+    psan = site / "bin/psan"
+    call(site, psan, "run", "-c", as_argument(config(toy_data, "run")))
+    model, capture = "run/models/rx4.safetensors", toy_data / "rx4/wave-0.dat"
+    assert "\twave\t" in call(site, psan, "predict", model, capture)
+    call(site, psan, "deploy", "init", "--server", "localhost", "--receivers", "hall")
+    assert (tmp_path / "deployment/receivers/hall/app/Dockerfile").exists()
+
+
+def test_the_example_runs_on_it_with_zero_shot_ahead(site, tmp_path):
+    shutil.copytree(ROOT / "examples/rotated-digits", tmp_path / "example")
+    run = "from psan_flwr.experiment.local_flower import *; flwr_run(Path('example'), {}, 12)"
+    lines = call(site, sys.executable, "-c", run).splitlines()
+    (means,) = (line.replace("%", "").split()[1:] for line in lines if line.startswith("mean "))
+    fedavg, zero_shot = map(float, means)
+    assert zero_shot > fedavg + 10
