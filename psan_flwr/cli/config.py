@@ -14,7 +14,7 @@ def read_config(arguments: Iterable[str]) -> dict[str, object]:
     """Merge TOML files and `key=value` strings. Unlike Flower, refuse words that fit neither."""
     config: dict[str, object] = {}
     for argument in arguments:
-        if argument.endswith(".toml"):
+        if argument.lower().endswith(".toml"):
             try:
                 config |= tomllib.loads(Path(argument).expanduser().read_text("utf-8-sig"))
             except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:

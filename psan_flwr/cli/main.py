@@ -1,6 +1,7 @@
 """Argument parsing. A command's module is imported only when it runs, so that help is instant."""
 
 import argparse
+import io
 import signal
 import sys
 from collections.abc import Sequence
@@ -137,6 +138,8 @@ def _add_deploy_commands(commands: "argparse._SubParsersAction[argparse.Argument
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command. A user's mistake gets a message, and a defect of ours a traceback."""
     options = build_parser().parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may not have a name's letters
+        sys.stdout.reconfigure(errors="backslashreplace")
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that clean-up runs
     try:
         getattr(import_module(f"psan_flwr.cli.{options.module}"), options.function)(options)

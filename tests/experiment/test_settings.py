@@ -52,8 +52,8 @@ def test_a_mistake_gets_a_short_message(typed, message, psan, toy_data, tmp_path
 
 def test_a_toml_file_from_windows_is_read(psan, toy_data, tmp_path):
     text = as_argument(config(toy_data, "run", num_server_rounds=1)).replace(" ", "\r\n")
-    (tmp_path / "my.toml").write_text(text, encoding="utf-8-sig")
-    assert psan("run", "-c", "my.toml")[0] == 0
+    (tmp_path / "MY.TOML").write_text(text, encoding="utf-8-sig")
+    assert psan("run", "-c", "MY.TOML")[0] == 0
     assert (tmp_path / "run/report.html").exists()
 
 

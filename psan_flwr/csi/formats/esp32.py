@@ -6,11 +6,17 @@ from itertools import islice
 import csiread
 import numpy as np
 
-from psan_flwr.csi.capture import MAX_PACKETS, SUBCARRIER_SPACING, Capture, check_packet_count
+from psan_flwr.csi.capture import (
+    MAX_PACKETS,
+    SUBCARRIER_SPACING,
+    Capture,
+    CaptureError,
+    check_packet_count,
+)
 from psan_flwr.csi.formats.records import clock_seconds, commonest
 
 _VALUES = 128  # the legacy training field, which every packet has: 64 complex numbers
-_START = re.compile(rb"CSI_DATA[\"']?[,;]")
+_START = re.compile(rb"CSI_DATA[\"']? ?[,;\t]")
 _LINE = re.compile(
     rb"(CSI_DATA,\w{1,16},[\w:]{1,17},(?:-?\d{1,10},){20}[-+\d.eE]{1,32},\d{1,4}),\"?\["
     rb"((?:-?\d{1,3} ){%d}-?\d{1,3})[-\d ]{0,4096}\]" % (_VALUES - 1)
@@ -24,6 +30,11 @@ def read(data: bytes) -> Capture | None:
     check_packet_count(starts)
     lines = [(match[1].decode().split(","), match[2].decode()) for match in _LINE.finditer(data)]
     if not lines:
+        if starts:
+            raise CaptureError(
+                "has CSI_DATA rows, but none as the ESP32 CSI Tool writes them: 26 columns, with "
+                "commas and no quotes. If a spreadsheet saved it, use the original"
+            )
         return None
     kept = [lines[i] for i in commonest([(c[_SENDER], c[_SECONDARY_CHANNEL]) for c, _ in lines])]
     decoder = csiread.ESP32(None, if_report=False)
