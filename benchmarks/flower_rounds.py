@@ -33,7 +33,8 @@ class NamedClient(ClientApp):
         return client.app(message, context)
 
 
-client_app, server_app = NamedClient(), ServerApp()
+client_app = NamedClient()
+server_app = ServerApp()
 
 
 @server_app.main()

@@ -221,10 +221,14 @@ def main() -> None:
     with TemporaryDirectory() as scratch:
         os.chdir(scratch)
         os.environ[CACHE_VARIABLE] = f"{scratch}/cache"
-        rows = [row for name in sys.argv[1:] or by_name for row in by_name[name]()]
-    print("\n| Work | Baseline | Ours | Baseline / ours |\n|---|---|---|---|")
-    for work, baseline, ours, unit in rows:
-        print(f"| {work} | {baseline:.4g} {unit} | {ours:.4g} {unit} | {baseline / ours:.2f} |")
+        table = ["| Work | Baseline | Ours | Baseline / ours |", "|---|---|---|---|"]
+        try:
+            for name in sys.argv[1:] or by_name:
+                for work, plain, ours, unit in by_name[name]():
+                    figures = f"{plain:.4g} {unit} | {ours:.4g} {unit} | {plain / ours:.2f}"
+                    table.append(f"| {work} | {figures} |")
+        finally:  # a row that fails doesn't cost the earlier ones
+            print("", *table, sep="\n")
 
 
 if __name__ == "__main__":
