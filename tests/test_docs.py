@@ -5,6 +5,7 @@ import subprocess
 from pathlib import Path
 
 from flwr.app import Context, RecordDict
+from flwr.supercore.object_ref import validate
 
 from psan_flwr import PSAN
 from psan_flwr.experiment.in_process import InProcessGrid
@@ -25,6 +26,8 @@ def test_the_guides_diff_applies_to_its_stock_app_and_lowers_the_error(capsys):
         return float(re.search(r"Mean error: (\S+)", capsys.readouterr().out)[1])
 
     Path("app.py").write_text(block("python"))
+    for component in ("app:server", "app:client"):
+        assert validate(component, project_dir=Path.cwd()) == (True, None)
     stock = error()
     subprocess.run(["git", "apply"], input=block("diff"), text=True, check=True)
     assert error() < stock / 2
