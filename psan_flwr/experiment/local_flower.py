@@ -39,6 +39,7 @@ def offline_environment() -> Iterator[dict[str, str]]:
             "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1",
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # binds Ray to the loopback address
+            "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",  # or Ray hides a GPU from its workers
             "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
             CACHE_VARIABLE: str(cache_folder()),
         }
