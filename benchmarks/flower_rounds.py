@@ -4,7 +4,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-from flwr.app import Array, ArrayRecord, Context, Message
+from flwr.app import Array, ArrayRecord, ConfigRecord, Context, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.serverapp import Grid, ServerApp
 from flwr.serverapp.strategy import FedAvg
@@ -27,7 +27,11 @@ class NamedClient(ClientApp):
     """The project's client. FedAvg's messages name no receiver, so the node's own is filled in."""
 
     def __call__(self, message: Message, context: Context) -> Message:
-        """Answer a message."""
+        """Answer a message. An idle client sends its model back, which times Flower alone."""
+        if message.content["config"].get("idle"):
+            metrics = MetricRecord({"num-examples": 1})
+            content = RecordDict({"arrays": message.content["arrays"], "metrics": metrics})
+            return Message(content, reply_to=message)
         name = NAMES[int(context.node_config["partition-id"])]
         message.content["config"].setdefault(CLIENT_NAME, name)
         return client.app(message, context)
@@ -44,11 +48,11 @@ def main(grid: Grid, context: Context) -> None:
     short = {"num-targets": 0, "num-server-rounds": 2}
     job = load_job(run_federation(grid, parse_settings({**context.run_config, **short})))
     weights = initial_weights(len(job.plan.classes), np.random.default_rng(0))
-    seconds: dict[str, list[float]] = {"psan": [], "fedavg": []}
+    seconds: dict[str, list[float]] = {"psan": [], "fedavg": [], "idle psan": [], "idle fedavg": []}
     for name in list(seconds) * TURNS:
         strategy = (
             PSAN(warmup=0, fraction_evaluate=0, query_config=job.record())
-            if name == "psan"
+            if name.endswith("psan")
             else FedAvg(fraction_evaluate=0)
         )
         ends: list[float] = []
@@ -56,7 +60,7 @@ def main(grid: Grid, context: Context) -> None:
             grid,
             ArrayRecord({"weights": Array(weights)}),
             ROUNDS,
-            train_config=job.record(),
+            train_config=ConfigRecord({**job.record(), "idle": name.startswith("idle")}),
             evaluate_fn=lambda *_, ends=ends: ends.append(time.perf_counter()),
         )
         seconds[name] += np.diff(ends).tolist()

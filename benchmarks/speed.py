@@ -43,6 +43,7 @@ from psan_flwr.receiver.training import Recipe
 from psan_flwr.report.files import read_json
 
 HERE = Path(__file__).parent.absolute()
+PSAN = Path(sys.executable).with_name("psan")
 Row = tuple[str, float, float, str]  # the work, the baseline's figure, ours, and their unit
 
 
@@ -51,10 +52,15 @@ def seconds(work: Callable[[], object], repeats: int = 1) -> float:
     return median(timeit.repeat(work, number=1, repeat=repeats))
 
 
-def psan(*arguments: str) -> tuple[float, float]:
+def psan(*arguments: str) -> None:
+    """Run the command, and keep its output out of the table."""
+    subprocess.run([PSAN, *arguments], stdout=sys.stderr, check=True)
+
+
+def watched(*arguments: str) -> tuple[float, float]:
     """Run the command, and give its seconds and the peak memory of all its processes in MB."""
     started, peak = time.perf_counter(), 0
-    with psutil.Popen([Path(sys.executable).with_name("psan"), *arguments], stdout=sys.stderr) as p:
+    with psutil.Popen([PSAN, *arguments], stdout=sys.stderr) as p:
         while p.poll() is None:
             with suppress(psutil.Error):
                 peak = max(peak, sum(q.memory_info().rss for q in [p, *p.children(True)]))
@@ -133,14 +139,15 @@ def flower_round() -> Iterator[Row]:
     flwr_run(app, {"output-dir": str(Path("flower").absolute())}, nodes=18)
     means = read_json(Path("flower/rounds.json"))
     yield "a round of flwr run", 1e3 * means["fedavg"], 1e3 * means["psan"], "ms"
+    yield "the same with idle clients", 1e3 * means["idle fedavg"], 1e3 * means["idle psan"], "ms"
 
 
 def study() -> Iterator[Row]:
     """Time the whole command, with Ray's start and the report."""
     default_run()
     psan("run", "-c", "test-fraction=0.9 num-server-rounds=1")  # every capture into the cache
-    alone, together = (psan("study", *workers)[0] for workers in (["--workers", "1"], []))
-    yield "psan study", alone, together, "s"
+    alone = seconds(lambda: psan("study", "--workers", "1"))
+    yield "psan study", alone, seconds(lambda: psan("study")), "s"
 
 
 def features() -> Iterator[Row]:
@@ -188,7 +195,7 @@ def scale() -> Iterator[Row]:
 
     def cold(config: str) -> tuple[float, float]:
         usual = empty_cache()
-        measured = psan("run", "-c", config)
+        measured = watched("run", "-c", config)
         os.environ[CACHE_VARIABLE] = usual
         return measured
 
