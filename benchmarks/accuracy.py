@@ -33,6 +33,7 @@ VARIANTS: dict[str, tuple[dict[str, object], list[MethodName]]] = {
     "no-warmup": ({"warmup": 0.0}, ["psan"]),
     "no-picking": ({"pick": False}, ["psan"]),
     "all-poses": ({"locations": "all", "orientations": "all"}, ["psan", "fedavg", "local"]),
+    "six-labels": ({"labels-per-class": 6}, ["psan", "fedavg", "local"]),
 }
 NOT_FOR = {"manifest": {"all-poses"}, "widar3-bvp": {"only-p-semantics", "only-g-semantics"}}
 
