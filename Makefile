@@ -11,11 +11,12 @@ unexport PYTHONDONTWRITEBYTECODE
 run: .venv/.installed
 	$(BIN)/psan flwr-run --nodes 18 -c "$$CONFIG"
 
+# Two workers keep a slow machine under 15 minutes. They share its cores, so idle threads sleep.
 test: .venv/.installed
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	$(BIN)/pytest
+	OMP_WAIT_POLICY=passive $(BIN)/pytest -n 2 --dist worksteal
 
 test-deployment: .venv/.installed
 	$(BIN)/pytest -m slow
