@@ -19,15 +19,16 @@ test: .venv/.installed
 	OMP_WAIT_POLICY=passive $(BIN)/pytest -n 2 --dist worksteal
 
 test-deployment: .venv/.installed
-	$(BIN)/pytest -m slow
+	$(BIN)/pytest -m slow -v --durations 0
 
 results: .venv/.installed
 	$(BIN)/python benchmarks/accuracy.py -c "$$CONFIG"
 
 benchmarks: .venv/.installed
 	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/scale.py
 
-.venv/.installed: pyproject.toml constraints.txt
+.venv/.installed: pyproject.toml psan_flwr/deploy/templates/constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --no-compile -c constraints.txt -e '.[dev]'
 	touch $@

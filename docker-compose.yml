@@ -1,19 +1,22 @@
 # A whole federation on one machine, on simulated data. See docs/deployment.md.
 # Start:  docker compose up -d --build
 # Run:    docker compose run --rm submit
+# Look:   docker compose run --rm deploy status
 name: psan
 
 x-psan: &psan
   image: psan-flwr
   pull_policy: never
   init: true
+  logging: &logging {driver: json-file, options: {max-size: 10m, max-file: "3"}}
 
 x-node: &node
   <<: *psan
   entrypoint: [sh, -c]
   command:
     - >-
-      exec flower-supernode --superlink proxy:8443 --root-certificates /node-keys/ca.crt
+      psan deploy check --server proxy:8443 --authority /node-keys/ca.crt --key /node-keys/$$NAME.key
+      --wait && exec flower-supernode --superlink proxy:8443 --root-certificates /node-keys/ca.crt
       --auth-supernode-private-key /node-keys/$$NAME.key --port 9094
       --node-config "name='$$NAME' data-dir='/data' model-dir='/models'"
   volumes: ["node-keys:/node-keys:ro", "${DATA_DIR:-./datasets}:/data:ro", "models:/models", /state]
@@ -23,8 +26,8 @@ x-node: &node
     proxy: {condition: service_healthy}
     register: {condition: service_completed_successfully}
   healthcheck:
-    test: [CMD, python, -c, "import socket; socket.create_connection(('127.0.0.1', 9094))"]
-    interval: 30s
+    test: [CMD, sh, -c, "psan deploy check --server proxy:8443 --authority /node-keys/ca.crt --key /node-keys/$$NAME.key --node-port 9094"]
+    interval: 120s
     start_period: 120s
 
 services:
@@ -58,12 +61,13 @@ services:
   # The nodes' network holds only the proxy, so they can't reach the control routes.
   proxy:
     image: nginx:stable-alpine
+    logging: *logging
     volumes: ["./psan_flwr/deploy/templates/nginx.conf:/etc/nginx/nginx.conf:ro", "keys:/keys:ro"]
     networks: [default, fleet]
     restart: unless-stopped
     depends_on: {superlink: {condition: service_healthy, restart: true}}
     healthcheck:
-      test: [CMD, nc, -z, 127.0.0.1, "8443"]
+      test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:8080/"]
       interval: 10s
 
   submit:
@@ -73,6 +77,12 @@ services:
       psan deploy submit /node-keys --superlink superlink:8000 --authority /node-keys/ca.crt
       --app /app -c 'preset="deployment"'
     volumes: ["node-keys:/node-keys:ro"]
+
+  deploy:
+    <<: *psan
+    profiles: [submit]
+    entrypoint: psan deploy
+    volumes: ["keys:/keys:ro", "node-keys:/node-keys"]
 
   room1-rx1: {<<: *node, environment: {NAME: room1-rx1}}
   room1-rx2: {<<: *node, environment: {NAME: room1-rx2}}

@@ -1,4 +1,4 @@
-"""Repeat the studies of docs/results.md on one data set, and print its tables.
+"""Repeat the studies of docs/results.md on one data set, and print its figures.
 
     python benchmarks/accuracy.py -c 'dataset="widar3" data-dir="FOLDER"'
 
@@ -10,66 +10,88 @@ import sys
 from pathlib import Path
 
 import pandas as pd
-from joblib import cpu_count
 
+from psan_flwr.app.methods import METHODS
+from psan_flwr.app.settings import Settings, parse_settings
 from psan_flwr.cli.config import read_config
-from psan_flwr.experiment.feature_map import write_feature_map
-from psan_flwr.experiment.methods import METHODS
-from psan_flwr.experiment.server import USER_ERRORS
-from psan_flwr.experiment.settings import MethodName, Settings, parse_settings
-from psan_flwr.experiment.study import run_study
-from psan_flwr.report.files import Results, load_results
+from psan_flwr.data.catalog import open_catalog
+from psan_flwr.errors import PSANError
+from psan_flwr.report.files import load_results
 from psan_flwr.report.page import write_report
 from psan_flwr.report.statistics import agreement, interval, means_by_seed, method_table, verdict
+from psan_flwr.report.tables import markdown
+from psan_flwr.runs.feature_map import write_feature_map
+from psan_flwr.runs.study import Study, run_study
 
-# Each variant's keys, and its methods. FedAvg is run again only where the keys change it.
-VARIANTS: dict[str, tuple[dict[str, object], list[MethodName]]] = {
-    "default": ({}, list(METHODS)),
-    "paper": ({"preset": "paper"}, ["psan", "fedavg", "local"]),
-    "deployment": ({"preset": "deployment"}, ["psan", "fedavg"]),
-    "euclidean": ({"distance": "euclidean"}, ["psan"]),
-    "only-p-semantics": ({"semantics": "static"}, ["psan"]),
-    "only-g-semantics": ({"semantics": "moving"}, ["psan"]),
-    "no-warmup": ({"warmup": 0.0}, ["psan"]),
-    "no-picking": ({"pick": False}, ["psan"]),
-    "all-poses": ({"locations": "all", "orientations": "all"}, ["psan", "fedavg", "local"]),
-    "six-labels": ({"labels-per-class": 6}, ["psan", "fedavg", "local"]),
+HELD_OUT = ["psan", "fedavg", "psan-demo", "psan-neighbours"]
+NO_MIXING = {"self-weight": 1.0}
+
+# Each variant's keys, its methods, and the variant whose `psan` it is compared with.
+VARIANTS: dict[str, tuple[dict[str, object], list[str], str]] = {
+    "default": ({}, list(METHODS), "default"),
+    "uneven": ({"class-ratio": 0.55}, ["psan", "psan-adapt", *HELD_OUT[2:]], "uneven"),
+    "room": ({"hold-out": "room", "num-targets": -1}, HELD_OUT, "room"),
+    "position": ({"hold-out": "position", "num-targets": -1}, HELD_OUT, "position"),
+    "no-mixing": (NO_MIXING, ["psan"], "default"),
+    "only-paths": ({"semantics": "paths"}, ["psan"], "default"),
+    "only-doppler": ({"semantics": "doppler"}, ["psan"], "default"),
+    "self-label": ({"self-label": True}, ["psan"], "default"),
+    "short-warmup": ({"warmup": 0.2}, ["psan"], "default"),
+    "short-warmup-no-mixing": ({"warmup": 0.2, **NO_MIXING}, ["psan"], "short-warmup"),
+    "six-labels": ({"labels-per-class": 6}, ["psan"], "default"),
+    "six-labels-no-mixing": ({"labels-per-class": 6, **NO_MIXING}, ["psan"], "six-labels"),
+    "more-sources": ({"simulation-rooms": 6, "num-targets": 6}, ["psan"], "more-sources"),
+    "more-sources-no-mixing": (
+        {"simulation-rooms": 6, "num-targets": 6, **NO_MIXING},
+        ["psan"],
+        "more-sources",
+    ),
+    "deployment": ({"preset": "deployment"}, ["psan"], "default"),
+    "paper": ({"preset": "paper"}, ["psan"], "default"),
 }
-NOT_FOR = {"manifest": {"all-poses"}, "widar3-bvp": {"only-p-semantics", "only-g-semantics"}}
+POOR = 0.6  # an accuracy that the flag of doubt should catch
 
 
-def markdown(table: pd.DataFrame) -> str:
-    """Set a table of text in Markdown."""
-    rows = [table.columns, ["---"] * table.shape[1], *table.to_numpy()]
-    return "".join(f"| {' | '.join(row)} |\n" for row in rows)
+def applicable(settings: Settings) -> dict[str, tuple[dict[str, object], list[str], str]]:
+    """Leave out the variants and methods that this data can't have."""
+    places = open_catalog(settings.data).places.values()
+    has_neighbours = any(place.names_performances for place in places)
+    impossible = {
+        "room": len({place.room for place in places}) < 2,
+        "position": not all(place.position for place in places),
+        "only": settings.dataset == "widar3-bvp",
+        "more": settings.dataset != "simulated",
+    }
+    return {
+        name: (keys, [m for m in methods if has_neighbours or "neighbours" not in m], base)
+        for name, (keys, methods, base) in VARIANTS.items()
+        if not impossible.get(name.partition("-")[0])
+    }
 
 
-def variant_table(studies: dict[str, Results]) -> pd.DataFrame:
-    """Compare each variant's `psan` with the default's and with the baselines, seed by seed."""
+def variant_table(studies: dict[str, pd.DataFrame]) -> pd.DataFrame:
+    """Compare each variant's `psan` with that of its base, seed by seed."""
     rows = []
-    for role in ("target", "source"):
-        means = {n: means_by_seed(study.table("receivers"), role) for n, study in studies.items()}
-        for name, own in means.items():
-            fedavg = own["fedavg"] if "fedavg" in own else means["default"]["fedavg"]
-            rows.append(
-                {
-                    "role": role,
-                    "variant": name,
-                    "psan": interval(own["psan"]),
-                    "psan - default": interval(own["psan"] - means["default"]["psan"], "+"),
-                    "psan - fedavg": interval(own["psan"] - fedavg, "+"),
-                    "psan - local": interval(own["psan"] - own["local"], "+")
-                    if "local" in own
-                    else "",
-                }
-            )
+    for name, receivers in studies.items():
+        base = VARIANTS[name][2]
+        row = {"variant": name, "against": base}
+        for role in ("target", "source"):
+            own = means_by_seed(receivers, role)["psan"]
+            other = means_by_seed(studies.get(base, receivers.iloc[:0]), role).get("psan")
+            row[f"{role}s"] = interval(own)
+            row[f"{role}s, difference"] = "" if other is None else interval(own - other, "+")
+        rows.append(row)
     return pd.DataFrame(rows)
 
 
-def folder_for(settings: Settings) -> Path:
-    """Name the studies' folder after the data, so that the same command finds it again."""
-    name = Path(settings.data_dir).name or settings.dataset
-    return Path(settings.output_dir or f"outputs/results-{name}")
+def doubt_line(receivers: pd.DataFrame) -> str:
+    """Say how often the flag of doubt is right about a zero-shot model."""
+    targets = receivers.query("method == 'psan' and role == 'target'")
+    is_poor, is_flagged = targets["accuracy"] < POOR, targets["doubt"] != ""
+    return (
+        f"Of {len(targets)} targets, {is_poor.sum()} are under {POOR:.0%}, {is_flagged.sum()} are "
+        f"flagged, and {(is_poor & is_flagged).sum()} are both."
+    )
 
 
 def main() -> None:
@@ -77,30 +99,35 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("-c", dest="config", action="append", default=[], help="as for psan run")
     parser.add_argument("--seeds", type=int, default=10)
-    parser.add_argument("--workers", type=int, default=cpu_count())
+    parser.add_argument("--workers", type=int)
+    parser.add_argument("--only", nargs="+", choices=VARIANTS, default=list(VARIANTS))
     options = parser.parse_args()
     config = read_config(options.config)
     base = parse_settings(config)
+    root = Path(base.output_dir or f"outputs/results-{Path(base.data_dir).name or base.dataset}")
 
     studies = {}
-    for name, (keys, methods) in VARIANTS.items():
-        if name not in NOT_FOR.get(base.dataset, ()):
-            settings = parse_settings(config | keys | {"output-dir": str(folder_for(base) / name)})
-            if name != "default":  # the curves steer nothing, and only one report shows them
-                settings = settings.changed({"evaluate-every": 0})
-            folder = run_study(settings, options.seeds, methods, options.workers, None)
-            studies[name] = load_results(folder)
-
-    default = studies["default"]
-    write_feature_map(default.folder)
-    print(markdown(method_table(default.table("receivers"))))
-    print(markdown(variant_table(studies)))
-    print(verdict([agreement(run.table("mapping")) for run in default.of_main_method().runs]))
-    print(f"Report: {write_report(default.folder)}")
+    for name, (keys, methods, _) in applicable(base).items():
+        if name in options.only:
+            # The curves steer nothing, and only one report shows them.
+            curves = {} if name == "default" else {"evaluate-every": 0}
+            typed = config | curves | keys | {"output-dir": str(root / name)}
+            folder = run_study(Study(typed, options.seeds, methods), options.workers)
+            studies[name] = load_results(folder).table("receivers")
+            if len(methods) > 1:
+                print(name, markdown(method_table(studies[name], "psan")), sep="\n\n")
+    if studies:
+        print(markdown(variant_table(studies)))
+    if "default" in studies:
+        runs = load_results(root / "default").of_main_method().runs
+        print(verdict([agreement(run.table("mapping")) for run in runs]))
+        print(doubt_line(studies["default"]))
+        write_feature_map(root / "default")
+        print(f"Report: {write_report(root / 'default')}")
 
 
 if __name__ == "__main__":
     try:
         main()
-    except USER_ERRORS as error:
+    except PSANError as error:
         sys.exit(str(error))

@@ -1,5 +1,5 @@
-"""Flower's entry point for a receiver. It lives in the package, which a deployment ships."""
+"""Flower's entry point for a receiver. The code is in the package, which a deployment ships."""
 
-from psan_flwr.experiment.client import app
+from psan_flwr.app.client import app
 
 __all__ = ["app"]

@@ -7,26 +7,73 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from psan_flwr.csi.capture import Capture
+    from psan_flwr.csi.reading import read_capture
+    from psan_flwr.errors import FederationError, PSANError
     from psan_flwr.federation.client import add_handlers
-    from psan_flwr.federation.messages import FederationError, Profile
+    from psan_flwr.federation.messages import Profile
+    from psan_flwr.federation.metrics import RoundReport
+    from psan_flwr.federation.offers import Candidate, Offers
     from psan_flwr.federation.result import PSANResult
     from psan_flwr.federation.strategy import PSAN
+    from psan_flwr.live.events import Event
+    from psan_flwr.model.model import Model, Prediction
+    from psan_flwr.model.room import predict_room
+    from psan_flwr.receiver.loading import load_model
+    from psan_flwr.receiver.own_folder import teach
+    from psan_flwr.runs.api import RunResult, StudyResult, run, study
 
-__all__ = ["PSAN", "FederationError", "PSANResult", "Profile", "add_handlers"]
-__version__ = "0.1.0"
+__all__ = [
+    "PSAN",
+    "Candidate",
+    "Capture",
+    "Event",
+    "FederationError",
+    "Model",
+    "Offers",
+    "PSANError",
+    "PSANResult",
+    "Prediction",
+    "Profile",
+    "RoundReport",
+    "RunResult",
+    "StudyResult",
+    "add_handlers",
+    "load_model",
+    "predict_room",
+    "read_capture",
+    "run",
+    "study",
+    "teach",
+]
+__version__ = "0.2.0"
 
-_MODULES = {
-    "PSAN": "strategy",
-    "PSANResult": "result",
-    "FederationError": "messages",
-    "Profile": "messages",
-    "add_handlers": "client",
+_HOMES = {
+    "csi.capture": ("Capture",),
+    "csi.reading": ("read_capture",),
+    "errors": ("FederationError", "PSANError"),
+    "federation.client": ("add_handlers",),
+    "federation.messages": ("Profile",),
+    "federation.metrics": ("RoundReport",),
+    "federation.offers": ("Candidate", "Offers"),
+    "federation.result": ("PSANResult",),
+    "federation.strategy": ("PSAN",),
+    "live.events": ("Event",),
+    "model.model": ("Model", "Prediction"),
+    "model.room": ("predict_room",),
+    "receiver.loading": ("load_model",),
+    "receiver.own_folder": ("teach",),
+    "runs.api": ("RunResult", "StudyResult", "run", "study"),
 }
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        """Import on first use, so that `psan --help` doesn't wait for Flower."""
-        if name not in _MODULES:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.federation.{_MODULES[name]}"), name)
+        """Import on first use, so that predicting needs neither Flower nor torch."""
+        for module, names in _HOMES.items():
+            if name in names:
+                return getattr(import_module(f"{__name__}.{module}"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

@@ -1,5 +1,5 @@
-"""Flower's entry point for the server. It lives in the package, which a deployment ships."""
+"""Flower's entry point for the server. The code is in the package, which a deployment ships."""
 
-from psan_flwr.experiment.server import app
+from psan_flwr.app.server import app
 
 __all__ = ["app"]

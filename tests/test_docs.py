@@ -1,14 +1,16 @@
 import inspect
 import re
 import runpy
+import shutil
 import subprocess
 from pathlib import Path
 
 from flwr.app import Context, RecordDict
 from flwr.supercore.object_ref import validate
 
-from psan_flwr import PSAN
-from psan_flwr.experiment.in_process import InProcessGrid
+from psan_flwr import PSAN, PSANResult
+from psan_flwr.runs.in_process import InProcessGrid
+from tests.support.captures import as_dat, planted_stream
 from tests.support.places import ROOT
 
 GUIDE = (ROOT / "docs/strategy.md").read_text()
@@ -33,9 +35,21 @@ def test_the_guides_diff_applies_to_its_stock_app_and_lowers_the_error(capsys):
     assert error() < stock / 2
 
 
-def test_the_guide_lists_every_argument_of_the_strategy():
-    for name, parameter in inspect.signature(PSAN).parameters.items():
-        assert parameter.kind == parameter.VAR_KEYWORD or f"`{name}`" in GUIDE
+def test_the_docstrings_explain_every_argument_and_result_field():
+    for name in inspect.signature(PSAN).parameters:
+        assert re.search(rf"^ +[\w*, ]*\b{name}\b", PSAN.__doc__, re.M)
+    for name in PSANResult.__annotations__:
+        assert f"    {name} : " in PSANResult.__doc__
+
+
+def test_the_readmes_python_example_runs(toy_data, capsys):
+    shutil.copytree(toy_data, "recordings")
+    manifest = Path("recordings/manifest.csv")
+    manifest.write_text(manifest.read_text().replace(",rx4,", ",hall,"))
+    shutil.copy(toy_data / "rx4/push-0.dat", "push.dat")
+    Path("stream.dat").write_bytes(as_dat(planted_stream(["wave"])))
+    exec(re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.S)[1], {})
+    assert re.search(r"\npush\n.* wave\n$", capsys.readouterr().out)
 
 
 def test_links_lead_to_files_and_headings():

@@ -8,14 +8,24 @@ from tests.support.places import ROOT
 
 MAY_IMPORT = {
     "algorithm": set(),
-    "csi": set(),
-    "report": set(),
     "federation": {"algorithm"},
-    "data": {"csi"},
-    "receiver": {"csi"},
-    "experiment": {"algorithm", "csi", "report", "federation", "data", "receiver"},
-    "deploy": {"experiment"},
-    "cli": {"csi", "report", "data", "receiver", "experiment", "deploy"},
+    "csi": set(),
+    "live": {"csi"},
+    "model": {"csi", "live"},
+    "data": {"csi", "model"},
+    "receiver": {"csi", "model", "data"},
+    "report": {"model"},
+    "app": {"algorithm", "federation", "csi", "model", "data", "receiver", "report"},
+    "runs": {"model", "data", "receiver", "report", "app"},
+    "deploy": {"model", "app"},
+    "cli": {"csi", "live", "model", "data", "receiver", "report", "app", "runs", "deploy"},
+}
+FOR_ALL = {"__version__", "errors", "log", "seeds", "storage", "text"}
+MAY_USE = {
+    "torch": {"receiver"},
+    "ray": {"runs"},
+    "flwr": {"federation", "app", "runs", "deploy"},
+    "pandas": {"report", "app", "runs", "cli"},
 }
 
 
@@ -33,13 +43,22 @@ def imported_by(path):
 def test_imports_run_one_way(folder):
     for path in (ROOT / "psan_flwr" / folder).rglob("*.py"):
         ours = {name.split(".")[1] for name in imported_by(path) if name.startswith("psan_flwr.")}
-        assert ours - {folder, "__version__"} <= MAY_IMPORT[folder], path
+        assert ours - {folder} - FOR_ALL <= MAY_IMPORT[folder], path
+        for library in {name.split(".")[0] for name in imported_by(path)} & MAY_USE.keys():
+            assert folder in MAY_USE[library], f"{path} imports {library}"
 
 
 @pytest.mark.parametrize(
     ("code", "unwanted"),
     [
-        ("from psan_flwr import *", {"matplotlib", "csiread", "psan_flwr.csi", "torch", "pandas"}),
+        (
+            "from psan_flwr import PSAN, add_handlers",
+            {"matplotlib", "psan_flwr.csi", "torch", "pandas"},
+        ),
+        (
+            "import psan_flwr.cli.predicting, psan_flwr.cli.listening, psan_flwr.cli.inspecting",
+            {"torch", "ray", "flwr", "pandas"},
+        ),
         (
             "import psan_flwr.cli.main as m; m.build_parser().print_help()",
             {"torch", "flwr", "numpy"},

@@ -9,6 +9,8 @@ import shutil
 import numpy as np
 import pytest
 
+from psan_flwr.federation.checkpoint import load_checkpoint
+from psan_flwr.runs.in_process import run_in_process
 from tests.support.places import ROOT
 from tests.support.runs import as_argument, assert_same_models
 
@@ -36,3 +38,11 @@ def test_its_report_is_drawn_again(stored, psan):
     status, printed = psan("report", stored)
     assert status == 0
     assert "rx4 target" in printed
+
+
+def test_its_checkpoint_takes_more_rounds(stored, toy_data):
+    settings = json.loads((stored / "run.json").read_text())["settings"]
+    rounds = settings["num-server-rounds"] + 1
+    keys = {"data-dir": str(toy_data), "output-dir": str(stored), "num-server-rounds": rounds}
+    run_in_process(settings | keys | {"resume": True})
+    assert load_checkpoint(stored / "checkpoint.safetensors").round == rounds

@@ -4,9 +4,12 @@ import os
 import shutil
 import subprocess
 import sys
+from importlib.metadata import distribution
 
 import pytest
+from packaging.requirements import Requirement
 
+from tests.support.captures import as_dat, planted_stream
 from tests.support.places import ROOT
 from tests.support.runs import as_argument, config
 
@@ -43,9 +46,27 @@ def test_its_command_runs_predicts_and_deploys(site, toy_data, tmp_path):
     assert (tmp_path / "deployment/receivers/hall/app/Dockerfile").exists()
 
 
+def test_the_small_installation_predicts_scores_and_listens(site, toy_run, toy_data, tmp_path):
+    (small := tmp_path / "small").mkdir()
+    for line in (ROOT / "requirements-predict.txt").read_text().splitlines():
+        if not line.startswith("#"):
+            needed = distribution(Requirement(line).name)
+            for top in {file.parts[0] for file in needed.files} - {"..", "__pycache__"}:
+                (small / top).symlink_to(needed.locate_file(top))
+    psan = [sys.executable, "-S", site / "bin/psan"]  # without the environment's own packages
+    path, model = f"{site}{os.pathsep}{small}", toy_run / "models/rx4.safetensors"
+    (tmp_path / "stream.dat").write_bytes(as_dat(planted_stream(["wave"])))
+    assert "\twave\t" in call(path, *psan, "predict", model, toy_data / "rx4/wave-0.dat")
+    assert "Accuracy" in call(path, *psan, "score", model, toy_data)
+    assert "\twave\t" in call(path, *psan, "listen", model, "stream.dat")
+    assert "Added 1" in call(path, *psan, "record", "stream.dat", "new", "--receiver", "a")
+    with pytest.raises(AssertionError, match="which the full installation has"):
+        call(path, *psan, "run")
+
+
 def test_the_example_runs_on_it_with_zero_shot_ahead(site, tmp_path):
     shutil.copytree(ROOT / "examples/rotated-digits", tmp_path / "example")
-    run = "from psan_flwr.experiment.local_flower import *; flwr_run(Path('example'), {}, 12)"
+    run = "from psan_flwr.runs.local_flower import *; flwr_run(Path('example'), {}, 12)"
     lines = call(site, sys.executable, "-c", run).splitlines()
     (means,) = (line.replace("%", "").split()[1:] for line in lines if line.startswith("mean "))
     fedavg, zero_shot = map(float, means)

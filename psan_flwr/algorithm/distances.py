@@ -1,5 +1,6 @@
 """Distances between models and between semantic vectors: `M` and `S` of eq. 12."""
 
+from collections.abc import Callable
 from typing import Any, Literal
 
 import numpy as np
@@ -52,11 +53,20 @@ def pairwise_distances(
     return distances
 
 
-def distances_to(vectors: Real, other: Real, distance: Distance) -> Real:
-    """Give distances (K,) from `vectors` (K, d) to `other` (d,), about the mean of `vectors`."""
+def distances_from(vectors: Real, distance: Distance) -> Callable[[Real], Real]:
+    """Give a function from any vector (d,) to its distances (K,) from `vectors` (K, d).
+
+    Cosines are taken about the mean of `vectors`, which are centred once for all calls.
+    """
     mean = vectors.mean(axis=0)
-    vectors, other = vectors - mean, other - mean
-    return _from_products(vectors @ other, (vectors**2).sum(axis=1), other @ other, distance)
+    centred = vectors - mean
+    norms = (centred**2).sum(axis=1)
+
+    def distances_to(other: Real) -> Real:
+        other = other - mean
+        return _from_products(centred @ other, norms, other @ other, distance)
+
+    return distances_to
 
 
 def pairs(matrix: Real) -> Real:

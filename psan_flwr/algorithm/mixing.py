@@ -7,6 +7,8 @@ from numpy.typing import NDArray
 
 from psan_flwr.algorithm.distances import Real, pairs, pairwise_distances
 
+LARGEST_STEP = 1e100
+
 
 @dataclass(frozen=True)
 class MixingRule:
@@ -30,7 +32,7 @@ class Mixing:
 
 def median_sigma(distances: Real) -> float:
     """Give half the median of the pairs' `distances`: a sigma that tells near from far."""
-    return max(0.5 * float(np.median(distances)), np.finfo(float).tiny ** 0.5)
+    return max(0.5 * float(np.median(distances)), 1e-154)
 
 
 def mixing_weights(squared: Real, rule: MixingRule) -> Mixing:
@@ -44,11 +46,14 @@ def mixing_weights(squared: Real, rule: MixingRule) -> Mixing:
     sigma = rule.sigma or median_sigma(distances)
     # A step that follows the round absorbs any common factor; taking one out avoids underflow.
     nearest = distances.min() if rule.step is None else 0.0
-    pull = np.exp(-np.maximum(squared - nearest, 0) / sigma)
+    with np.errstate(over="ignore"):
+        pull = np.exp(-np.maximum(squared - nearest, 0) / sigma)
     np.fill_diagonal(pull, 0)
-    most = pull.sum(axis=1).max()
+    most = float(pull.sum(axis=1).max())
+    if most < 1e-300:  # no model feels another
+        return Mixing(np.eye(len(squared)))
     scale = (1 - rule.self_weight) / most if rule.step is None else 2 * rule.step / sigma
-    weights = pull * (scale / max(1, scale * most))
+    weights = pull * min(scale, 1 / most)
     np.fill_diagonal(weights, (1 - weights.sum(axis=1)).clip(min=0))
     return Mixing(weights, rule.step is not None and bool(scale * most > 1))
 

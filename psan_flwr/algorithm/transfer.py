@@ -1,12 +1,13 @@
 """Zero-shot transfer: a target's share of each source's model (eq. 15)."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import softmax
 
-from psan_flwr.algorithm.distances import Distance, Real, distances_to, pairs, pairwise_distances
+from psan_flwr.algorithm.distances import Distance, Real, distances_from, pairs, pairwise_distances
 from psan_flwr.algorithm.mapping import Mapping, fit_mapping
 from psan_flwr.algorithm.mixing import median_sigma
 
@@ -15,9 +16,8 @@ from psan_flwr.algorithm.mixing import median_sigma
 class Transfer:
     """What the server has learnt from the sources about semantics and models."""
 
-    semantics: Real
-    """(K, p) `phi` of each source."""
-    distance: Distance
+    semantic_distances: Callable[[Real], Real]
+    """From any `phi` (p,) to its distance `S` from each source's (K,)."""
     semantic_pairs: Real
     """(pairs,) `S` of eq. 12."""
     model_pairs: Real
@@ -32,7 +32,7 @@ class Transfer:
         Sigma is `width` times the spread of G, so a smaller width is sharper. With None it is
         set as in eq. 14, which is the paper's way, and comes close to the plain mean.
         """
-        predicted = self.mapping(distances_to(self.semantics, target, self.distance))
+        predicted = self.mapping(self.semantic_distances(target))
         sigma = median_sigma(self.model_pairs) if width is None else width * self.spread
         if sigma <= 1e-9 * self.model_pairs.mean():  # G is flat: the semantics predict nothing
             return np.full(len(predicted), 1 / len(predicted))
@@ -48,4 +48,6 @@ def fit_transfer(
     model_pairs = pairs(pairwise_distances(models, distance, columns))
     mapping = fit_mapping(semantic_pairs, model_pairs)
     spread = float(mapping(semantic_pairs).std())
-    return Transfer(semantics, distance, semantic_pairs, model_pairs, mapping, spread)
+    return Transfer(
+        distances_from(semantics, distance), semantic_pairs, model_pairs, mapping, spread
+    )

@@ -3,9 +3,11 @@
 import re
 import tomllib
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
-from psan_flwr.experiment.settings import SettingsError
+from psan_flwr.errors import SettingsError
+from psan_flwr.text import items
 
 _PAIR = re.compile(r"""([^\s=]+)=('[^']*'|"[^"]*"|\S+)""")
 
@@ -32,3 +34,13 @@ def read_config(arguments: Iterable[str]) -> dict[str, object]:
                     f"Can't read {key}={value}. Text needs quotes: -c '{key}=\"...\"'"
                 ) from error
     return config
+
+
+def read_values(text: str) -> tuple[str, list[object]]:
+    """Read `KEY=A,B`. Text needs no quotes, unless it holds a comma."""
+    key, _, values = text.partition("=")
+    if not values.strip():
+        raise SettingsError(f"Can't read {text!r}. Write KEY=A,B, such as labels-per-class=1,3.")
+    with suppress(tomllib.TOMLDecodeError):
+        return key.strip(), list(tomllib.loads(f"values = [{values}]")["values"])
+    return key.strip(), [*items(values)]

@@ -1,34 +1,136 @@
-"""`psan predict`."""
+"""`psan predict`, `psan room` and `psan score`. They need neither torch, Flower nor pandas."""
 
 import json
 import sys
 from argparse import Namespace
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from pathlib import Path
 
-from psan_flwr.csi.capture import CaptureError
-from psan_flwr.csi.reading import read_capture
-from psan_flwr.receiver.model_file import load_model
-from psan_flwr.receiver.prediction import classify
+import numpy as np
+
+from psan_flwr.csi.capture import Real
+from psan_flwr.data import manifest
+from psan_flwr.data.listing import open_manifest, rows_of
+from psan_flwr.data.plain_folder import files_below
+from psan_flwr.data.recording import Recording
+from psan_flwr.errors import CaptureError, DataError, SettingsError
+from psan_flwr.log import LOG
+from psan_flwr.model import scoring
+from psan_flwr.model.model import Model, Prediction
+from psan_flwr.model.room import predict_room
+from psan_flwr.receiver.loading import load_model
 
 
 def predict(options: Namespace) -> None:
     """Name each capture's gesture. A bad capture fails the command, but not the other captures."""
-    model = load_model(options.model)
+    model = load_model(options.model, options.network)
     rows: list[dict[str, object]] = []
-    for path in options.captures:
+    for path in (each for given in options.captures for each in _captures(given, options.receiver)):
         try:
-            capture = read_capture(path)
-            chances = classify(model, capture)
+            answer = model.predict(path)
         except CaptureError as error:
-            print(f"{path} {error}", file=sys.stderr)
-            rows.append({"capture": str(path), "error": str(error)})
+            print(error, file=sys.stderr)
+            rows.append({"capture": str(path), "error": str(error).removeprefix(f"{path} ")})
             continue
-        if capture.lost:
-            print(f"{path} lost {capture.lost} damaged packets", file=sys.stderr)
-        label = max(chances, key=chances.__getitem__)
-        rows.append({"capture": str(path), "label": label, "probabilities": chances})
+        rows.append({"capture": str(path), **_as_json(answer)})
         if not options.json:
-            print(f"{path}\t{label}\t{chances[label]:.0%}")
+            print(f"{path}\t{answer.label}\t{answer.probability:.0%}")
     if options.json:
         print(json.dumps(rows, indent=2))
     if failed := sum("error" in row for row in rows):
         raise CaptureError(f"{failed} of {len(rows)} captures could not be used.")
+
+
+def _as_json(answer: Prediction) -> dict[str, object]:
+    doubts = {"warnings": answer.warnings} if answer.warnings else {}
+    return {"label": answer.label, "probabilities": answer.probabilities, **doubts}
+
+
+def _captures(path: Path, receiver: str | None) -> list[Path]:
+    """Give a capture itself, a manifest's captures, or the files below a plain folder."""
+    sheet = path / manifest.FILE_NAME if path.is_dir() else path
+    if manifest.is_manifest(sheet):
+        catalog = manifest.manifest_catalog(sheet.parent, file_name=sheet.name)
+        groups = [rows_of(catalog, receiver, None)[1]] if receiver else catalog.receivers.values()
+        return [sheet.parent / recording.name for group in groups for recording in group]
+    if receiver:
+        raise SettingsError(f"--receiver picks a manifest's rows, and {path} has no manifest.")
+    if not path.is_dir():
+        return [path]
+    if not (below := files_below(path)):
+        raise DataError(f"{path} holds no files.")
+    return [path.joinpath(*parts) for parts in below]
+
+
+def room(options: Namespace) -> None:
+    """Give one answer from several receivers' captures of one performance."""
+    if len(options.pairs) % 2:
+        raise SettingsError("Give each receiver's model and then its capture.")
+    models = [load_model(path, options.network) for path in options.pairs[::2]]
+    answer = predict_room(models, options.pairs[1::2])
+    text = f"{answer.label}\t{answer.probability:.0%}"
+    print(json.dumps(_as_json(answer), indent=2) if options.json else text)
+
+
+def score(options: Namespace) -> None:
+    """Give a model's accuracy and confusion on a manifest's labelled rows."""
+    model, catalog = load_model(options.model, options.network), open_manifest(options.data)
+    groups = dict([rows_of(catalog, options.receiver, None)]) if options.receiver else None
+    rows = [
+        (receiver, *row)
+        for receiver, recordings in (groups or catalog.receivers).items()
+        for row in _answers(model, receiver, recordings)
+    ]
+    if not rows:
+        raise DataError(
+            "No capture is left to score: none is labelled, usable and new to the model."
+        )
+    receivers, probabilities, labels = map(np.array, zip(*rows, strict=True))
+    overall = scoring.score(probabilities, labels)
+    by_receiver = {
+        str(name): scoring.score(probabilities[receivers == name], labels[receivers == name])
+        for name in np.unique(receivers)
+    }
+    if options.json:
+        each = {name: asdict(result) for name, result in by_receiver.items()}
+        print(json.dumps({"classes": model.classes, **asdict(overall), "receivers": each}))
+        return
+    print(
+        f"Accuracy: {overall.accuracy:.1%} of {overall.count} captures, and "
+        f"{overall.balanced_accuracy:.1%} averaged over classes"
+    )
+    for name, result in by_receiver.items() if len(by_receiver) > 1 else ():
+        print(f"  {name}: {result.accuracy:.1%} of {result.count}")
+    counts = [[name, *row] for name, row in zip(model.classes, overall.confusion, strict=True)]
+    _print_columns([["true \\ predicted", *model.classes], *counts])
+
+
+def _answers(
+    model: Model, receiver: str, recordings: list[Recording]
+) -> Iterator[tuple[Real, int]]:
+    """Yield the probabilities and the true class of each capture that can fairly be scored."""
+    left_out: Counter[str] = Counter()
+    for recording in recordings:
+        if recording.label not in model.classes:
+            unknown = f"of {recording.label!r}, which the model doesn't know"
+            left_out[unknown if recording.label else "without a label"] += 1
+            continue
+        try:
+            answer, image = model.predict_with_features(Path(str(recording.origin)))
+        except CaptureError as error:
+            LOG.warning("Not scored: %s", error)
+            continue
+        if model.shown.holds(image):
+            left_out["that the model was taught from"] += 1
+        else:
+            yield np.array([*answer.probabilities.values()]), model.classes.index(recording.label)
+    for kind, count in left_out.items():
+        LOG.warning("Not scored at %s: %d captures %s", receiver, count, kind)
+
+
+def _print_columns(rows: Sequence[Sequence[object]]) -> None:
+    widths = [max(len(str(cell)) for cell in column) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print("  ".join(f"{cell!s:>{width}}" for cell, width in zip(row, widths, strict=True)))

@@ -3,36 +3,34 @@
 import os
 from argparse import Namespace
 
-from joblib import cpu_count
-
-from psan_flwr.cli.config import read_config
-from psan_flwr.experiment.feature_map import write_feature_map
-from psan_flwr.experiment.methods import METHODS
-from psan_flwr.experiment.settings import SettingsError, items, parse_settings
-from psan_flwr.experiment.study import run_study
+from psan_flwr.app.methods import METHODS, USUAL_METHODS
+from psan_flwr.cli.config import read_config, read_values
+from psan_flwr.errors import SettingsError
 from psan_flwr.report.page import write_report
+from psan_flwr.report.statistics import check_against
 from psan_flwr.report.text import describe_results
+from psan_flwr.runs.feature_map import write_feature_map
+from psan_flwr.runs.study import Study, run_study
+from psan_flwr.text import items
 
 
 def study(options: Namespace) -> None:
     """Run methods x seeds."""
-    settings = parse_settings(read_config(options.config))
-    named = list(METHODS) if options.methods == "all" else items(options.methods)
-    if not named or not set(named) <= set(METHODS):
-        raise SettingsError(
-            f"--methods takes some of {', '.join(METHODS)}, not {options.methods!r}."
-        )
-    methods = [method for method in METHODS if method in named]
+    named = USUAL_METHODS if options.methods == "all" else items(options.methods)
+    methods = [method for method in dict.fromkeys([*METHODS, *named]) if method in named]
+    check_against(options.against, methods)
+    if len(options.vary) > 1:
+        raise SettingsError("A study varies one key.")
+    varied, values = read_values(options.vary[0]) if options.vary else (None, [])
+    design = Study(read_config(options.config), options.seeds, methods, varied, values)
     address = options.address or os.environ.get("RAY_ADDRESS")
-    options.folder = run_study(
-        settings, options.seeds, methods, options.workers or cpu_count(), address
-    )
+    options.folder = run_study(design, options.workers, address)
     report(options)
 
 
 def report(options: Namespace) -> None:
     """Draw the report from the files in a folder."""
     write_feature_map(options.folder)
-    page = write_report(options.folder)
-    print(describe_results(options.folder))
+    page = write_report(options.folder, options.against)
+    print(describe_results(options.folder, options.against))
     print(f"Report:  {page.absolute()}")

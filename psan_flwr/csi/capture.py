@@ -1,44 +1,132 @@
-"""A capture as every reader returns it, and the limits on its size."""
+"""A capture: one movement at one receiver, as arrays, whatever radio or file it came from."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import ArrayLike, NDArray
+
+from psan_flwr.errors import CaptureError
 
 Real = NDArray[np.floating[Any]]
 Complex = NDArray[np.complexfloating[Any, Any]]
 
 SUBCARRIER_SPACING = 312_500.0  # Hz, in 802.11a/g/n/ac
+UNKNOWN_RADIO = "NumPy archive"
 
 # A Widar3 capture is 0.3 MB, 1,500 packets and 1.5 s.
 MAX_BYTES = 64 * 2**20
 MAX_PACKETS = 100_000
 MAX_SECONDS = 600
+_MAX_ANTENNAS, _MAX_STREAMS = 16, 8
+_SMALLEST, _LARGEST = 1e-30, 1e30  # of a packet's peak: single precision can divide by these
+_REORDERED = 16  # packets: a step back in time that is no longer is not a new start of the clock
 
 
-class CaptureError(ValueError):
-    """A capture can't be used. The message gives the cause, and the caller names the file."""
-
-
-@dataclass(frozen=True)
 class Capture:
-    """Channel state information (CSI) of one performance at one receiver."""
+    """Channel state information (CSI) of one movement at one receiver.
 
-    radio: str
-    csi: Complex
-    """(packets, subcarriers, antennas, streams): the packets of the commonest layout."""
-    times: Real
-    """(packets,) seconds, as logged apart from the clock's wrapping."""
-    frequencies: Real
-    """(subcarriers,) Hz from the carrier."""
-    records: int
-    """Sound CSI records in the file, whatever their layout."""
-    lost: int = 0
-    """Damaged records, estimated from the bytes that they span."""
+    Parameters
+    ----------
+    csi : complex array (packets, subcarriers[, antennas[, streams]])
+    timestamps : array (packets,)
+        Seconds, from any origin.
+    frequencies : array (subcarriers,), optional
+        Hz from the carrier. By default they are spread evenly over a 20 MHz channel.
+    radio : str
+        What recorded it. A model warns of captures from another radio than its own.
+
+    Attributes
+    ----------
+    csi : complex array (packets, subcarriers, antennas, streams)
+        The usable packets, with the subcarriers in ascending order.
+    times, frequencies : arrays (packets,) and (subcarriers,)
+    lost : int
+        Packets that were damaged, or whose values were not finite.
+    set_aside : int
+        Sound packets of another sender or layout, or that repeat an earlier time.
+    """
+
+    def __init__(
+        self,
+        csi: ArrayLike,
+        timestamps: ArrayLike,
+        frequencies: ArrayLike | None = None,
+        *,
+        radio: str = UNKNOWN_RADIO,
+        lost: int = 0,
+        set_aside: int = 0,
+    ) -> None:
+        values = _four_axes(np.asarray(csi))
+        packets, subcarriers = values.shape[:2]
+        times = _numbers("timestamps", timestamps, packets)
+        if frequencies is None:
+            frequencies = np.linspace(-28, 28, subcarriers) * SUBCARRIER_SPACING
+        hertz = _numbers("frequencies", frequencies, subcarriers)
+        if not (np.abs(hertz) < 1e11).all():
+            raise CaptureError("has 'frequencies' that are not finite numbers of Hz")
+        if (np.diff(hertz) < 0).any():
+            order = np.argsort(hertz)
+            values, hertz = values.take(order, axis=1), hertz[order]
+
+        with np.errstate(over="ignore", invalid="ignore"):
+            peaks = np.abs(values).reshape(packets, -1).max(axis=1)
+        in_range = (peaks == 0) | ((peaks > _SMALLEST) & (peaks < _LARGEST))
+        sound = np.flatnonzero(in_range & (np.abs(times) < 1e20))
+        if not len(sound):
+            raise CaptureError("has no packet whose values are all finite, from 1e-30 to 1e30")
+        kept = sound[_is_fresh(times[sound])]
+
+        self.csi: Complex = np.ascontiguousarray(
+            values if len(kept) == packets else values[kept], np.complex64
+        )
+        self.times: Real = times[kept]
+        self.frequencies: Real = hertz
+        self.radio = radio
+        self.lost = lost + packets - len(sound)
+        self.set_aside = set_aside + len(sound) - len(kept)
+
+    def __repr__(self) -> str:
+        return f"Capture({self.radio}, csi of shape {self.csi.shape})"
 
 
 def check_packet_count(count: int) -> None:
-    """Refuse a capture that is too long, before any memory is spent on decoding it."""
+    """Refuse a capture that is too long, before more memory is spent on it."""
     if count > MAX_PACKETS:
         raise CaptureError(f"has more than {MAX_PACKETS:,} packets; cut it into single gestures")
+
+
+def _four_axes(csi: NDArray[Any]) -> Complex:
+    if csi.dtype.kind != "c" or not 2 <= csi.ndim <= 4 or csi.size == 0:
+        raise CaptureError(
+            f"has a 'csi' of type {csi.dtype} and shape {csi.shape}; it must be complex, "
+            "of shape (packets, subcarriers[, antennas[, streams]])"
+        )
+    csi = csi.reshape(csi.shape + (1,) * (4 - csi.ndim))
+    check_packet_count(len(csi))
+    antennas, streams = np.shape(csi)[-2:]
+    if antennas > _MAX_ANTENNAS or streams > _MAX_STREAMS:
+        raise CaptureError(
+            f"has {antennas} antennas and {streams} streams, and the limits are "
+            f"{_MAX_ANTENNAS} and {_MAX_STREAMS}; order the axes of 'csi' as packets, "
+            "subcarriers, antennas, streams"
+        )
+    return csi
+
+
+def _numbers(name: str, values: ArrayLike, count: int) -> Real:
+    array = np.asarray(values)
+    if array.dtype.kind not in "fiu" or array.shape != (count,):
+        raise CaptureError(f"has '{name}' of shape {array.shape}; it must be {count} numbers")
+    return array.astype(float)
+
+
+def _is_fresh(times: Real) -> NDArray[np.bool_]:
+    """Mark the packets that move time on, unlike the repeats of an aggregated frame."""
+    steps = np.diff(times)
+    if (steps > 0).all() or np.mean(steps > 0) < 0.02:  # cleaning names a clock that stands still
+        return np.ones(len(times), bool)
+    before = np.concatenate([np.full(_REORDERED, -np.inf), times[:-1]])
+    behind = sliding_window_view(before, _REORDERED).max(axis=1) - times
+    fresh: NDArray[np.bool_] = (behind < 0) | (behind > _REORDERED * np.median(steps[steps > 0]))
+    return fresh

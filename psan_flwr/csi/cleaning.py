@@ -6,11 +6,12 @@ from statistics import median_low
 import numpy as np
 from scipy import sparse
 
-from psan_flwr.csi.capture import MAX_SECONDS, Capture, CaptureError, Complex, Real
+from psan_flwr.csi.capture import Capture, Complex, Real
+from psan_flwr.csi.timing import steady_times
+from psan_flwr.errors import CaptureError
 
-MIN_PACKETS = 32
 _MAX_SUBCARRIERS = 32  # neighbours are nearly equal indoors, so more add only cost
-_LEAP_SECONDS, _LEAP_STEPS = 2.0, 20  # a longer step than both is the clock's fault, not a pause
+_MAX_VALUES = 2**25  # after resampling: 256 MB
 _STATIC_PACKETS = 64
 _QUARTER_TURNS = np.array([1, -1j, -1, 1j], np.complex64)
 
@@ -27,31 +28,6 @@ class Channel:
     """Samples per second of `motion`."""
     frequencies: Real
     """(subcarriers,) Hz from the carrier."""
-    packet_rate: float
-    """Packets per second in the capture."""
-
-
-def steady_times(times: Real) -> Real:
-    """Return packet times in seconds from 0, with the clock's leaps replaced by a usual step."""
-    if len(times) < MIN_PACKETS:
-        raise CaptureError(f"has only {len(times)} usable packets; it needs {MIN_PACKETS}")
-    steps = np.diff(times)
-    if np.mean(steps > 0) < 0.5:
-        raise CaptureError("has a clock that stands still, so its packets can't be placed in time")
-    usual = float(np.median(steps[steps > 0]))
-    steps[(steps <= 0) | (steps > max(_LEAP_SECONDS, _LEAP_STEPS * usual))] = usual
-    if steps.sum() > MAX_SECONDS:
-        raise CaptureError(
-            f"lasts {steps.sum():,.0f} s and the limit is {MAX_SECONDS} s; "
-            "cut it into single gestures, and give .npz timestamps in seconds"
-        )
-    return np.concatenate([[0.0], np.cumsum(steps)])
-
-
-def packet_rate(times: Real) -> float:
-    """Give packets per second from `steady_times`, unmoved by bursts and by a few pauses."""
-    stride = 16
-    return float(stride / np.median(times[stride:] - times[:-stride]))
 
 
 def clean(capture: Capture, rate: float, use_phase: bool) -> Channel:
@@ -68,6 +44,8 @@ def clean(capture: Capture, rate: float, use_phase: bool) -> Channel:
         raise CaptureError("holds only zeros")
     heard = peaks > 0
     times = steady_times(capture.times[heard])
+    if times[-1] * rate * csi[0].size > _MAX_VALUES:
+        raise CaptureError("is too long for so many antennas; cut it into single gestures")
     csi = csi[heard] * (1 / peaks[heard])[:, None, None, None]
     if use_phase:
         csi = undo_phase_jumps(csi)
@@ -79,7 +57,7 @@ def clean(capture: Capture, rate: float, use_phase: bool) -> Channel:
         static = relative.mean(axis=0)
     motion = resample(relative.astype(np.complex64, copy=False), times, rate)
     motion -= motion.mean(axis=0)
-    return Channel(static.astype(np.complex64), motion, rate, frequencies, packet_rate(times))
+    return Channel(static.astype(np.complex64), motion, rate, frequencies)
 
 
 def undo_phase_jumps(csi: Complex) -> Complex:
@@ -93,7 +71,9 @@ def undo_phase_jumps(csi: Complex) -> Complex:
     steps = np.angle(np.einsum("tfas,tfs->ta", change, change[:, :, strongest].conj()))
     turns = np.rint(steps / (np.pi / 2)).astype(int)
     jumped = turns != 0
-    turns *= (np.cos(4 * steps) * jumped).sum(axis=0) > 0.5 * jumped.sum(axis=0)
+    closeness = np.cos(4 * steps)  # 1 at a whole quarter turn, and 0 on average for any angle
+    makes_quarter_turns = (closeness * jumped).sum(axis=0) > 0.5 * jumped.sum(axis=0)
+    turns[:, ~makes_quarter_turns] = 0
     if not turns.any():
         return csi
     total = np.cumsum(np.vstack([np.zeros_like(turns[:1]), turns]), axis=0)

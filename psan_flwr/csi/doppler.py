@@ -1,13 +1,18 @@
 """Doppler spectrograms, the model's input, with the motion centred in time."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from statistics import median_low
 
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
-from psan_flwr.csi.capture import Capture, CaptureError, Complex, Real
+from psan_flwr.csi import timing
+from psan_flwr.csi.capture import Capture, Complex, Real
 from psan_flwr.csi.cleaning import Channel, clean
+from psan_flwr.errors import CaptureError
 
 BINS, FRAMES = 32, 32
 
@@ -18,7 +23,6 @@ _SLOW_WINDOW, _FAST_WINDOW = 1.6, 0.4  # Gaussian sigmas, in frames, at no shift
 _WINDOW_CYCLES = 1.5  # in between, a window's sigma is this many cycles of its shift
 _LINEAR_CYCLES = 5.0  # bins are even below this many cycles per spectrogram, and then widen
 _ROOT = 0.18  # of the power, which lifts a hand's faint trace toward the torso's
-_STILL = 0.1  # the coherence below which there is only noise
 _PROFILE_BLUR = 3.0  # Hz: about half a step of a velocity profile's grid
 
 
@@ -41,6 +45,29 @@ class FeatureSpec:
         """Suit captures of `rate` packets per second that last about `seconds`."""
         return cls(min(rate, _MAX_RATE, _MAX_SAMPLES / seconds), seconds, use_phase)
 
+    @classmethod
+    def for_receivers(
+        cls,
+        radios: Sequence[timing.Radio],
+        rate: float = 0,
+        seconds: float = 0,
+        signal: str = "auto",
+    ) -> "FeatureSpec":
+        """Follow the typical receiver in all that is not given.
+
+        The figures are rounded, so that other seeds find their features in the cache.
+        """
+        rate = rate or float(f"{median_low(radio.rate for radio in radios):.2g}")
+        half_octaves = math.ceil(2 * math.log2(median_low(r.seconds for r in radios)) - 0.25)
+        seconds = seconds or min(max(round(2 ** (half_octaves / 2), 2), 0.01), 60)
+        has_phase = median_low(radio.antennas for radio in radios) > 1
+        return cls.for_packets(rate, seconds, has_phase if signal == "auto" else signal == "phase")
+
+    @classmethod
+    def for_radio(cls, radio: timing.Radio) -> "FeatureSpec":
+        """Suit such captures alone."""
+        return cls.for_packets(radio.rate, radio.seconds, radio.antennas > 1)
+
     @property
     def band(self) -> float:
         """The largest Doppler shift, in Hz."""
@@ -58,20 +85,34 @@ class FeatureSpec:
         """(FRAMES,) seconds from the motion's centre."""
         return ((np.arange(FRAMES) + 0.5) / FRAMES - 0.5) * self.seconds
 
+    @property
+    def lowest_rate(self) -> float:
+        """The packets per second that this band needs, allowing for some loss."""
+        return 1.5 * self.band
+
     def suits(self, packet_rate: float) -> bool:
-        """Tell whether packets come often enough for this band, allowing for some loss."""
-        return packet_rate >= 1.5 * self.band
+        """Tell whether packets come often enough for this band."""
+        return packet_rate >= self.lowest_rate
+
+
+def check_fits(capture: Capture, spec: FeatureSpec) -> None:
+    """Refuse a capture whose antennas or packets can't give these features."""
+    if spec.use_phase and capture.csi.shape[2] < 2:
+        raise CaptureError("has one antenna, and this model needs the phase between two")
+    times = timing.steady_times(capture.times)
+    rate, gap = timing.packet_rate(times), timing.gap_between_bursts(times)
+    if gap and not spec.suits(1 / gap):
+        raise CaptureError(
+            f"comes in bursts, with gaps of {1e3 * gap:.0f} ms that hide the motion; "
+            "send packets at an even pace"
+        )
+    if not spec.suits(rate):
+        raise CaptureError(f"has {rate:.3g} packets/s, too few for shifts of {spec.band:g} Hz")
 
 
 def clean_for(capture: Capture, spec: FeatureSpec) -> Channel:
-    """Clean a capture as `spec` asks, or say why it can't be."""
-    if spec.use_phase and capture.csi.shape[2] < 2:
-        raise CaptureError("has one antenna, and this model needs the phase between two")
+    """Clean a capture as `spec` asks."""
     channel = clean(capture, spec.rate, spec.use_phase)
-    if not spec.suits(channel.packet_rate):
-        raise CaptureError(
-            f"has {channel.packet_rate:.0f} packets/s, too few for shifts of {spec.band:g} Hz"
-        )
     if len(channel.motion) < _MIN_SAMPLES:
         raise CaptureError(f"lasts only {len(channel.motion) / spec.rate:.2f} s")
     return channel
@@ -82,8 +123,6 @@ def spectrogram(channel: Channel, spec: FeatureSpec) -> Real:
 
     A positive shift is a path that shortens.
     """
-    if _is_still(channel.motion):
-        raise CaptureError("shows no motion")
     components = _principal_components(channel.motion)
     filters = _filter_bank(spec)
     length = filters.shape[1]
@@ -99,15 +138,6 @@ def spectrogram_of_profile(power: Real, shifts: Real, rate: float, spec: Feature
     padded = np.pad(binned, ((0, 0), (1, 1)))
     times = (np.arange(padded.shape[1]) - (padded.shape[1] - 1) / 2) / rate
     return _scaled(np.array([np.interp(spec.frame_times, times, row) for row in padded]))
-
-
-def _is_still(motion: Complex) -> bool:
-    """Noise is unrelated between subcarriers and between samples; motion is not."""
-    energy = np.vdot(motion, motion).real
-    related = max(
-        abs(np.vdot(motion[2:], motion[:-2])), abs(np.vdot(motion[:, 1:], motion[:, :-1]))
-    )
-    return bool(related <= _STILL * energy or energy < 1e-10 * motion.size)
 
 
 def _principal_components(motion: Complex) -> Complex:

@@ -1,11 +1,31 @@
 """From a file to a `Capture`. The format follows from the content, not from the name."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from os import PathLike
 from pathlib import Path
 
-from psan_flwr.csi.capture import MAX_BYTES, Capture, CaptureError
-from psan_flwr.csi.formats import atheros, esp32, intel, nexmon, npz
+from psan_flwr.csi.capture import MAX_BYTES, Capture, check_packet_count
+from psan_flwr.csi.formats import npz
+from psan_flwr.csi.formats.atheros import AtherosDecoder
+from psan_flwr.csi.formats.decoder import Decoder
+from psan_flwr.csi.formats.esp32 import Esp32Decoder
+from psan_flwr.csi.formats.feitcsi import FeitDecoder
+from psan_flwr.csi.formats.intel import IntelDecoder
+from psan_flwr.csi.formats.nexmon import NexmonDecoder
+from psan_flwr.csi.packets import Packet, assemble
+from psan_flwr.errors import CaptureError
 
-_READERS = (npz.read, nexmon.read, intel.read, atheros.read, esp32.read)
+AnyPath = str | PathLike[str]
+
+_DECODERS: tuple[type[Decoder], ...] = (
+    NexmonDecoder,
+    IntelDecoder,
+    AtherosDecoder,
+    FeitDecoder,
+    Esp32Decoder,
+)
+_BLOCK = 2**20  # bytes decoded at a time, so that too many packets are noticed early
 
 # What failed downloads and copies leave behind, by their first bytes.
 _IMPOSTORS = {
@@ -15,7 +35,24 @@ _IMPOSTORS = {
     b"\x0a\x0d\x0d\x0a": "is a pcapng file; convert it with `editcap -F pcap`",
     b"MATLAB": "is a MATLAB file; convert it to .npz",
     b"\xff\xfe": "is UTF-16 text; save it as UTF-8",
+    b"\xfe\xff": "is UTF-16 text; save it as UTF-8",
+    b"\x1f\x8b": "is compressed with gzip; unpack it",
 }
+
+
+def read_capture(path: AnyPath) -> Capture:
+    """Read a capture of any supported radio. Raises `PSANError` with the file and the cause."""
+    with naming(path):
+        return parse_capture(read_bytes(Path(path).expanduser()))
+
+
+@contextmanager
+def naming(subject: object) -> Iterator[None]:
+    """Complete the sentence of a `CaptureError` with the file that it is about."""
+    try:
+        yield
+    except CaptureError as error:
+        raise CaptureError(f"{subject} {error}") from None
 
 
 def read_bytes(path: Path) -> bytes:
@@ -31,18 +68,33 @@ def read_bytes(path: Path) -> bytes:
 
 
 def parse_capture(data: bytes) -> Capture:
-    """Decode a capture of any supported radio."""
-    if not data:
-        raise CaptureError("is empty")
-    for reader in _READERS:
-        if capture := reader(data):
-            return capture
-    for opening, cause in _IMPOSTORS.items():
-        if data.startswith(opening) or data[:256].lstrip().startswith(opening):
-            raise CaptureError(cause)
-    raise CaptureError("holds no Intel 5300, Atheros, Nexmon, ESP32 or .npz CSI")
+    """Decode the content of a capture file."""
+    if data.startswith(npz.OPENING):
+        return npz.read(data)
+    decoder = find_decoder(data)
+    if decoder is None:
+        raise CaptureError(why_unknown(data))
+    packets: list[Packet] = []
+    for start in range(0, len(data), _BLOCK):
+        packets += decoder.feed(data[start : start + _BLOCK], start + _BLOCK >= len(data))
+        check_packet_count(len(packets))
+    if not packets:
+        raise CaptureError(decoder.why_empty())
+    return assemble(packets, decoder.lost)
 
 
-def read_capture(path: Path) -> Capture:
-    """Read and decode a capture file."""
-    return parse_capture(read_bytes(path))
+def find_decoder(opening: bytes) -> Decoder | None:
+    """Give a decoder for a file or stream that opens with these bytes, if they tell its format."""
+    if opening.startswith(b"\x0a\x0d\x0d\x0a"):
+        return None
+    return next(filter(None, (kind.recognise(opening) for kind in _DECODERS)), None)
+
+
+def why_unknown(opening: bytes) -> str:
+    """Say what a file is that no decoder recognises."""
+    if not opening:
+        return "is empty"
+    for start, cause in _IMPOSTORS.items():
+        if opening.startswith(start) or opening[:256].lstrip().startswith(start):
+            return cause
+    return "holds no Intel 5300, Atheros, Nexmon, ESP32, FeitCSI or .npz CSI"

@@ -12,7 +12,8 @@ import numpy as np
 from psan_flwr.csi.capture import Real
 from psan_flwr.csi.paths import AMPLITUDE, ANGLE, DELAY, DOPPLER
 
-Parts = Literal["both", "static", "moving"]
+Parts = Literal["both", "static", "moving", "paths", "doppler"]
+"""All of `phi`; its P- or its G-semantics; the path estimates or the Doppler statistics alone."""
 
 _ANGLES = np.linspace(-np.pi, np.pi, 12, endpoint=False)
 _DELAYS = np.linspace(-100e-9, 300e-9, 9)
@@ -26,17 +27,17 @@ def embed(spectrograms: Real, paths: Sequence[tuple[Real, Real]], parts: Parts =
     `paths` holds each capture's static and moving paths, and is empty for velocity profiles.
     """
     blocks = []
-    if paths and parts != "moving":
+    if paths and parts in ("both", "static", "paths"):
         echoes = np.vstack([static[1:] for static, _ in paths])  # the strongest is the reference
         blocks.append(_STATIC * _histogram(echoes, _by_delay(echoes)))
-    if paths and parts != "static":
+    if paths and parts in ("both", "moving", "paths"):
         moving = np.vstack(
             [table / [table[:, AMPLITUDE].sum() or 1, 1, 1, 1] for _, table in paths]
         )
         towards = moving[:, [DOPPLER]] > 0
         blocks.append(_MOVING_BY_DELAY * _histogram(moving, _by_delay(moving)))
         blocks.append(_MOVING_BY_SIGN * _histogram(moving, np.hstack([towards, ~towards]) * 1.0))
-    if not paths or parts != "static":
+    if not paths or parts in ("both", "moving", "doppler"):
         blocks += _doppler_statistics(spectrograms.astype(float))
     return np.concatenate(blocks)
 

@@ -8,8 +8,9 @@ import io
 import numpy as np
 import scipy.io
 
-from psan_flwr.csi.capture import CaptureError, Real
+from psan_flwr.csi.capture import Real
 from psan_flwr.data import widar3_facts as facts
+from psan_flwr.errors import CaptureError
 
 FRAME_RATE = 10.0  # per second
 _VELOCITIES = np.linspace(-1.8, 2.0, 20)  # m/s, along each axis

@@ -4,10 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from psan_flwr.data.identity import without_copies
 from psan_flwr.data.manifest import manifest_catalog
-from psan_flwr.data.recording import Catalog, DataError, Filters
+from psan_flwr.data.recording import Catalog, Filters
 from psan_flwr.data.simulator.dataset import Simulation, simulated_catalog
 from psan_flwr.data.widar3 import widar3_catalog
+from psan_flwr.errors import DataError
 
 
 @dataclass(frozen=True)
@@ -33,13 +35,13 @@ DATASETS: dict[str, Callable[[DataSpec], Catalog]] = {
     "simulated": lambda spec: simulated_catalog(spec.simulation, spec.filters),
     "widar3": lambda spec: widar3_catalog(spec.existing_folder, spec.filters, profiles=False),
     "widar3-bvp": lambda spec: widar3_catalog(spec.existing_folder, spec.filters, profiles=True),
-    "manifest": lambda spec: manifest_catalog(spec.existing_folder),
+    "manifest": lambda spec: manifest_catalog(spec.existing_folder, spec.filters.gestures),
 }
 
 
 def open_catalog(spec: DataSpec) -> Catalog:
-    """List a data set's recordings, without reading any."""
+    """List a data set's recordings, with equal files counted once. None is decoded."""
     catalog = DATASETS[spec.dataset](spec)
     if not catalog.receivers:
         raise DataError('The filters leave no captures. Widen them, such as with users="all".')
-    return catalog
+    return without_copies(catalog)

@@ -4,67 +4,168 @@ import csv
 import io
 import posixpath
 import unicodedata
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 
-from psan_flwr.csi.reading import read_bytes
-from psan_flwr.data.recording import Catalog, DataError, Recording
+from psan_flwr.data.recording import Catalog, Place, Recording
+from psan_flwr.errors import DataError
 
 FILE_NAME = "manifest.csv"
-_REQUIRED = ("path", "receiver", "label")
+REQUIRED = ("path", "receiver", "label")
+_OPTIONAL = ("instance", "room", "time")
+_NAMES = ("receiver", "label", "instance", "room")
 
 
-def manifest_catalog(folder: Path) -> Catalog:
-    """List the captures of `folder`'s manifest. An empty label is an unlabelled capture."""
-    manifest = folder / FILE_NAME
+@dataclass(frozen=True)
+class Row:
+    """A manifest's row, with its cells by the header's names in lower case."""
+
+    line: int
+    cells: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """A manifest as it was saved."""
+
+    separator: str
+    header: list[str]
+    """The last header, in lower case. Two manifests may have been pasted together."""
+    header_line: int
+    rows: list[Row]
+
+
+def manifest_catalog(
+    folder: Path, classes: Collection[str] = (), file_name: str = FILE_NAME
+) -> Catalog:
+    """List the captures of `folder`'s manifest, of only some `classes` if any are named.
+
+    An empty label is an unlabelled capture, which no filter leaves out.
+    """
+    manifest = folder / file_name
     catalog = Catalog()
-    listed: dict[str, tuple[int, tuple[str, ...]]] = {}
-    spellings: dict[tuple[str, str], tuple[int, str]] = {}
-    for line, row in _rows(manifest):
-        for column in ("path", "receiver"):
-            if not row[column]:
-                raise DataError(f"{manifest}, line {line}: the {column} is empty.")
-        path = posixpath.normpath(row["path"].replace("\\", "/"))
-        facts = tuple(_tidy(row.get(column, "")) for column in ("receiver", "label", "instance"))
-        receiver, label, instance = facts
+    rows = list(_distinct_rows(manifest, catalog.skipped))
+    labels = {row.cells["label"].casefold() for row in rows} - {""}
+    if labels and classes and not labels & {name.casefold() for name in classes}:
+        raise DataError(f"gestures names none of {manifest}'s labels: {', '.join(sorted(labels))}.")
+    wanted = {name.casefold() for name in classes} or labels
 
-        for column, text in (("receiver", receiver), ("label", label)):
+    places, times = _places(rows, catalog.skipped), _times(rows, catalog.skipped)
+    for row, time in zip(rows, times, strict=True):
+        path, receiver, label = (row.cells[column] for column in REQUIRED)
+        if not label or label.casefold() in wanted:
+            performance = row.cells["instance"] or path
+            recording = Recording(path, performance, label or None, folder / path, time=time)
+            catalog.add(receiver, recording, places[receiver])
+    if not catalog.receivers:
+        raise DataError(f"{manifest} lists no captures.")
+    return catalog
+
+
+def is_manifest(path: Path) -> bool:
+    """Tell a manifest from a capture, which may be a CSV file too."""
+    if not path.is_file() or path.suffix.lower() != ".csv":
+        return False
+    with path.open("rb") as file:
+        opening = file.read(1024).lower()
+    return path.name == FILE_NAME or all(column.encode() in opening for column in REQUIRED)
+
+
+def _distinct_rows(manifest: Path, skipped: dict[str, str]) -> Iterator[Row]:
+    """Yield tidied rows, one for each path. Names that differ only in case are refused."""
+    listed: dict[str, Row] = {}
+    spellings: dict[tuple[str, str], tuple[int, str]] = {}
+    for raw in read_sheet(manifest).rows:
+        line = raw.line
+        for column in ("path", "receiver"):
+            if not raw.cells[column]:
+                raise DataError(f"{manifest}, line {line}: the {column} is empty.")
+        path = posixpath.normpath(raw.cells["path"].replace("\\", "/"))
+        names = {column: tidy(raw.cells.get(column, "")) for column in _NAMES}
+        row = Row(line, {"path": path, "time": raw.cells.get("time", ""), **names})
+
+        for column in ("receiver", "label"):
+            text = names[column]
             first, spelling = spellings.setdefault((column, text.casefold()), (line, text))
             if spelling != text:
                 raise DataError(
                     f"{manifest}: the {column} is {spelling!r} on line {first} and {text!r} on "
                     f"line {line}. Spell it one way."
                 )
-        first, first_facts = listed.setdefault(path, (line, facts))
-        if first_facts != facts:
-            raise DataError(f"{manifest}: lines {first} and {line} disagree about {path}.")
-        if first != line:
-            catalog.skipped[f"{FILE_NAME}, line {line}"] = f"repeats line {first}"
-            continue
-        read = partial(read_bytes, folder / path)
-        catalog.add(receiver, Recording(path, instance or path, label or None, read))
-    if not catalog.receivers:
-        raise DataError(f"{manifest} lists no captures.")
-    return catalog
+        earlier = listed.setdefault(path, row)
+        if any(earlier.cells[column] != names[column] for column in _NAMES[:3]):
+            raise DataError(f"{manifest}: lines {earlier.line} and {line} disagree about {path}.")
+        if earlier is row:
+            yield row
+        else:
+            skipped[f"{FILE_NAME}, line {line}"] = f"repeats line {earlier.line}"
 
 
-def _tidy(text: str) -> str:
+def _places(rows: list[Row], skipped: dict[str, str]) -> dict[str, Place]:
+    rooms: dict[str, set[str]] = {}
+    spellings: dict[str, str] = {}
+    for row in rows:
+        room = spellings.setdefault(row.cells["room"].casefold(), row.cells["room"])
+        rooms.setdefault(row.cells["receiver"], set()).update({room} - {""})
+    with_instances = {row.cells["receiver"] for row in rows if row.cells["instance"]}
+    places = {}
+    for receiver, named in rooms.items():
+        if len(named) > 1:
+            skipped[f"The room of {receiver}"] = f"is not one but {', '.join(sorted(named))}"
+        room = named.pop() if len(named) == 1 else ""
+        places[receiver] = Place(room, names_performances=receiver in with_instances)
+    return places
+
+
+def _times(rows: list[Row], skipped: dict[str, str]) -> list[float | None]:
+    """Read each row's time. One without a zone counts as UTC, alike on every machine."""
+    times: list[float | None] = []
+    unread = []
+    for row in rows:
+        text = row.cells["time"]
+        try:
+            moment = datetime.fromisoformat(text) if len(text) > len("2026-12-31") else None
+        except ValueError:
+            moment = None
+        if text and moment is None:
+            unread.append(row)
+        times.append(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() if moment else None)
+    if unread:
+        skipped[f"The time in {len(unread)} rows"] = (
+            f"is not ISO 8601, such as 2026-03-01T14:05:09.2: line {unread[0].line} has "
+            f"{unread[0].cells['time']!r}"
+        )
+    return times
+
+
+def as_written(text: str) -> str:
+    """Give a cell that a spreadsheet won't run: a leading space, which reading takes off again."""
+    return f" {text}" if text.startswith(("=", "+", "-", "@")) else text
+
+
+def tidy(text: str) -> str:
     """Make names that look alike equal: one kind of space, and one way to write an accent."""
     return unicodedata.normalize("NFC", " ".join(text.split()))
 
 
-def _rows(manifest: Path) -> Iterator[tuple[int, dict[str, str]]]:
-    """Yield each row below the header with its line number, leaving out blank rows."""
+def read_sheet(manifest: Path) -> Sheet:
+    """Read the rows below the header, leaving out blank ones."""
     try:
         text = manifest.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         raise DataError(f"{manifest} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
+    except FileNotFoundError as error:
+        raise DataError(
+            f"{manifest} does not exist. `psan manifest` writes one for a plain folder."
+        ) from error
     except OSError as error:
         raise DataError(f"{manifest} can't be read: {error.strerror}.") from error
 
     for separator in ",;\t|":
-        header: list[str] | None = None
+        header: list[str] = []
+        header_line, found = 0, []
         reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
         try:
             rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
@@ -72,17 +173,18 @@ def _rows(manifest: Path) -> Iterator[tuple[int, dict[str, str]]]:
             raise DataError(f"{manifest}, line {reader.line_num}: {error}.") from error
         for line, cells in rows:
             names = [cell.lower() for cell in cells]
-            if set(_REQUIRED) <= set(names):  # also where two manifests were pasted together
-                if any(names.count(name) > 1 for name in (*_REQUIRED, "instance")):
+            if set(REQUIRED) <= set(names):  # also where two manifests were pasted together
+                if any(names.count(name) > 1 for name in (*REQUIRED, *_OPTIONAL)):
                     raise DataError(f"{manifest}, line {line}: a column's name appears twice.")
-                header = names
+                header, header_line = names, line
             elif header and any(cells):
                 if any(cells[len(header) :]) or any("\n" in cell for cell in cells):
                     raise DataError(
                         f"{manifest}, line {line}: the cells don't fit the header. Check the "
                         f"quotes, and quote any text that holds a {separator!r}."
                     )
-                yield line, dict.fromkeys(header, "") | dict(zip(header, cells, strict=False))
+                named = dict.fromkeys(header, "") | dict(zip(header, cells, strict=False))
+                found.append(Row(line, named))
         if header:
-            return
-    raise DataError(f"{manifest} needs a header with the columns {', '.join(_REQUIRED)}.")
+            return Sheet(separator, header, header_line, found)
+    raise DataError(f"{manifest} needs a header with the columns {', '.join(REQUIRED)}.")

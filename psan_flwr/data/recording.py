@@ -1,16 +1,20 @@
 """What every data set provides: a catalogue of recordings by receiver."""
 
-import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
-
-import numpy as np
+from pathlib import Path
 
 from psan_flwr.csi.capture import Real
+from psan_flwr.csi.reading import read_bytes
 
 
-class DataError(ValueError):
-    """A data set can't be used. The message says what to change."""
+@dataclass(frozen=True)
+class Simulated:
+    """A capture that is made when it is read."""
+
+    identity: str
+    """Stands for the content, since making that is the costly part."""
+    make: Callable[[], bytes]
 
 
 @dataclass(frozen=True)
@@ -20,25 +24,42 @@ class Recording:
     name: str
     """What messages call it: its path within the data set."""
     performance: str
-    """The same at every receiver that recorded this performance."""
+    """The same at every receiver that is known to have recorded this performance."""
     label: str | None
-    read: Callable[[], bytes]
-    recipe: str | None = None
-    """Stands for the content in cache keys, where making the content is the costly part."""
+    origin: Path | Simulated
     projection: Real | None = None
     """For a velocity profile, this receiver's Doppler shift per velocity, (2,) Hz per m/s."""
+    time: float | None = None
+    """When it began, in seconds since 1970."""
+
+    def read(self) -> bytes:
+        """Give the content."""
+        return self.origin.make() if isinstance(self.origin, Simulated) else read_bytes(self.origin)
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a receiver stands. Empty text means that the data doesn't say."""
+
+    room: str = ""
+    position: str = ""
+    """Its place in a layout that several rooms share."""
+    names_performances: bool = False
+    """Whether its captures' names or instances tie them to other receivers' captures."""
 
 
 @dataclass
 class Catalog:
-    """The recordings of each receiver, and the files that were passed over, with the reason."""
+    """The recordings of each receiver, and what was passed over, with the reason."""
 
     receivers: dict[str, list[Recording]] = field(default_factory=dict)
+    places: dict[str, Place] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)
 
-    def add(self, receiver: str, recording: Recording) -> None:
+    def add(self, receiver: str, recording: Recording, place: Place) -> None:
         """File a recording under its receiver."""
         self.receivers.setdefault(receiver, []).append(recording)
+        self.places[receiver] = place
 
 
 @dataclass(frozen=True)
@@ -51,13 +72,3 @@ class Filters:
     users: tuple[str, ...] = ()
     locations: tuple[int, ...] = ()
     orientations: tuple[int, ...] = ()
-
-
-def stable_hash(*parts: object) -> int:
-    """Hash to 64 bits, alike on every machine and in every process."""
-    return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:8], "big")
-
-
-def seeded(*parts: object) -> np.random.Generator:
-    """Make a generator whose stream depends on `parts` alone."""
-    return np.random.default_rng(stable_hash(*parts))

@@ -3,14 +3,13 @@
 import os
 import re
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 
-from psan_flwr.csi.reading import read_bytes
 from psan_flwr.data import widar3_facts as facts
 from psan_flwr.data.bvp import doppler_per_velocity
-from psan_flwr.data.recording import Catalog, DataError, Filters, Recording
+from psan_flwr.data.recording import Catalog, Filters, Recording
 from psan_flwr.data.widar3_facts import Performance
+from psan_flwr.errors import DataError
 
 _STEM = r"user([a-z0-9]+)-(\d+)-(\d+)-(\d+)-(\d+)"
 _CAPTURE = re.compile(_STEM + r"-r([1-6])\.dat", re.IGNORECASE)
@@ -41,13 +40,13 @@ def widar3_catalog(folder: Path, filters: Filters, profiles: bool) -> Catalog:
         if len(names) > 1:  # an interrupted unpacking leaves the shorter copy
             names.sort(key=lambda name: (-(folder / name).stat().st_size, len(name), name))
         catalog.skipped |= dict.fromkeys(names[1:], f"is a second copy of {names[0]}")
-        read = partial(read_bytes, folder / names[0])
+        room, path = performance.room, folder / names[0]
         for receiver in facts.RECEIVERS if profiles else [int(number)]:
             view = doppler_per_velocity(performance, receiver) if profiles else None
-            recording = Recording(
-                names[0], performance.identity, performance.gesture, read, projection=view
+            recording = Recording(names[0], performance.identity, performance.gesture, path, view)
+            catalog.add(
+                facts.receiver_name(room, receiver), recording, facts.place_of(room, receiver)
             )
-            catalog.add(facts.receiver_name(performance.room, receiver), recording)
     if not catalog.receivers:
         raise DataError(_why_empty(folder, catalog, filtered))
     return catalog

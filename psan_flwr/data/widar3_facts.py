@@ -1,10 +1,11 @@
 """What the Widar3 release leaves out of its file names: rooms, gestures and the layout."""
 
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
-from psan_flwr.data.recording import Filters
+from psan_flwr.data.recording import Filters, Place
 
 CARRIER = 5.825e9  # Hz
 LIGHT_SPEED = 299_792_458.0  # m/s
@@ -94,3 +95,9 @@ class Performance:
 def receiver_name(room: int, receiver: int) -> str:
     """Name one of a room's six receivers."""
     return f"room{room}-rx{receiver}"
+
+
+@cache
+def place_of(room: int, receiver: int) -> Place:
+    """Say where one of a room's six receivers stands."""
+    return Place(f"room{room}", f"rx{receiver}", names_performances=True)

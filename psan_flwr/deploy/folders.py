@@ -1,56 +1,88 @@
 """One folder for the server and one for each receiver, ready for `docker compose up`."""
 
+import hashlib
 import re
 import shutil
 from collections.abc import Sequence
+from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import tomli_w
 from jinja2 import StrictUndefined, Template
 from packaging.requirements import Requirement
 
 from psan_flwr import __version__
-from psan_flwr.deploy.keys import DeployError, make_node_key, make_server_keys
-from psan_flwr.experiment.settings import DEFAULTS
+from psan_flwr.app.settings import DEFAULTS
+from psan_flwr.deploy.keys import make_node_key, make_server_keys
+from psan_flwr.deploy.record import Record, load_record
+from psan_flwr.errors import DeployError
+from psan_flwr.log import LOG
+from psan_flwr.model.model_file import model_path
 
 _PACKAGE = Path(__file__).parent.parent
 _TEMPLATES = _PACKAGE / "deploy" / "templates"
-_DEFAULT_PORT = 8443
+_COMPOSE = "docker-compose.yml"
 # Names go into file names, YAML and command lines, so they are held to what is plain in all.
 _PLAIN = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}")
-_ADDRESS = re.compile(r"([A-Za-z0-9][A-Za-z0-9.-]*|\[[0-9A-Fa-f:]+\])(:\d+)?")
 
 
 def write_deployment(
-    root: Path, address: str, receivers: Sequence[str], dataset: str
+    root: Path, address: str | None, receivers: Sequence[str], dataset: str | None
 ) -> list[Path]:
-    """Write or refresh the folders under `root`, and return them. Existing keys stay."""
-    host, port = _host_and_port(address)
-    server = root / "server"
-    _check_names(receivers, [path.stem for path in server.glob("receivers/*.pub")])
-    make_server_keys(root / "authority.key", server / "keys", [host])
+    """Write or refresh all folders under `root`, and return them. What is not given stays."""
+    record = load_record(root)
+    record = replace(record.at(address) if address else record, dataset=dataset or record.dataset)
+    if not record.host:
+        raise DeployError("Give --server, the address at which the receivers reach it.")
+    _check_names([*record.projects, *receivers])
+    record, server = record.with_receivers(receivers), root / "server"
+    make_server_keys(root / "authority.key", server / "keys", [record.host])
+    record.save(root)
     (root / ".gitignore").write_text("*\n")
-    _write_compose(server, "server.yml", port=port, dataset=dataset)
+    _write_compose(server, "server.yml", port=record.port, dataset=record.dataset)
     shutil.copyfile(_TEMPLATES / "nginx.conf", server / "nginx.conf")
+    # One that was deleted, key and all, comes back only if it is named.
+    kept = [name for name in record.projects if (server / "receivers" / f"{name}.pub").exists()]
+    folders = [_write_receiver(root, name, record) for name in sorted({*kept, *receivers})]
+    _open_to_containers(server / "receivers")
+    _open_to_containers(server / "nginx.conf")
+    return [server, *folders]
 
-    folders = [server]
-    for name in receivers:
-        folder = root / "receivers" / name
-        make_node_key(folder / "keys" / "node.key", server / "receivers" / f"{name}.pub")
-        if (folder / "keys" / "node.key").exists():  # or else it has moved to its receiver
-            shutil.copyfile(server / "keys" / "ca.crt", folder / "keys" / "ca.crt")
-            (folder / "data").mkdir(exist_ok=True)
-            _write_compose(
-                folder,
-                "receiver.yml",
-                name=name,
-                project=name.lower().replace(".", "-"),
-                address=f"[{host}]:{port}" if ":" in host else f"{host}:{port}",
-            )
-            folders.append(folder)
-    return folders
+
+def _write_receiver(root: Path, name: str, record: Record) -> Path:
+    folder, project = root / "receivers" / name, record.projects[name]
+    make_node_key(folder / "keys" / "node.key", root / "server" / "receivers" / f"{name}.pub")
+    (folder / "keys").mkdir(parents=True, exist_ok=True)
+    shutil.copyfile(root / "server" / "keys" / "ca.crt", folder / "keys" / "ca.crt")
+    if not (folder / "data").exists():
+        (folder / "data").mkdir()
+        _open_to_containers(folder / "data")
+    if (folder / _COMPOSE).exists() and f"name: {project}\n" not in (folder / _COMPOSE).read_text():
+        LOG.warning("%s shared its compose project, and now has volumes of its own", name)
+    # The receivers share it, and the server can't work it out.
+    secret = hashlib.sha256(b"neighbours" + (root / "authority.key").read_bytes()).hexdigest()[:32]
+    check = f"--server {record.address} --authority /keys/ca.crt --key /keys/node.key"
+    _write_compose(
+        folder,
+        "receiver.yml",
+        name=name,
+        model=model_path(folder, name).name,
+        project=project,
+        address=record.address,
+        dataset=record.dataset,
+        secret=secret,
+        check=f"psan deploy check {check}",
+    )
+    return folder
+
+
+def _open_to_containers(root: Path) -> None:
+    """Let the image's user read what holds no secret, whatever the umask."""
+    for path in (root, *root.rglob("*")):
+        mode = 0o755 if path.is_dir() else 0o644
+        if path.stat().st_mode & mode != mode:
+            path.chmod(mode)
 
 
 def write_one_machine_keys(server: Path, nodes: Path, receivers: Sequence[str]) -> None:
@@ -61,20 +93,10 @@ def write_one_machine_keys(server: Path, nodes: Path, receivers: Sequence[str]) 
     shutil.copyfile(server / "ca.crt", nodes / "ca.crt")
 
 
-def _host_and_port(address: str) -> tuple[str, int]:
-    try:
-        parts = urlsplit(f"//{address}")
-        if _ADDRESS.fullmatch(address) and parts.hostname:
-            return parts.hostname, parts.port or _DEFAULT_PORT
-    except ValueError:
-        pass
-    raise DeployError(f"{address!r} is not an address. Give HOST or HOST:PORT, without https://.")
-
-
-def _check_names(receivers: Sequence[str], existing: Sequence[str]) -> None:
+def _check_names(receivers: Sequence[str]) -> None:
     if not receivers:
         raise DeployError("Name at least one receiver.")
-    spellings = {name.lower(): name for name in existing}
+    spellings: dict[str, str] = {}
     for name in receivers:
         if not _PLAIN.fullmatch(name):
             raise DeployError(
@@ -88,7 +110,7 @@ def _check_names(receivers: Sequence[str], existing: Sequence[str]) -> None:
 def _write_compose(folder: Path, template: str, **values: object) -> None:
     text = (_TEMPLATES / template).read_text(encoding="utf-8")
     rendered = Template(text, undefined=StrictUndefined, keep_trailing_newline=True).render(values)
-    (folder / "docker-compose.yml").write_text(rendered, encoding="utf-8")
+    (folder / _COMPOSE).write_text(rendered, encoding="utf-8")
     _write_build_context(folder / "app")
 
 
@@ -98,8 +120,10 @@ def _write_build_context(app: Path) -> None:
     shutil.copytree(_PACKAGE, app / _PACKAGE.name, ignore=shutil.ignore_patterns("__pycache__"))
     shutil.copyfile(_TEMPLATES / "Dockerfile", app / "Dockerfile")
     needs = [r for r in map(Requirement, metadata.requires("psan-flwr") or []) if not r.marker]
-    pins = (f"{need.name}=={metadata.version(need.name).partition('+')[0]}\n" for need in needs)
-    (app / "constraints.txt").write_text("".join(pins), encoding="utf-8")
+    # The tested pins, and not this machine's, whose Python may be newer than the image's.
+    shutil.copyfile(_TEMPLATES / "constraints.txt", app / "constraints.txt")
+    (app / "networks").mkdir(exist_ok=True)
+    (app / "networks" / "__init__.py").touch()
     project = {
         "build-system": {"requires": ["hatchling"], "build-backend": "hatchling.build"},
         "project": {
@@ -114,10 +138,10 @@ def _write_build_context(app: Path) -> None:
             "flwr": {
                 "app": {
                     "publisher": "psan",
-                    "fab-include": ["psan_flwr/**/*.py"],
+                    "fab-include": ["psan_flwr/**/*.py", "networks/**/*.py"],
                     "components": {
-                        "serverapp": "psan_flwr.experiment.server:app",
-                        "clientapp": "psan_flwr.experiment.client:app",
+                        "serverapp": "psan_flwr.app.server:app",
+                        "clientapp": "psan_flwr.app.client:app",
                     },
                     "config": DEFAULTS,
                 }
@@ -125,3 +149,4 @@ def _write_build_context(app: Path) -> None:
         },
     }
     (app / "pyproject.toml").write_text(tomli_w.dumps(project), encoding="utf-8")
+    _open_to_containers(app)

@@ -11,12 +11,12 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat, PublicFormat
 
-_LIFETIME = timedelta(days=3650)  # receivers sit unattended, and nothing renews a certificate
+from psan_flwr.errors import DeployError
+from psan_flwr.log import LOG
+
+_LIFETIME = timedelta(days=3650)  # receivers sit unattended, and only `init` renews a certificate
+_RENEWED_BEFORE = timedelta(days=365)
 _AUTHORITY = "psan-flwr authority"
-
-
-class DeployError(ValueError):
-    """A deployment can't be set up as asked. The message says what to change."""
 
 
 def _private_key(path: Path, ssh: bool = False) -> ec.EllipticCurvePrivateKey:
@@ -30,6 +30,11 @@ def _private_key(path: Path, ssh: bool = False) -> ec.EllipticCurvePrivateKey:
         )
         with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
             file.write(text)
+    return load_private_key(path, ssh)
+
+
+def load_private_key(path: Path, ssh: bool) -> ec.EllipticCurvePrivateKey:
+    """Read a key in OpenSSH's form, or else in PKCS #8."""
     load = serialization.load_ssh_private_key if ssh else serialization.load_pem_private_key
     try:
         key = load(path.read_bytes(), None)
@@ -59,6 +64,9 @@ def make_server_keys(authority_key: Path, folder: Path, hosts: Iterable[str]) ->
             f"{authority_key} is missing, and the receivers trust no other. Restore it."
         )
     signer, key = _private_key(authority_key), _private_key(folder / "server.key")
+    if authority_path.exists() and _runs_out(_load_certificate(authority_path)):
+        LOG.warning("ca.crt was running out, and is renewed. Copy it to every receiver")
+        authority_path.unlink()
     if not authority_path.exists():
         flags = dict.fromkeys(("key_cert_sign", "crl_sign"), True) | dict.fromkeys(
             (
@@ -78,13 +86,28 @@ def make_server_keys(authority_key: Path, folder: Path, hosts: Iterable[str]) ->
     # The proxy reaches the SuperLink by its service name, and the SuperLink itself by loopback.
     names = {_general_name(host) for host in (*hosts, "superlink", "127.0.0.1")}
     if certificate_path.exists():
-        old = x509.load_pem_x509_certificate(certificate_path.read_bytes())
+        old = _load_certificate(certificate_path)
         covered = set(old.extensions.get_extension_for_class(x509.SubjectAlternativeName).value)
-        if names <= covered and old.public_key() == key.public_key():
+        if _runs_out(old):
+            LOG.warning("server.crt was running out, and is renewed. Copy it to the server")
+        elif names <= covered and old.public_key() == key.public_key():
             return
         names |= covered
     extensions = [x509.SubjectAlternativeName(sorted(names, key=str))]
     certificate_path.write_bytes(_certificate("psan-flwr server", key, signer, extensions))
+
+
+def _load_certificate(path: Path) -> x509.Certificate:
+    try:
+        return x509.load_pem_x509_certificate(path.read_bytes())
+    except ValueError as error:
+        raise DeployError(f"{path} is not a readable certificate. Restore it.") from error
+
+
+def _runs_out(certificate: x509.Certificate) -> bool:
+    now = datetime.now(UTC)
+    first, last = certificate.not_valid_before_utc, certificate.not_valid_after_utc
+    return not first <= now <= last - _RENEWED_BEFORE
 
 
 def _general_name(host: str) -> x509.GeneralName:

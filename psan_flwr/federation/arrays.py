@@ -12,7 +12,8 @@ from flwr.app import Array, ArrayRecord
 from numpy.typing import NDArray
 
 from psan_flwr.algorithm.distances import Real
-from psan_flwr.federation.messages import BadReplyError, FederationError
+from psan_flwr.errors import FederationError
+from psan_flwr.federation.messages import BadReplyError
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,16 @@ class Slot:
     def size(self) -> int:
         """Places taken in the vector. A complex number takes two."""
         return math.prod(self.shape) * (2 if self.kind == "c" else 1)
+
+    def can_hold(self, values: NDArray[Any]) -> bool:
+        """Tell whether finite `values` survive the cast to this array's type."""
+        if values.dtype == self.dtype or not values.size or self.kind == "b":
+            return True
+        if self.kind in "iu":
+            limits = np.iinfo(self.dtype)
+            return bool(limits.min <= float(values.min()) and float(values.max()) <= limits.max)
+        with np.errstate(over="ignore"):
+            return bool(np.isfinite(values.astype(self.dtype)).all())
 
 
 @dataclass(frozen=True)
@@ -71,6 +82,8 @@ class Layout:
                 raise BadReplyError(f"sent {slot.name!r} in shape {values.shape}, not {slot.shape}")
             if values.dtype.kind not in ("fiubc" if slot.kind == "c" else "fiub"):
                 raise BadReplyError(f"sent {slot.name!r} as {values.dtype}, not {slot.dtype}")
+            if np.isfinite(values).all() and not slot.can_hold(values):
+                raise BadReplyError(f"sent {slot.name!r} with values beyond {slot.dtype}'s range")
             parts += [values.real, values.imag] if slot.kind == "c" else [values]
         with np.errstate(over="ignore"):
             vector: Real = np.concatenate(parts, axis=None, dtype=self.dtype)

@@ -8,6 +8,8 @@ from flwr.clientapp import ClientApp
 from psan_flwr.federation import messages
 from psan_flwr.federation.messages import Profile
 
+_QUERY_CONFIG = "psan-query-config"
+
 
 def add_handlers(
     app: ClientApp,
@@ -17,6 +19,9 @@ def add_handlers(
     choose: Callable[[list[ArrayRecord], Context], int] | None = None,
 ) -> None:
     """Let a ClientApp take part in `PSAN`. Its train and evaluate handlers stay as they are.
+
+    While a callback runs, `context.state["psan-query-config"]` holds the strategy's
+    `query_config`.
 
     Parameters
     ----------
@@ -35,12 +40,14 @@ def add_handlers(
 
     @app.query(messages.DESCRIBE)
     def _describe(message: Message, context: Context) -> Message:
+        _keep_config(message, context)
         profile = describe(context)
         record = messages.profile_record(profile, picks=choose is not None)
         return Message(RecordDict({str(profile.name): record}), reply_to=message)
 
     @app.query(messages.DELIVER)
     def _deliver(message: Message, context: Context) -> Message:
+        _keep_config(message, context)
         model = messages.only_arrays(message.content)
         if receive is None:
             context.state["psan-model"] = model
@@ -52,4 +59,10 @@ def add_handlers(
 
         @app.query(messages.CHOOSE)
         def _choose(message: Message, context: Context) -> Message:
+            _keep_config(message, context)
             return messages.choice_reply(message, choose(messages.candidates_in(message), context))
+
+
+def _keep_config(message: Message, context: Context) -> None:
+    for config in message.content.config_records.values():
+        context.state[_QUERY_CONFIG] = config

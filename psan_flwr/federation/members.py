@@ -3,27 +3,28 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 
-import numpy as np
-from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
+from flwr.app import ArrayRecord, ConfigRecord, Message, RecordDict
 from flwr.serverapp import Grid
 
-from psan_flwr.federation import messages
-from psan_flwr.federation.messages import LOG, BadReplyError, Member, Parsed
-from psan_flwr.federation.offers import Candidate
+from psan_flwr.errors import FederationError
+from psan_flwr.federation import exchange, messages
+from psan_flwr.federation.messages import Member, Parsed
 from psan_flwr.federation.roster import Roster
-from psan_flwr.federation.state import Federation
+from psan_flwr.log import FLOWER_LOG
 
 
 class Members:
-    """The clients of one federation, reached through one grid."""
+    """The clients of one federation, reached through one grid. It knows nothing of models."""
 
     def __init__(
-        self, grid: Grid, federation: Federation, timeout: float, config: ConfigRecord, key: str
+        self, grid: Grid, timeout: float, config: ConfigRecord, key: str, vector_length: int
     ) -> None:
-        """`config` goes out with every query, and `key` is its place in a message."""
-        self._grid, self._federation, self._timeout = grid, federation, timeout
+        """`config` goes with every query, under `key`. A `vector_length` of 0 is not yet fixed."""
+        self._grid, self._timeout = grid, timeout
         self._config, self._config_key = config, key
-        self._roster = Roster(messages.DESCRIBE, config, messages.parse_profile)
+        self._vector_length = vector_length
+        self._roster = Roster(messages.DESCRIBE, config, messages.parse_profile, key)
+        self._addressees: dict[str, str] = {}  # by message id
         self.known: dict[str, Member] = {}
         """Everyone who has answered during this run."""
         self.online: dict[str, Member] = {}
@@ -40,126 +41,108 @@ class Members:
         roster.wait(self._grid, self._timeout, self._timeout, lambda: roster.heard >= nodes)
         self._admit()
         if roster.heard < nodes:
-            raise messages.FederationError(
+            raise FederationError(
                 f"Only {roster.heard} of {nodes} nodes connected within {self._timeout:g} s. "
                 f"Present: {', '.join(self.online) or 'nobody'}.{messages.listed(self.problems)}"
             )
 
-    def refresh(self, sources: int = 0, retry: bool = False) -> None:
-        """Note who came and who left, waiting up to the timeout for `sources` sources."""
+    def wait_for_sources(self, count: int) -> None:
+        """Note who came and who left, waiting up to the timeout until `count` are sources."""
         roster = self._roster
-        if retry:
-            roster.refresh(self._grid, self._timeout, retry=True)
-        else:
 
-            def enough() -> bool:
-                return sum(member.is_source for member in roster.answers.values()) >= sources
+        def enough() -> bool:
+            return sum(member.is_source for member in roster.answers.values()) >= count
 
-            roster.wait(self._grid, self._timeout, self._timeout, enough)
+        roster.wait(self._grid, self._timeout, self._timeout, enough)
+        self._admit()
+
+    def ask_again(self) -> None:
+        """Give the clients that were left out another chance, at once."""
+        self._roster.refresh(self._grid, self._timeout, retry=True)
         self._admit()
 
     def _admit(self) -> None:
         """Take in the clients whose vectors have the federation's length."""
-        answers, semantics = self._roster.answers, self._federation.semantics
-        vectors = list(semantics.values()) or [member.vector for member in answers.values()]
-        lengths = Counter(map(len, vectors))
-        length = max(lengths, key=lengths.__getitem__, default=0)
+        answers = self._roster.answers
+        lengths = Counter(len(member.vector) for member in answers.values())
+        length = self._vector_length or max(lengths, key=lengths.__getitem__, default=0)
         misfits = {
             name: f"sent a vector of length {len(member.vector)}; the others' have length {length}"
             for name, member in answers.items()
             if len(member.vector) != length
         }
-        for name in sorted(misfits.keys() - self.problems.keys()):
-            LOG.warning("Left out: %s %s", name, misfits[name])
         online = {name: member for name, member in answers.items() if name not in misfits}
+        newly_left_out = misfits.keys() - self.problems.keys()
+        were_away = self.known.keys() - self.online.keys()
+        for name in sorted(newly_left_out):
+            FLOWER_LOG.warning("Left out: %s %s", name, misfits[name])
         for name in sorted(self.online.keys() - online.keys()):
-            LOG.warning("%s is offline", name)
-        for name in sorted(online.keys() & self.known.keys() - self.online.keys()):
-            LOG.info("%s is back", name)
+            FLOWER_LOG.warning("%s is offline", name)
+        for name in sorted(were_away & online.keys()):
+            FLOWER_LOG.info("%s is back", name)
         self.online, self.problems = online, self._roster.problems | misfits
         self.known = dict(sorted((self.known | online).items()))
-        for name in self.sources:
-            semantics.setdefault(name, online[name].vector)
+        if self.sources:
+            self._vector_length = length
 
     def address(
         self, name: str, message_type: str, arrays: Mapping[str, ArrayRecord], config: ConfigRecord
     ) -> Message:
         """Build a message. It expires with the timeout, so a slow node never works off a queue."""
-        named = ConfigRecord({**config, messages.CLIENT_NAME: name})
+        named = messages.copied(config, **{messages.CLIENT_NAME: name})
         content = RecordDict({**arrays, self._config_key: named})
         return Message(content, self._roster.nodes[name], message_type, ttl=self._timeout)
 
-    def exchange(self, sent: Iterable[Message]) -> list[Message]:
-        """Send messages, and wait for their replies up to the timeout."""
-        return messages.exchange(self._grid, sent, self._timeout)
+    def exchange(self, sent: Iterable[Message]) -> tuple[list[Message], dict[str, str]]:
+        """Send messages, whoever built them. Give the replies, and the clients that gave none."""
+        sent = list(sent)
+        hosted: dict[int, list[str]] = {}
+        for name in self.online:
+            hosted.setdefault(self._roster.nodes[name], []).append(name)
+        names = [_addressee(m, hosted.get(m.metadata.dst_node_id, [])) for m in sent]
+        replies = exchange.exchange(self._grid, sent, self._timeout)
+        self._addressees = {m.metadata.message_id: n for m, n in zip(sent, names, strict=True)}
+        silent = set(names) - {self.sender_of(reply) for reply in replies}
+        return replies, dict.fromkeys(sorted(silent), exchange.lateness(self._timeout))
 
-    def _query(
+    def sender_of(self, reply: Message) -> str:
+        """Name the client that a reply of the latest `exchange` is from."""
+        if reply.metadata.reply_to_message_id not in self._addressees:
+            raise FederationError(
+                "PSAN was handed a reply to a message that it did not send in this step. Return "
+                "all messages from configure_train or configure_evaluate, and change only the "
+                "content of replies."
+            )
+        return self._addressees[reply.metadata.reply_to_message_id]
+
+    def read(
+        self, replies: Iterable[Message], parse: Callable[[RecordDict], Parsed]
+    ) -> tuple[dict[str, Parsed], dict[str, str]]:
+        """Give the good answers and the causes of the bad, sorted by client."""
+        by_name = {self.sender_of(reply): reply for reply in replies}
+        return exchange.read_replies(dict(sorted(by_name.items())), self._timeout, parse)
+
+    def query(
         self,
         action: str,
         arrays: Mapping[str, Mapping[str, ArrayRecord]],
         parse: Callable[[RecordDict], Parsed],
     ) -> tuple[dict[str, Parsed], dict[str, str]]:
+        """Send each named client its arrays. Give the good answers and the causes of the bad."""
         sent = {
             name: self.address(name, f"query.{action}", records, self._config)
             for name, records in arrays.items()
             if name in self.online
         }
-        answers, problems = messages.read_replies(sent, self.exchange(sent.values()), parse)
+        answers, problems = exchange.ask(self._grid, sent, self._timeout, parse)
         return answers, problems | dict.fromkeys(arrays.keys() - sent.keys(), "is offline")
 
-    def let_choose(self, offers: Mapping[str, list[Candidate]]) -> dict[str, Candidate]:
-        """Have each target pick one of its candidates. Those that fail to are left out."""
-        restore = self._federation.layout.restore
-        asked = {
-            name: {str(index): restore(c.model) for index, c in enumerate(candidates)}
-            for name, candidates in offers.items()
-            if len(candidates) > 1
-        }
-        indices, problems = self._query(messages.CHOOSE, asked, _chosen_index)
-        chosen = {}
-        for name, candidates in offers.items():
-            index = indices.get(name) if name in asked else 0
-            if index is not None and 0 <= index < len(candidates):
-                chosen[name] = candidates[index]
-            else:
-                cause = problems.get(name, f"chose candidate {index} of {len(candidates)}")
-                LOG.warning("No choice: %s %s", name, cause)
-        return chosen
 
-    def deliver(
-        self, models: Mapping[str, ArrayRecord]
-    ) -> tuple[dict[str, ArrayRecord], dict[str, str]]:
-        """Deliver models. Give each client's model as it now stands, and the failures."""
-        layout = self._federation.layout
-
-        def kept(content: RecordDict) -> ArrayRecord | None:
-            if not content.config_records.get("receipt", ConfigRecord()).get("received"):
-                raise BadReplyError("did not confirm its model")
-            if not content.array_records:
-                return None
-            return layout.restore(layout.flatten(messages.only_arrays(content)))
-
-        parcels = {name: {"arrays": model} for name, model in models.items()}
-        changed, problems = self._query(messages.DELIVER, parcels, kept)
-        return {name: changed.get(name) or model for name, model in models.items()}, problems
-
-
-def _chosen_index(content: RecordDict) -> int:
-    index = content.config_records.get("choice", ConfigRecord()).get("index")
-    if not isinstance(index, int):
-        raise BadReplyError("sent no choice")
-    return index
-
-
-def checked_metrics(content: RecordDict, weight_key: str) -> MetricRecord:
-    """Give a reply's one MetricRecord, if its values are finite and it has a weight."""
-    records = list(content.metric_records.values())
-    if len(records) != 1:
-        raise BadReplyError(f"sent {len(records)} MetricRecords instead of one")
-    for key, value in records[0].items():
-        if not np.isfinite(value).all():
-            raise BadReplyError(f"reported a {key!r} that is not finite")
-    weight = records[0].get(weight_key)
-    if not isinstance(weight, int | float) or weight < 0:
-        raise BadReplyError(f"reported no count of examples under {weight_key!r}")
-    return records[0]
+def _addressee(message: Message, hosted: list[str]) -> str:
+    name = hosted[0] if len(hosted) == 1 else messages.client_named_in(message)
+    if name is None or name not in hosted:
+        raise FederationError(
+            f"A message for node {message.metadata.dst_node_id} names none of its clients. When "
+            f"you rebuild a message, keep its node and the {messages.CLIENT_NAME!r} in its config."
+        )
+    return name

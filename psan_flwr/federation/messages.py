@@ -1,34 +1,26 @@
-"""The messages that pSAN adds to Flower's, and a way to exchange them by client name."""
+"""The messages that pSAN adds to Flower's."""
 
-import logging
-import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Mapping
+from copy import copy
 from dataclasses import dataclass
 from typing import Literal, TypeVar
 
 import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, Message, RecordDict
-from flwr.serverapp import Grid
 from numpy.typing import ArrayLike
 
 from psan_flwr.algorithm.distances import Real
+from psan_flwr.errors import PSANError
 
 DESCRIBE, CHOOSE, DELIVER = "psan_describe", "psan_choose", "psan_deliver"  # query actions
 CLIENT_NAME = "client-name"  # in a message's config, since a node may host several clients
 PROBLEM = "problem"  # in a client's record, in place of its answer
 
-LOG = logging.getLogger("flwr")
-
 Role = Literal["source", "target"]
-Key = TypeVar("Key")
 Parsed = TypeVar("Parsed")
 
 
-class FederationError(RuntimeError):
-    """The run can't go on. The message names the clients and the causes."""
-
-
-class BadReplyError(Exception):
+class BadReplyError(PSANError):
     """One reply is unusable. The message completes a sentence about its client."""
 
 
@@ -84,6 +76,30 @@ def parse_profile(record: ConfigRecord) -> Member:
     return Member("source" if role == "source" else "target", vector, bool(record.get("picks")))
 
 
+def client_named_in(message: Message) -> str | None:
+    """Give the client that an instruction is for, whatever the key of its config."""
+    names = (record.get(CLIENT_NAME) for record in message.content.config_records.values())
+    return next((name for name in names if isinstance(name, str)), None)
+
+
+def chosen_index(content: RecordDict) -> int:
+    """Read a `choice_reply`."""
+    index = content.config_records.get("choice", ConfigRecord()).get("index")
+    if not isinstance(index, int):
+        raise BadReplyError("sent no choice")
+    return index
+
+
+def is_receipt(content: RecordDict) -> bool:
+    """Tell whether this is a `delivery_reply`."""
+    return bool(content.config_records.get("receipt", ConfigRecord()).get("received"))
+
+
+def copied(config: ConfigRecord, **more: str | int) -> ConfigRecord:
+    """Copy a config, lists included, so that no two messages share anything that can change."""
+    return ConfigRecord({key: copy(value) for key, value in config.items()} | more)
+
+
 def candidates_in(message: Message) -> list[ArrayRecord]:
     """Give the models that a message offers, in the order of the offer."""
     records = message.content.array_records
@@ -95,12 +111,9 @@ def choice_reply(message: Message, index: int) -> Message:
     return Message(RecordDict({"choice": ConfigRecord({"index": int(index)})}), reply_to=message)
 
 
-def delivery_reply(message: Message, kept: ArrayRecord | None = None) -> Message:
-    """Confirm a delivery, with the model that was kept if the client changed it."""
-    content = RecordDict({"receipt": ConfigRecord({"received": True})})
-    if kept is not None:
-        content["arrays"] = kept
-    return Message(content, reply_to=message)
+def delivery_reply(message: Message) -> Message:
+    """Confirm a delivery."""
+    return Message(RecordDict({"receipt": ConfigRecord({"received": True})}), reply_to=message)
 
 
 def only_arrays(content: RecordDict) -> ArrayRecord:
@@ -109,61 +122,6 @@ def only_arrays(content: RecordDict) -> ArrayRecord:
     if len(records) != 1:
         raise BadReplyError(f"sent {len(records)} ArrayRecords instead of one")
     return records[0]
-
-
-def exchange(grid: Grid, messages: Iterable[Message], timeout: float) -> list[Message]:
-    """Send messages and collect the replies that come within `timeout` seconds.
-
-    Flower's own `send_and_receive` sleeps 0.1 s between polls in simulation and 3 s in
-    deployment. Here the pause is a small share of the time already waited.
-    """
-    messages = list(messages)
-    waiting = {sent for sent in grid.push_messages(messages) if sent} if messages else set()
-    replies: list[Message] = []
-    start = time.monotonic()
-    while waiting:
-        arrived = list(grid.pull_messages(sorted(waiting)))
-        replies += arrived
-        waiting -= {reply.metadata.reply_to_message_id for reply in arrived}
-        waited = time.monotonic() - start
-        if not waiting or waited > timeout:
-            break
-        time.sleep(min(max(waited / 20, 0.005), 1.0))
-    return replies
-
-
-def read_replies(
-    sent: Mapping[Key, Message],
-    replies: Iterable[Message],
-    parse: Callable[[RecordDict], Parsed],
-) -> tuple[dict[Key, Parsed], dict[Key, str]]:
-    """Give the good answers and the causes of the bad, in the order of `sent`.
-
-    Replies are matched by message id: they come in any order, and an error may come from the
-    SuperLink instead of the node.
-    """
-    by_id = {reply.metadata.reply_to_message_id: reply for reply in replies}
-    answers, problems = {}, {}
-    for key, message in sent.items():
-        reply = by_id.get(message.metadata.message_id)
-        if reply is None:
-            problems[key] = f"did not reply within {message.metadata.ttl:g} s"
-        elif reply.has_error():
-            problems[key] = _explain(reply.error.reason or f"error {reply.error.code}")
-        else:
-            try:
-                answers[key] = parse(reply.content)
-            except BadReplyError as error:
-                problems[key] = str(error)
-    return answers, problems
-
-
-def _explain(reason: str) -> str:
-    if "No query function registered" in reason:
-        return "has no pSAN query handler; call psan_flwr.add_handlers on its ClientApp"
-    # A simulation's reason is a whole traceback, which ends with the cause.
-    cause = reason.rpartition("occurred. Message: ")[2].strip().removesuffix("'>")
-    return f"failed: {cause[-500:]}"
 
 
 def listed(problems: Mapping[str, str]) -> str:

@@ -1,92 +1,139 @@
-"""The models that a target is offered, and the figures behind them."""
+"""The models that a target can be offered, and the figures behind them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from psan_flwr.algorithm.distances import Distance, Real, pairwise_distances
-from psan_flwr.algorithm.mixing import MixingRule, combine, mixing_weights
+from psan_flwr.algorithm.distances import Distance, Real
+from psan_flwr.algorithm.mixing import combine
 from psan_flwr.algorithm.transfer import Transfer, fit_transfer
+from psan_flwr.errors import FederationError
+from psan_flwr.federation.messages import Member, Profile
 from psan_flwr.federation.state import Federation
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """A model for a target, and each source's share in it."""
+    """A model for a target, as a mixture of the sources' models (eq. 6).
 
-    kind: str
-    model: Real
-    weights: dict[str, float]
+    Attributes
+    ----------
+    name : str
+        What `PSANResult.choices` calls it.
+    weights : mapping of str to float, or None
+        Shares by source, which sum to 1. Sources that are left out get none. None stands for the
+        warm-up's averaged model.
+    """
+
+    name: str
+    weights: Mapping[str, float] | None
 
 
-@dataclass(frozen=True)
 class Offers:
-    """Builds candidates from a federation as it stands. G is fitted on first use."""
+    """What `PSAN.candidates` can draw on: the federation as it stands. `PSAN` makes it.
 
-    federation: Federation
-    distance: Distance
-    columns: NDArray[np.bool_]
+    Attributes
+    ----------
+    sources : tuple of str
+        The sources that have a model of their own. During the warm-up there are none.
+    """
+
+    def __init__(
+        self,
+        federation: Federation,
+        members: Mapping[str, Member],
+        distance: Distance,
+        columns: NDArray[np.bool_],
+    ) -> None:
+        self._federation, self._members = federation, members
+        self._distance, self._columns = distance, columns
+        self.sources = federation.sources
 
     @cached_property
-    def transfer(self) -> Transfer | None:
-        """G and its training pairs, or None until two sources have models of their own."""
-        sources = self.federation.sources
-        if len(sources) < 2:
-            return None
-        semantics = np.array([self.federation.semantics[name] for name in sources])
-        return fit_transfer(semantics, self.federation.models, self.distance, self.columns)
+    def targets(self) -> list[Profile]:
+        """All targets that have answered, sorted by name."""
+        members = self._members.items()
+        return [Profile(name, m.role, m.vector) for name, m in members if not m.is_source]
+
+    def vector_of(self, source: str) -> Real:
+        """Give a source's vector."""
+        return self._federation.semantics[source]
+
+    def distances(self, vector: ArrayLike) -> dict[str, float]:
+        """Give the distance `S` from `vector` to each of `sources`."""
+        if self._transfer is None:
+            return dict.fromkeys(self.sources, 0.0)
+        return self._by_source(self._transfer.semantic_distances(np.asarray(vector, float)))
 
     def shared(self) -> Candidate:
-        """Offer the warm-up's model. Its weights are nominal: it averages earlier models."""
-        sources = sorted(self.federation.semantics)
-        return Candidate("shared", self.federation.shared, dict.fromkeys(sources, 1 / len(sources)))
+        """Offer the warm-up's averaged model."""
+        return Candidate("shared", None)
 
     def mean(self) -> Candidate:
-        """Offer the plain mean of the sources' models."""
-        count = len(self.federation.sources)
-        return self.weighted("mean", np.full(count, 1 / count)) if count else self.shared()
+        """Offer the plain mean of the sources' models or, until there are any, the shared one."""
+        if not self.sources:
+            return self.shared()
+        return Candidate("mean", dict.fromkeys(self.sources, 1 / len(self.sources)))
 
-    def weighted(self, kind: str, weights: Real) -> Candidate:
-        """Offer the sources' models in the shares `weights` (K,), as in eq. 6."""
-        shares = dict(zip(self.federation.sources, weights.tolist(), strict=True))
-        return Candidate(kind, combine(weights, self.federation.models), shares)
+    def nearest(self, vector: ArrayLike) -> Candidate:
+        """Offer the model of the one source whose vector is nearest."""
+        distances = self.distances(vector)
+        if not distances:
+            return self.shared()
+        return Candidate("nearest", {min(distances, key=distances.__getitem__): 1.0})
 
-    def for_vector(self, vector: Real, widths: Sequence[float], picks: bool) -> list[Candidate]:
-        """Offer eq. 15 at the middle width or, to a target that picks, at every width.
-
-        A target that picks is offered the models that ignore its vector first.
-        """
-        if self.transfer is None:
-            return [self.mean()]
-        if not widths:
-            return [self.weighted("paper", self.transfer.weights(vector, None))]
-        candidates = [
-            self.weighted(f"width {width:g}", self.transfer.weights(vector, width))
-            for width in (widths if picks else [widths[len(widths) // 2]])
-        ]
-        if not picks:
-            return candidates
-        warmed_up = self.federation.settings["warmup_rounds"] > 0
-        return [*([self.shared()] if warmed_up else []), self.mean(), *candidates]
-
-    def mixing_weights(self, rule: MixingRule) -> dict[str, dict[str, float]]:
-        """Give `xi` of eq. 14 for the models as they stand, by source and peer."""
-        sources = self.federation.sources
-        squared = pairwise_distances(self.federation.models, "euclidean", self.columns)
-        rows = zip(sources, mixing_weights(squared, rule).weights.tolist(), strict=True)
-        return {name: dict(zip(sources, row, strict=True)) for name, row in rows}
+    def transfer(self, vector: ArrayLike, width: float | None) -> Candidate:
+        """Offer eq. 15 for `vector`. A smaller `width` is sharper, and None is the paper's."""
+        if self._transfer is None:
+            return self.mean()
+        weights = self._transfer.weights(np.asarray(vector, float), width)
+        return Candidate("paper" if width is None else f"width {width:g}", self._by_source(weights))
 
     def mapping(self) -> list[tuple[str, str, float, float, float]]:
         """List G's training pairs: two sources, `S`, `M` and `G(S)`."""
-        if self.transfer is None:
+        if self._transfer is None:
             return []
-        semantic = self.transfer.semantic_pairs
-        values = np.column_stack(
-            [semantic, self.transfer.model_pairs, self.transfer.mapping(semantic)]
-        )
-        names = combinations(self.federation.sources, 2)
-        return [(a, b, s, m, g) for (a, b), (s, m, g) in zip(names, values.tolist(), strict=True)]
+        semantic, model = self._transfer.semantic_pairs, self._transfer.model_pairs
+        rows = np.column_stack([semantic, model, self._transfer.mapping(semantic)]).tolist()
+        names = combinations(self.sources, 2)
+        return [(a, b, s, m, g) for (a, b), (s, m, g) in zip(names, rows, strict=True)]
+
+    @cached_property
+    def _transfer(self) -> Transfer | None:
+        """G and its training pairs, or None until two sources have models of their own."""
+        if len(self.sources) < 2:
+            return None
+        semantics = np.array([self.vector_of(name) for name in self.sources])
+        return fit_transfer(semantics, self._federation.models, self._distance, self._columns)
+
+    def _by_source(self, values: Real) -> dict[str, float]:
+        return dict(zip(self.sources, values.tolist(), strict=True))
+
+
+def models_of(federation: Federation, candidates: list[Candidate]) -> list[Real]:
+    """Eq. 6: give each candidate's model (d,), if its weights are a convex combination."""
+    models = []
+    for candidate in candidates:
+        if candidate.weights is None:
+            models.append(federation.shared)
+            continue
+        weights = np.array([candidate.weights.get(name, 0.0) for name in federation.sources])
+        is_known = candidate.weights.keys() <= federation.own_models.keys()
+        if not (is_known and (weights >= 0).all() and abs(weights.sum() - 1) < 1e-6):
+            raise FederationError(
+                f"The candidate {candidate.name!r} needs weights of 0 or more that sum to 1, over "
+                "`offers.sources`. While that is empty, offer `offers.shared()`."
+            )
+        models.append(combine(weights, federation.models))
+    return models
+
+
+def shares_in(federation: Federation, candidate: Candidate) -> dict[str, float]:
+    """Give each source's share. The shared model's are nominal: it averages earlier models."""
+    if candidate.weights is None:
+        return dict.fromkeys(sorted(federation.semantics), 1 / len(federation.semantics))
+    return {name: candidate.weights.get(name, 0.0) for name in federation.sources}

@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass, field
 
-from flwr.app import ArrayRecord
+from flwr.app import ArrayRecord, MetricRecord
 from flwr.serverapp.strategy import Result
 
-from psan_flwr.federation.state import Report
+from psan_flwr.algorithm.distances import Real
+from psan_flwr.federation.metrics import Report
 
 
 @dataclass(repr=False)
@@ -25,11 +26,19 @@ class PSANResult(Result):
     mixing_weights : dict[str, dict[str, float]]
         For each source, each source's share in its next model, were there another round.
     mapping : list of tuple
-        For each pair of sources: both names, the distance of their vectors, the distance of
-        their models, and G's prediction of it.
-    history : list
-        One entry for each client's reply in each round, with the attributes `round`, `stage`
-        ("train", "evaluate" or "other-distance"), `client`, `role` and `metrics`.
+        For each pair of sources: both names, the distance `S` of their vectors, the distance `M`
+        of their models, and the prediction `G(S)`.
+    history : list of Report
+        Each client's reply in each round, with the attributes `round`, `stage` ("train",
+        "evaluate" or "other-distance"), `client`, `role` and `metrics`.
+    evaluate_metrics_by_role : dict[int, dict[str, MetricRecord]]
+        By round, the average for "source" and for "target". Flower's
+        `evaluate_metrics_clientapp` pools the two.
+    untrained : list of str
+        Sources that never trained after the warm-up. They have its model, and no target draws
+        on them.
+    vectors : dict[str, ndarray]
+        Each client's vector.
     """
 
     models: dict[str, ArrayRecord] = field(default_factory=dict)
@@ -39,3 +48,6 @@ class PSANResult(Result):
     mixing_weights: dict[str, dict[str, float]] = field(default_factory=dict)
     mapping: list[tuple[str, str, float, float, float]] = field(default_factory=list)
     history: list[Report] = field(default_factory=list)
+    evaluate_metrics_by_role: dict[int, dict[str, MetricRecord]] = field(default_factory=dict)
+    untrained: list[str] = field(default_factory=list)
+    vectors: dict[str, Real] = field(default_factory=dict)

@@ -8,15 +8,10 @@ from typing import Generic
 from flwr.app import ConfigRecord, Message, RecordDict
 from flwr.serverapp import Grid
 
-from psan_flwr.federation.messages import (
-    LOG,
-    PROBLEM,
-    BadReplyError,
-    FederationError,
-    Parsed,
-    exchange,
-    read_replies,
-)
+from psan_flwr.errors import FederationError
+from psan_flwr.federation.exchange import ask
+from psan_flwr.federation.messages import PROBLEM, BadReplyError, Parsed, copied
+from psan_flwr.log import FLOWER_LOG
 
 
 @dataclass(frozen=True)
@@ -32,10 +27,14 @@ class Roster(Generic[Parsed]):
     """Asks each node one query, and keeps the answers of the clients that it hosts."""
 
     def __init__(
-        self, action: str, config: ConfigRecord, parse: Callable[[ConfigRecord], Parsed]
+        self,
+        action: str,
+        config: ConfigRecord,
+        parse: Callable[[ConfigRecord], Parsed],
+        config_key: str = "config",
     ) -> None:
         self._query = f"query.{action}"
-        self._config, self._parse = config, parse
+        self._config, self._config_key, self._parse = config, config_key, parse
         self._claims: dict[int, dict[str, Parsed | BadReplyError]] = {}
         self._failures: dict[int, _Failure] = {}
         self._refreshes = 0
@@ -64,6 +63,11 @@ class Roster(Generic[Parsed]):
             asked.update(new)
         self._bind(online)
 
+    def ask_everyone_again(self, grid: Grid, timeout: float) -> None:
+        """Forget the answers, and get new ones."""
+        self._claims = {}
+        self.refresh(grid, timeout)
+
     def wait(self, grid: Grid, timeout: float, patience: float, ready: Callable[[], bool]) -> None:
         """Refresh until `ready()`, for at most `patience` seconds."""
         deadline = time.monotonic() + patience
@@ -85,9 +89,9 @@ class Roster(Generic[Parsed]):
         return True
 
     def _ask(self, grid: Grid, nodes: list[int], timeout: float) -> None:
-        content = RecordDict({"config": self._config})
-        sent = {node: Message(content, node, self._query, ttl=timeout) for node in nodes}
-        claims, causes = read_replies(sent, exchange(grid, sent.values(), timeout), self._read)
+        contents = {node: RecordDict({self._config_key: copied(self._config)}) for node in nodes}
+        sent = {node: Message(contents[node], node, self._query, ttl=timeout) for node in nodes}
+        claims, causes = ask(grid, sent, timeout, self._read)
         self._claims |= claims
         for node in claims:
             self._failures.pop(node, None)
@@ -109,11 +113,12 @@ class Roster(Generic[Parsed]):
     def _bind(self, online: dict[int, str]) -> None:
         """Give each name to one node. `online` maps nodes to the names of their keys."""
         problems = {online[n] or f"node {n}": f.cause for n, f in self._failures.items()}
+        registered_names = set(online.values())
         claimants: dict[str, list[int]] = {}
         for node, claims in sorted(self._claims.items()):
             for name in claims:
                 registered = online[node]
-                if registered != name and (registered or name in online.values()):
+                if registered != name and (registered or name in registered_names):
                     cause = f"claims to be {name!r}, but its key is not registered under that name"
                     problems[registered or f"node {node}"] = cause
                 else:
@@ -137,5 +142,5 @@ class Roster(Generic[Parsed]):
             else:
                 nodes[name], answers[name] = holder, answer
         for name, cause in sorted(problems.items() - self.problems.items()):
-            LOG.warning("Left out: %s %s", name, cause)
+            FLOWER_LOG.warning("Left out: %s %s", name, cause)
         self.nodes, self.answers, self.problems = nodes, answers, problems

@@ -1,1 +1,1 @@
-"""One receiver's model: the CNN, training, picking and adapting, and the model file."""
+"""A receiver, and all training. It knows nothing of Flower, and alone imports torch."""

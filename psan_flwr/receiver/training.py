@@ -2,59 +2,111 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import ceil
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from psan_flwr.csi.capture import Real
-from psan_flwr.receiver import network
-from psan_flwr.receiver.examples import Examples, random_timing
+from psan_flwr.model.cnn import Cnn
+from psan_flwr.model.examples import Examples, random_timing
+from psan_flwr.model.network import Network
+from psan_flwr.receiver import batched_cnn, modules
+from psan_flwr.receiver.devices import one_thread, repeatable
 
 _MODELS_AT_ONCE = 12  # more no longer fit a processor's cache
 
 
 @dataclass(frozen=True)
-class Recipe:
+class Sgd:
     """One round's training."""
 
     epochs: int
     learning_rate: float
     batch_size: int
     augment: bool
+    proximal: float = 0.0
+    """FedProx's mu: the loss gains mu / 2 times the squared distance from the round's start."""
 
 
 def train(
+    network: Network,
     weights: Real,
     examples: Sequence[Examples],
     generators: Sequence[np.random.Generator],
-    recipe: Recipe,
+    sgd: Sgd,
     device: torch.device,
 ) -> tuple[Real, Real]:
-    """Eq. 8: give the models (K, parameters) after `recipe.epochs` epochs, and mean losses (K,).
+    """Eq. 8: give the models (K, parameters) after `sgd.epochs` epochs, and mean losses (K,).
 
     Each source draws its batches, timings and dropout from its own generator, so its model is
     the same, up to rounding, whichever others it is trained beside.
     """
     models, losses = np.empty_like(weights), np.empty(len(weights))
-    by_size = np.argsort([len(own.labels) for own in examples], kind="stable")  # less padding
-    with network.one_thread():
-        for group in np.array_split(by_size, -(-len(weights) // _MODELS_AT_ONCE)):
-            parameters = [part.requires_grad_() for part in network.unpack(weights[group], device)]
-            own = [(examples[index], generators[index]) for index in group]
-            totals = sum(_epoch(parameters, own, recipe) for _ in range(recipe.epochs))
-            models[group], losses[group] = network.pack(parameters), totals / recipe.epochs
+    if not isinstance(network, Cnn):
+        for index, (own, rng) in enumerate(zip(examples, generators, strict=True)):
+            with repeatable(rng, device):
+                module = modules.trainable(network, weights[index], device)
+                losses[index] = _train_module(module, own, rng, sgd, device)
+                models[index] = modules.weights_of(module)
+        return models, losses
+
+    by_size = np.argsort([len(own) for own in examples], kind="stable")  # less padding
+    with one_thread():
+        for group in np.array_split(by_size, ceil(len(weights) / _MODELS_AT_ONCE)):
+            parts = batched_cnn.unpack(weights[group], network.shapes, device)
+            parameters = [part.requires_grad_() for part in parts]
+            starts = [part.detach().clone() if sgd.proximal else part for part in parts]
+            sources = [(examples[index], generators[index]) for index in group]
+            totals = sum(_epoch(parameters, starts, sources, sgd) for _ in range(sgd.epochs))
+            models[group], losses[group] = batched_cnn.pack(parameters), totals / sgd.epochs
     return models, losses
+
+
+def _train_module(
+    module: torch.nn.Module,
+    examples: Examples,
+    rng: np.random.Generator,
+    sgd: Sgd,
+    device: torch.device,
+) -> float:
+    """Train any module in place, and give its mean loss."""
+    parameters = [parameter for parameter in module.parameters() if parameter.requires_grad]
+    starts = [parameter.detach().clone() for parameter in parameters]
+    losses = []
+    for _ in range(sgd.epochs):
+        order = rng.permutation(len(examples))
+        inputs = torch.tensor(examples.spectrograms[order], device=device)
+        labels = torch.tensor(examples.labels[order], device=device)
+        if sgd.augment:
+            inputs = augmented(inputs, rng)
+        for start in range(0, len(order), sgd.batch_size):
+            batch = list(range(start, min(start + sgd.batch_size, len(order))))
+            if len(batch) == 1 and modules.normalises_batches(module):
+                batch.append(start - 1)  # which can't be done to a batch of one
+            loss = functional.cross_entropy(module(inputs[batch]), labels[batch])
+            _descend(parameters, loss, starts, sgd)
+            losses.append(loss.item())
+    return float(np.mean(losses))
+
+
+def augmented(spectrograms: Tensor, rng: np.random.Generator) -> Tensor:
+    """Shift and stretch each of `spectrograms` (captures, bins, frames) in time."""
+    timings = torch.tensor(random_timing(len(spectrograms), rng), device=spectrograms.device)
+    return batched_cnn.retime(spectrograms, timings).mT.contiguous()
 
 
 def _epoch(
     parameters: list[Tensor],
+    starts: list[Tensor],
     sources: Sequence[tuple[Examples, np.random.Generator]],
-    recipe: Recipe,
+    sgd: Sgd,
 ) -> Real:
-    """Update `parameters` in place, and give each source's mean loss."""
-    device, size = parameters[0].device, recipe.batch_size
-    counts = np.array([len(examples.labels) for examples, _ in sources])
+    """Update a stack of CNNs in place, and give each source's mean loss."""
+    device, size = parameters[0].device, sgd.batch_size
+    counts = np.array([len(examples) for examples, _ in sources])
     longest = counts.max()
 
     def stacked(arrays: Sequence[np.ndarray]) -> Tensor:
@@ -63,13 +115,13 @@ def _epoch(
             row[: len(array)] = array
         return torch.from_numpy(padded).to(device)
 
-    drawn = [(own, rng.permutation(len(own.labels)), rng) for own, rng in sources]
+    drawn = [(own, rng.permutation(len(own)), rng) for own, rng in sources]
     inputs = stacked([own.spectrograms[order] for own, order, _ in drawn])
     labels = stacked([own.labels[order] for own, order, _ in drawn])
-    masks = stacked([network.dropout_masks(len(order), rng) for _, order, rng in drawn])
-    if recipe.augment:
+    masks = stacked([batched_cnn.dropout_masks(len(order), rng) for _, order, rng in drawn])
+    if sgd.augment:
         timings = stacked([random_timing(len(order), rng) for _, order, rng in drawn])
-        inputs = network.retime(inputs, timings)
+        inputs = batched_cnn.retime(inputs, timings)
     else:
         inputs = inputs.mT
 
@@ -78,22 +130,30 @@ def _epoch(
     totals = torch.zeros(len(sources), device=device)
     for start in range(0, longest, size):
         batch = slice(start, start + size)
-        logits = network.forward(parameters, inputs[:, batch], masks[:, batch])
+        logits = batched_cnn.forward(parameters, inputs[:, batch], masks[:, batch])
         losses = -logits.log_softmax(dim=2).gather(2, labels[:, batch, None])[..., 0]
         summed = (losses * is_real[:, batch]).sum(dim=1)
-        descend(
-            parameters,
-            (summed / is_real[:, batch].sum(dim=1).clamp(min=1)).sum(),
-            recipe.learning_rate,
-        )
+        sizes = is_real[:, batch].sum(dim=1)
+        _descend(parameters, (summed / sizes.clamp(min=1)).sum(), starts, sgd, sizes > 0)
         totals += summed.detach()
     means: Real = totals.cpu().numpy() / counts
     return means
 
 
-def descend(parameters: list[Tensor], loss: Tensor, learning_rate: float) -> None:
-    """Take one step of plain SGD, in place."""
-    gradients = torch.autograd.grad(loss, parameters)
+def _descend(
+    parameters: Sequence[Tensor],
+    loss: Tensor,
+    starts: list[Tensor],
+    sgd: Sgd,
+    is_stepping: Tensor | None = None,
+) -> None:
+    """Take one step of plain SGD, in place. In a stack, `is_stepping` (K,) marks who has data."""
+    gradients = torch.autograd.grad(loss, parameters, materialize_grads=True)
     with torch.no_grad():
-        for parameter, gradient in zip(parameters, gradients, strict=True):
-            parameter.sub_(gradient, alpha=learning_rate)
+        for parameter, gradient, start in zip(parameters, gradients, starts, strict=True):
+            if sgd.proximal:
+                pull = sgd.proximal * (parameter - start)
+                if is_stepping is not None:
+                    pull[~is_stepping] = 0
+                gradient = gradient + pull
+            parameter.sub_(gradient, alpha=sgd.learning_rate)

@@ -1,84 +1,104 @@
 """Reading and writing result files: versioned JSON, and CSV that a spreadsheet keeps as text."""
 
 import json
-import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from psan_flwr.errors import StorageError
+from psan_flwr.storage import write_file
+from psan_flwr.text import as_cell, as_file_stem
+
 RUN, STUDY, SUMMARY, RESULTS = "run.json", "study.json", "summary.json", "results.csv"
 
-_VERSION = 1  # of a results folder as a whole
-_TEXT_COLUMNS = ("receiver", "source", "target", "peer", "label", "predicted_label")
-_FORMULA = re.compile(r"^(?=[=+\-@\t\r'])")
+COLUMNS = {
+    "receivers": [
+        *("receiver", "role", "accuracy", "test_examples"),
+        *("balanced_accuracy", "room_accuracy", "doubt"),
+    ],
+    "transfer": ["target", "source", "weight"],
+    "mixing": ["source", "peer", "weight"],
+    "mapping": ["source", "peer", "semantic_distance", "model_distance", "predicted"],
+    "history": ["round", "stage", "role", "loss", "accuracy", "receivers"],
+    "confusion": ["target", "label", "predicted_label", "count"],
+    "distances": ["target", "source", "distance"],
+}
+"""A run's tables."""
+FEATURE_COLUMNS = ["view", "receiver", "label", "x", "y"]
 
-
-class ResultsError(ValueError):
-    """A results folder can't be read."""
-
-
-def write_text(path: Path, text: str) -> None:
-    """Write a file whole or not at all."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.partial")
-    partial.write_text(text, encoding="utf-8", newline="")
-    partial.replace(path)
+_VERSION = 2  # of a results folder as a whole
+_SINCE_VERSION_2: dict[str, Any] = {
+    "balanced_accuracy": math.nan,
+    "room_accuracy": math.nan,
+    "doubt": "",
+}
+_NAMES = ("receiver", "source", "target", "peer", "label", "predicted_label")
+_TEXT_COLUMNS = (*_NAMES, "role", "stage", "doubt", "view")
 
 
 def write_json(path: Path, content: Mapping[str, Any]) -> None:
     """Write JSON with the format's version."""
     versioned = {"format-version": _VERSION, **content}
-    write_text(path, json.dumps(versioned, indent=2, ensure_ascii=False) + "\n")
+    write_file(path, json.dumps(versioned, indent=2, ensure_ascii=False) + "\n")
 
 
-def read_json(path: Path) -> dict[str, Any]:
-    """Read what `write_json` wrote."""
+def read_json(path: Path, *keys: str) -> dict[str, Any]:
+    """Read what `write_json` wrote, which must have `keys`. Its version stays in it."""
     try:
         content = dict(json.loads(path.read_bytes()))
-        is_newer = content.pop("format-version") > _VERSION
+        is_newer = content["format-version"] > _VERSION
     except FileNotFoundError as error:
-        raise ResultsError(
+        raise StorageError(
             f"{path.parent} holds no finished run: {path.name} is missing."
         ) from error
     except (ValueError, TypeError, KeyError) as error:
-        raise ResultsError(f"{path} is damaged, or was not written by psan-flwr.") from error
+        raise StorageError(f"{path} is damaged, or was not written by psan-flwr.") from error
     if is_newer:
-        raise ResultsError(f"{path} is from a newer psan-flwr; upgrade to open it.")
+        raise StorageError(f"{path} is from a newer psan-flwr; upgrade to open it.")
+    if missing := [key for key in keys if key not in content]:
+        raise StorageError(f"{path} is damaged: it lacks {', '.join(missing)}.")
     return content
 
 
 def write_table(path: Path, table: pd.DataFrame) -> None:
     """Write CSV. A name that a spreadsheet would take for a formula gets an apostrophe."""
-    names = {c: [_FORMULA.sub("'", cell) for cell in table[c]] for c in _TEXT_COLUMNS if c in table}
-    write_text(path, table.assign(**names).to_csv(index=False, lineterminator="\n"))
+    names = {column: list(map(as_cell, table[column])) for column in _NAMES if column in table}
+    write_file(path, table.assign(**names).to_csv(index=False, lineterminator="\n"))
 
 
-def read_table(path: Path) -> pd.DataFrame:
-    """Read what `write_table` wrote. Names such as 1 or NA stay text."""
+def read_table(path: Path, columns: Sequence[str] = ()) -> pd.DataFrame:
+    """Read what `write_table` wrote, which must have `columns`. Names such as 1 or NA stay text."""
+    numbers = [column for column in columns if column not in _TEXT_COLUMNS]
     try:
         table = pd.read_csv(
             path,
             dtype=dict.fromkeys(_TEXT_COLUMNS, str),
             keep_default_na=False,
-            na_values={"accuracy": "", "loss": ""},
+            na_values=dict.fromkeys(numbers, ""),
         )
+        if missing := [column for column in columns if column not in table]:
+            raise ValueError(f"it lacks the column {', '.join(missing)}")
+        table = table.assign(**{column: pd.to_numeric(table[column]) for column in numbers})
     except (OSError, ValueError) as error:
-        raise ResultsError(f"{path} can't be read: {error}") from error
-    return table.assign(**{c: table[c].str.removeprefix("'") for c in _TEXT_COLUMNS if c in table})
+        raise StorageError(f"{path} can't be read: {error}") from error
+    return table.assign(**{c: table[c].str.removeprefix("'") for c in _NAMES if c in table})
 
 
 def read_texts(folder: Path) -> dict[str, str]:
-    """Give a run's tables and JSON files by name."""
-    paths = [*folder.glob("*.csv"), *folder.glob("*.json")]
-    return {path.name: path.read_text(encoding="utf-8") for path in paths}
+    """Give a run's tables and JSON files, by their paths within its folder."""
+    paths = [*folder.rglob("*.csv"), *folder.glob("*.json")]
+    return {str(path.relative_to(folder)): path.read_text(encoding="utf-8") for path in paths}
 
 
 def copy_source_rows(trained: Path, served: Path) -> None:
     """Add the sources' results to a run that only served targets from the same models."""
-    ours, theirs = (read_table(folder / "receivers.csv") for folder in (served, trained))
+    ours, theirs = (
+        read_table(folder / "receivers.csv", COLUMNS["receivers"]) for folder in (served, trained)
+    )
     both = pd.concat([ours, theirs[theirs["role"] == "source"]]).sort_values("receiver")
     write_table(served / "receivers.csv", both)
 
@@ -101,8 +121,14 @@ class Run:
         return dict(self.summary["settings"])
 
     def table(self, name: str) -> pd.DataFrame:
-        """Read one of the run's tables."""
-        return read_table(self.folder / f"{name}.csv")
+        """Read one of the run's tables. What version 1 did not record is left empty."""
+        path, columns = self.folder / f"{name}.csv", COLUMNS[name]
+        if self.summary["format-version"] > 1:
+            return read_table(path, columns)
+        if name == "distances":
+            return pd.DataFrame(columns=columns)
+        added = {column: value for column, value in _SINCE_VERSION_2.items() if column in columns}
+        return read_table(path, [c for c in columns if c not in added]).assign(**added)
 
 
 @dataclass(frozen=True)
@@ -111,6 +137,8 @@ class Results:
 
     folder: Path
     runs: list[Run]
+    varied: str | None = None
+    """The key whose values a study goes over."""
 
     @property
     def is_study(self) -> bool:
@@ -118,10 +146,10 @@ class Results:
         return self.runs[0].folder != self.folder
 
     def table(self, name: str) -> pd.DataFrame:
-        """Join the runs' tables, with a column each for the seed and the method."""
+        """Join the runs' tables, with a column each for the seed, the method and a varied key."""
+        keys = ["seed", "method", *filter(None, [self.varied])]
         tables = [
-            run.table(name).assign(seed=run.settings["seed"], method=run.settings["method"])
-            for run in self.runs
+            run.table(name).assign(**{key: run.settings[key] for key in keys}) for run in self.runs
         ]
         return pd.concat([table for table in tables if len(table)] or tables, ignore_index=True)
 
@@ -129,14 +157,34 @@ class Results:
         """Keep the runs of `psan` or, if there are none, of the first method."""
         methods = [run.settings["method"] for run in self.runs]
         main = "psan" if "psan" in methods else methods[0]
-        return Results(self.folder, [run for run in self.runs if run.settings["method"] == main])
+        return replace(self, runs=[run for run in self.runs if run.settings["method"] == main])
+
+    def of_first_value(self) -> "Results":
+        """Keep the runs with the first value of a varied key."""
+        first = self.runs[0].settings.get(self.varied or "")
+        runs = [run for run in self.runs if run.settings.get(self.varied or "") == first]
+        return Results(self.folder, runs)
+
+
+def part_of_study(study: Path, key: str, value: object) -> Path:
+    """Give the folder of the study that has one value of a varied key."""
+    return study / as_file_stem(f"{key}-{value}")
 
 
 def load_results(folder: Path) -> Results:
     """Open the folder of a run or of a study."""
-    folders = [folder]
+    folders, varied = [folder], None
     if (folder / STUDY).exists():
-        design = read_json(folder / STUDY)
-        planned = [study_run(folder, s, m) for s in design["seeds"] for m in design["methods"]]
+        design = read_json(folder / STUDY, "seeds", "methods")
+        varied = design.get("varied")
+        parts = [part_of_study(folder, varied, v) for v in design["values"]] if varied else [folder]
+        planned = [
+            study_run(part, seed, method)
+            for part in parts
+            for seed in design["seeds"]
+            for method in design["methods"]
+        ]
         folders = [run for run in planned if (run / SUMMARY).exists()] or planned[:1]
-    return Results(folder, [Run(run, read_json(run / SUMMARY)) for run in folders])
+    keys = ("settings", "plan", "versions", "choices", "skipped-captures", "undelivered")
+    runs = [Run(run, read_json(run / SUMMARY, "mean-accuracy", *keys)) for run in folders]
+    return Results(folder, runs, varied)

@@ -6,13 +6,16 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+import pandas as pd
 from jinja2 import Environment
 from matplotlib.figure import Figure
 
 from psan_flwr.report import plots
-from psan_flwr.report.files import Results, load_results, read_table, write_text
-from psan_flwr.report.statistics import agreement, verdict
+from psan_flwr.report.files import FEATURE_COLUMNS, Results, load_results, read_table
+from psan_flwr.report.statistics import agreement, summary, verdict
+from psan_flwr.report.tables import write_tables
 from psan_flwr.report.text import main_table, remarks
+from psan_flwr.storage import write_file
 
 _ORIGINS = {
     "simulated": "Simulated captures in Widar3's layout. No radio recorded them.",
@@ -21,6 +24,8 @@ _ORIGINS = {
     "onto each receiver. They have no room echoes.",
     "manifest": "Captures listed in a manifest.",
 }
+
+_MOST_TARGETS = 50
 
 # A string, since a Flower app bundle takes no .html file.
 _TEMPLATE = """<!doctype html>
@@ -31,20 +36,27 @@ body { font: 16px/1.5 system-ui, sans-serif; color: #1b1f24; background: #fff;
        max-width: 62rem; margin: 2rem auto; padding: 0 1rem }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums; display: block;
         overflow-x: auto }
-th, td { padding: .15rem 1.2rem .15rem 0; text-align: left; border-bottom: 1px solid #e1e4e8 }
+th, td { padding: .15rem 1.2rem .15rem 0; text-align: left; white-space: nowrap;
+         border-bottom: 1px solid #e1e4e8 }
 img { max-width: 100% } h2 { margin: 2.2rem 0 .3rem } p { margin: .4rem 0 }
 .verdict { border-left: 4px solid #0072b2; padding: .4rem .8rem; background: #f3f8fb }
 </style></head><body>
 <h1>{{ title }}</h1>
-<p>{{ origin }} Sources have labels; targets get a model without any.
+<p>{{ origin }} Sources have labels; targets are delivered a model without any.
 Guessing would score {{ "%.1f" % (100 / classes) }}%.</p>
 {% if verdict %}<p class="verdict">{{ verdict }}</p>{% endif %}
-<table><tr>{% for name in table.columns %}<th>{{ name }}</th>{% endfor %}</tr>
+{% macro show(table) %}<table>
+<tr>{% for name in table.columns %}<th>{{ name }}</th>{% endfor %}</tr>
 {% for row in table.values %}<tr>{% for cell in row %}<td>{{ cell }}</td>{% endfor %}</tr>
-{% endfor %}</table>
+{% endfor %}</table>{% endmacro %}{{ show(table) }}
 {% for remark in remarks %}<p>{{ remark }}</p>{% endfor %}
 {% for section, image in sections %}<h2>{{ section.title }}</h2><p>{{ section.caption }}</p>
 {% if image %}<img alt="{{ section.title }}" src="data:image/png;base64,{{ image }}">{% endif %}
+{% endfor %}
+{% if confusions %}<h2>Confusion at each target</h2><p>Counts of test captures, the poorest target
+first. Each row is a true gesture. The files in captures/ have every single answer.</p>{% endif %}
+{% for title, counts in confusions %}
+<details><summary>{{ title }}</summary>{{ show(counts) }}</details>
 {% endfor %}
 <h2>Settings</h2><details><summary>Every key and version</summary><table>
 {% for key, value in facts.items() %}<tr><th>{{ key }}</th><td>{{ value }}</td></tr>
@@ -60,20 +72,23 @@ class _Section:
     draw: Callable[[], Figure] | None
 
 
-def write_report(folder: Path) -> Path:
-    """Draw the report of the run or study in `folder`."""
+def write_report(folder: Path, against: str | None = None) -> Path:
+    """Draw the report of the run or study in `folder`. Differences are taken from `against`."""
     results = load_results(folder)
-    main = results.of_main_method()
-    settings, summary = main.runs[0].settings, main.runs[0].summary
+    if results.is_study:
+        write_tables(results, against)
+    main = results.of_first_value().of_main_method()
+    settings, facts = main.runs[0].settings, main.runs[0].summary
     mappings = [run.table("mapping") for run in main.runs if run.settings["method"] != "local"]
     agreements = [agreement(pairs) for pairs in mappings if len(pairs)]
 
     sections = []
     for section in _sections(results, agreements[0].correlation if agreements else None):
-        image = plots.render(section.draw) if section.draw else b""
-        if image:
-            (folder / "plots").mkdir(exist_ok=True)
-            (folder / "plots" / f"{section.name}.png").write_bytes(image)
+        image = b""
+        if section.draw:
+            image, pdf = plots.render(section.draw, ["png", "pdf"])
+            write_file(folder / "plots" / f"{section.name}.png", image, durable=False)
+            write_file(folder / "plots" / f"{section.name}.pdf", pdf, durable=False)
         sections.append((section, base64.b64encode(image).decode()))
     kind = "Study" if results.is_study else f"Run of {settings['method']}"
     page = (
@@ -82,19 +97,41 @@ def write_report(folder: Path) -> Path:
         .render(
             title=f"{kind} on {Path(settings['data-dir']).name or settings['dataset']}",
             origin=_ORIGINS.get(settings["dataset"], ""),
-            classes=len(summary["plan"]["classes"]),
+            classes=len(facts["plan"]["classes"]),
             verdict=verdict(agreements) if agreements else "",
-            table=main_table(results),
+            table=main_table(results, against),
+            confusions=_confusions(main.table("confusion")),
             remarks=remarks(results),
             sections=sections,
-            facts=settings | {"output-dir": folder.absolute()} | summary["versions"],
+            facts=settings | {"output-dir": folder.absolute()} | facts["versions"],
         )
     )
-    write_text(folder / "report.html", page)
+    write_file(folder / "report.html", page)
     return folder / "report.html"
 
 
+def _confusions(counts: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
+    right = counts["count"].where(counts["label"] == counts["predicted_label"], 0)
+    accuracies = right.groupby(counts["target"]).sum() / counts.groupby("target")["count"].sum()
+    tables = []
+    for target, accuracy in accuracies.sort_values().head(_MOST_TARGETS).items():
+        own = counts[counts["target"] == target]
+        table = own.pivot_table("count", "label", "predicted_label", aggfunc="sum")
+        table.insert(0, "true \\ predicted", table.index, allow_duplicates=True)
+        tables.append((f"{target}: {accuracy:.0%}", table))
+    return tables
+
+
 def _sections(results: Results, correlation: float | None) -> Iterator[_Section]:
+    if results.is_study and (everyone := results.table("receivers"))["accuracy"].notna().any():
+        caption = "Means over the seeds. Here and below, bars are 95% intervals, given 3 seeds."
+        if results.varied:
+            caption += f" The other plots are for the first value of {results.varied}."
+        means = summary(everyone, None, results.varied)
+        draw = partial(plots.accuracy_by_method, means, results.varied)
+        yield _Section("methods", "Accuracy by method", caption, draw)
+
+    results = results.of_first_value()
     main = results.of_main_method()
     first = main.runs[0]
     distance = first.settings["distance"]
@@ -130,7 +167,10 @@ def _sections(results: Results, correlation: float | None) -> Iterator[_Section]
             "If one gesture looks different at each receiver, one shared model fits none well."
         )
         yield _Section(
-            "features", "Features", caption, partial(plots.feature_map, read_table(path))
+            "features",
+            "Features",
+            caption,
+            partial(plots.feature_map, read_table(path, FEATURE_COLUMNS)),
         )
     else:
         caption = "The server reads no data. Run psan report where the data is, to draw this plot."
@@ -145,6 +185,11 @@ def _sections(results: Results, correlation: float | None) -> Iterator[_Section]
         )
         draw = partial(plots.weights, first.table("mixing"), first.table("transfer"))
         yield _Section("weights", "Weights", caption + which, draw)
+
+    if len(pairs := first.table("distances")):
+        caption = "How unlike each source a target is. One that is far from all needs teaching."
+        draw = partial(plots.distances, pairs, distance)
+        yield _Section("distances", "Distances to the sources", caption + which, draw)
 
     if len(counts := main.table("confusion")):
         caption = f"Each row is a true gesture, under {first.settings['method']}."

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 import matplotlib as mpl
 import numpy as np
@@ -9,9 +10,14 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from psan_flwr.errors import SettingsError
+from psan_flwr.report.statistics import half_width
+from psan_flwr.storage import write_file
+
 _STYLE = {
     "text.parse_math": False,  # a name may hold dollar signs
     "font.size": 9,
+    "pdf.fonttype": 42,  # publishers refuse Type 3
     "axes.spines.top": False,
     "axes.spines.right": False,
     "legend.frameon": False,
@@ -21,19 +27,37 @@ _STYLE = {
     "'#D55E00', '#000000', '#999999'])",
 }
 _MOST_TICKS, _LONGEST_TICK = 40, 24
+_FORMATS = ("png", "pdf", "svg", "jpg", "jpeg")
 
 
-def render(draw: Callable[[], Figure]) -> bytes:
-    """Draw a figure in the report's style, as PNG."""
-    image = io.BytesIO()
+def render(draw: Callable[[], Figure], formats: Sequence[str]) -> list[bytes]:
+    """Draw a figure in the report's style, in formats such as "png" and "pdf"."""
+    images = [io.BytesIO() for _ in formats]
     with mpl.rc_context(_STYLE):  # type: ignore[arg-type]
-        draw().savefig(image, format="png", dpi=120)
-    return image.getvalue()
+        figure = draw()
+        for image, kind in zip(images, formats, strict=True):
+            figure.savefig(image, format=kind, dpi=120)
+            figure.set_layout_engine("none")  # the first layout serves all formats
+    return [image.getvalue() for image in images]
 
 
-def _panels(
+def save(draw: Callable[[], Figure], path: Path) -> None:
+    """Write a figure in the format that the file's ending names."""
+    write_file(path, render(draw, [format_of(path)])[0])
+
+
+def format_of(path: Path) -> str:
+    """Give the format that a plot's name asks for."""
+    kind = path.suffix.lower().removeprefix(".")
+    if kind not in _FORMATS:
+        raise SettingsError(f"A plot's name must end in .{', .'.join(_FORMATS)}, unlike {path}.")
+    return kind
+
+
+def panels_for(
     count: int, width: float, height: float, stacked: bool = False
 ) -> tuple[Figure, list[Axes]]:
+    """Give a figure of `count` panels in a row or, if `stacked`, in a column."""
     figure = Figure((width, height))
     grid = figure.subplots(*((count, 1) if stacked else (1, count)), squeeze=False)
     return figure, list(grid.flat)
@@ -45,17 +69,43 @@ def _ticks(names: Sequence[str]) -> tuple[range, list[str]]:
     return places, [names[i] if len(names[i]) <= cut else names[i][: cut - 1] + "…" for i in places]
 
 
+def accuracy_by_method(summary: pd.DataFrame, varied: str | None) -> Figure:
+    """Each method's mean with its 95% interval, and by the value of a `varied` key."""
+    roles = [role for role in ("targets", "sources") if summary[role].notna().any()]
+    methods = list(summary["method"].unique())
+    figure, panels = panels_for(len(roles), 10, 3.6 if varied else 1.2 + 0.28 * len(methods))
+    for axes, role in zip(panels, roles, strict=True):
+        axes.set_title(role.capitalize())
+        axes.grid(alpha=0.3)
+        if not varied:
+            axes.errorbar(summary[role], methods, xerr=summary[f"{role} ±"], fmt="o", capsize=3)
+            axes.set(xlabel="mean accuracy (%)", ylim=(len(methods) - 0.5, -0.5))
+            continue
+        values = list(summary[varied].unique())
+        for index, (method, rows) in enumerate(summary.groupby("method", sort=False)):
+            places = rows[varied].map(values.index) + 0.03 * (index - (len(methods) - 1) / 2)
+            axes.errorbar(places, rows[role], rows[f"{role} ±"], fmt="-o", capsize=3, label=method)
+        axes.set_xticks(*_ticks(list(map(str, values))))
+        axes.set(xlabel=varied, ylabel="mean accuracy (%)")
+        axes.legend()
+    return figure
+
+
 def accuracy_by_receiver(receivers: pd.DataFrame) -> Figure:
     """Bars for each receiver and method, as a source and as a target (the paper's Fig. 2)."""
     methods = list(receivers["method"].unique())
     roles = list(receivers.groupby("role"))
-    figure, panels = _panels(len(roles), 10, 0.4 + 2.7 * len(roles), stacked=True)
+    figure, panels = panels_for(len(roles), 10, 0.4 + 2.7 * len(roles), stacked=True)
     for axes, (role, rows) in zip(panels, roles, strict=True):
-        means = 100 * rows.pivot_table("accuracy", "receiver", "method").reindex(columns=methods)
+        by_run = (100 * rows["accuracy"]).groupby([rows["receiver"], rows["method"]])
+        means = by_run.mean().unstack().reindex(columns=methods)
+        errors = by_run.agg(half_width).unstack().reindex(columns=methods)
         width = 0.8 / len(methods)
         for index, method in enumerate(methods):
             places = np.arange(len(means)) + (index + 0.5) * width - 0.4
-            axes.bar(places, means[method], width, label=method, zorder=2)
+            hatch = "////" * (index // 8)  # the colours repeat after eight
+            axes.bar(places, means[method], width, label=method, hatch=hatch, zorder=2)
+            axes.errorbar(places, means[method], errors[method], fmt="none", color="0.2", lw=0.6)
         axes.set_xticks(*_ticks(list(means.index)), rotation=35, ha="right")
         axes.set(title=f"As a {role!s}", ylabel="accuracy (%)", ylim=(0, 100))
         axes.grid(axis="y", alpha=0.3)
@@ -68,7 +118,7 @@ def accuracy_by_round(history: pd.DataFrame, distance: str) -> Figure:
     other = "euclidean" if distance == "cosine" else "cosine"
     methods = list(history["method"].unique())
     roles = list(history.groupby("role"))
-    figure, panels = _panels(len(roles), 10, 3.4)
+    figure, panels = panels_for(len(roles), 10, 3.4)
     for axes, (role, rows) in zip(panels, roles, strict=True):
         for method, of_method in rows.groupby("method", sort=False):
             curves = 100 * of_method.pivot_table("accuracy", "round", "stage")
@@ -77,7 +127,11 @@ def accuracy_by_round(history: pd.DataFrame, distance: str) -> Figure:
                 both = curves["other-distance"].fillna(curves["evaluate"])
                 axes.plot(both, "--x", color=colour, label=f"{method}, {other}")
                 label = f"{method}, {distance}"
-            axes.plot(curves["evaluate"], "-o", markersize=3, color=colour, label=label)
+            scores = of_method[of_method["stage"] == "evaluate"]
+            errors = (100 * scores["accuracy"]).groupby(scores["round"]).agg(half_width)
+            means = curves["evaluate"].dropna()
+            style = {"markersize": 3, "elinewidth": 0.6, "color": colour, "label": label}
+            axes.errorbar(means.index, means, errors, fmt="-o", **style)  # type: ignore[arg-type]
         axes.set(title=f"{role!s}s".capitalize(), xlabel="round", ylabel="mean accuracy (%)")
         axes.grid(alpha=0.3)
         axes.legend()
@@ -87,7 +141,7 @@ def accuracy_by_round(history: pd.DataFrame, distance: str) -> Figure:
 def feature_map(features: pd.DataFrame) -> Figure:
     """Captures as points, by gesture and by receiver (the paper's Fig. 1)."""
     views = list(features.groupby("view"))
-    figure, panels = _panels(len(views), 10, 4)
+    figure, panels = panels_for(len(views), 10, 4)
     for axes, (view, rows) in zip(panels, views, strict=True):
         varying, fixed = ("label", "receiver") if view == "gestures" else ("receiver", "label")
         groups = list(rows.groupby(varying))[:10]
@@ -106,7 +160,7 @@ def feature_map(features: pd.DataFrame) -> Figure:
 def mapping(pairs: pd.DataFrame, distance: str, correlation: float) -> Figure:
     """G through the pairs of sources that it was fitted to."""
     pairs = pairs.sort_values("semantic_distance")
-    figure, (axes,) = _panels(1, 6, 3.8)
+    figure, (axes,) = panels_for(1, 6, 3.8)
     axes.scatter(pairs["semantic_distance"], pairs["model_distance"], s=14, label="pair of sources")
     axes.plot(pairs["semantic_distance"], pairs["predicted"], color="C1", linewidth=2, label="G")
     axes.set(xlabel=f"semantic distance S ({distance})", ylabel="model distance M")
@@ -134,9 +188,17 @@ def weights(mixing: pd.DataFrame, transfer: pd.DataFrame) -> Figure:
         )
         if len(table)
     ]
-    figure, panels = _panels(len(maps), 5 * len(maps), 4.2)
+    figure, panels = panels_for(len(maps), 5 * len(maps), 4.2)
     for axes, (table, title) in zip(panels, maps, strict=True):
         _heat_map(axes, table, title, "weight")
+    return figure
+
+
+def distances(pairs: pd.DataFrame, distance: str) -> Figure:
+    """A heat map of each target's semantic distance to each source."""
+    figure, (axes,) = panels_for(1, 7, 4.2)
+    table = pairs.pivot_table("distance", "target", "source")
+    _heat_map(axes, table, "Distance S", f"{distance} distance")
     return figure
 
 
@@ -144,7 +206,7 @@ def confusion(counts: pd.DataFrame) -> Figure:
     """What the targets took each gesture for."""
     table = counts.pivot_table("count", "label", "predicted_label", aggfunc="sum")
     shares = 100 * table.div(table.sum(axis=1), axis=0)
-    figure, (axes,) = _panels(1, 6, 4.6)
+    figure, (axes,) = panels_for(1, 6, 4.6)
     _heat_map(axes, shares, "All targets together", "% of the row")
     for (row, column), share in np.ndenumerate(shares.to_numpy()) if len(shares) <= 12 else ():
         colour = "white" if share > 0.6 * shares.max().max() else "black"
@@ -156,26 +218,4 @@ def confusion(counts: pd.DataFrame) -> Figure:
             va="center",
             color=colour,
         )
-    return figure
-
-
-def capture(spectrogram: pd.DataFrame, static: pd.DataFrame, moving: pd.DataFrame) -> Figure:
-    """One capture: its spectrogram, with rows in Hz and columns in seconds, and its paths."""
-    figure, (left, middle, right) = _panels(3, 12, 3.6)
-    left.pcolormesh(spectrogram.columns, np.arange(len(spectrogram)), spectrogram)
-    rows = np.linspace(0, len(spectrogram) - 1, 8).round().astype(int)
-    left.set_yticks(rows, [f"{spectrogram.index[row]:.1f}" for row in rows])
-    left.set(title="Spectrogram", xlabel="seconds from the motion's centre", ylabel="Doppler (Hz)")
-    for axes, paths, title in ((middle, static, "Static"), (right, moving, "Moving")):
-        sizes = 20 + 250 * paths["amplitude"] / (paths["amplitude"].max() or 1)
-        if "doppler" in paths:
-            limit = paths["doppler"].abs().max()
-            colours = {"c": paths["doppler"], "cmap": "coolwarm", "vmin": -limit, "vmax": limit}
-        else:
-            colours = {}
-        marks = axes.scatter(1e9 * paths["delay"], paths["angle"], sizes, edgecolors="k", **colours)
-        if colours:
-            figure.colorbar(marks, label="Doppler (Hz)")
-        axes.set(title=f"{title} paths, sized by amplitude", xlim=(-120, 320), ylim=(-3.5, 3.5))
-        axes.set(xlabel="delay after the strongest path (ns)", ylabel="angle (rad per antenna)")
     return figure

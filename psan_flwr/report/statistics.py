@@ -1,5 +1,7 @@
 """Means with intervals, paired differences, and whether semantics predict anything."""
 
+import math
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,42 +9,95 @@ import pandas as pd
 from scipy import stats
 from scipy.spatial.distance import squareform
 
+from psan_flwr.errors import SettingsError
+
+ENOUGH_SEEDS = 5
+_FEWEST_SEEDS = 3  # for an interval: that of two is 13 standard errors wide
+_WIDEST = 50  # points either way: a wider interval says nothing
 _PERMUTATIONS = 499
+
+# A summary's column, and the role and the column of receivers.csv that it averages.
+_MEASURES = {
+    "sources": ("source", "accuracy"),
+    "targets": ("target", "accuracy"),
+    "targets by class": ("target", "balanced_accuracy"),
+    "room": ("target", "room_accuracy"),
+}
+
+
+def half_width(values: "pd.Series[float]") -> float:
+    """Give half the 95% interval of the mean of percentages, by Student's t, or NaN if too few."""
+    values = values.dropna()
+    if len(values) < _FEWEST_SEEDS:
+        return math.nan
+    half = float(stats.t.ppf(0.975, len(values) - 1) * values.sem())
+    return half if half <= _WIDEST else math.nan
 
 
 def interval(values: "pd.Series[float]", sign: str = "") -> str:
-    """Write a mean of shares in percent, with its 95% interval by Student's t."""
-    values = 100 * values.dropna()
-    if values.empty:
+    """Write a mean of shares in percent, with its 95% interval."""
+    return _written(100 * values.mean(), half_width(100 * values), sign)
+
+
+def _written(mean: float, half: float, sign: str) -> str:
+    if math.isnan(mean):
         return "-"
-    mean = f"{values.mean():{sign}.1f}"
-    if len(values) == 1:
-        return mean
-    return f"{mean} ± {stats.t.ppf(0.975, len(values) - 1) * values.sem():.1f}"
+    return f"{mean:{sign}.1f}" + ("" if math.isnan(half) else f" ± {half:.1f}")
 
 
-def means_by_seed(receivers: pd.DataFrame, role: str) -> pd.DataFrame:
+def means_by_seed(receivers: pd.DataFrame, role: str, column: str = "accuracy") -> pd.DataFrame:
     """Average a role's receivers: a row for each seed and a column for each method.
 
     Receivers of one seed share models and performances, so the seed is the unit of evidence.
     """
     of_role = receivers[receivers["role"] == role]
-    means = of_role.groupby(["seed", "method"])["accuracy"].mean().unstack()
+    means = of_role.groupby(["seed", "method"])[column].mean().unstack()
     return means.reindex(columns=receivers["method"].unique())
 
 
-def method_table(receivers: pd.DataFrame) -> pd.DataFrame:
-    """Give each method's accuracy in percent, and its difference from FedAvg seed by seed."""
-    columns = {"method": list(receivers["method"].unique())}
-    for role in ("source", "target"):
-        means = means_by_seed(receivers, role)
-        columns[f"{role}s"] = [interval(means[method]) for method in means]
-        if "fedavg" in means:
-            columns[f"{role}s - fedavg"] = [
-                "" if method == "fedavg" else interval(means[method] - means["fedavg"], "+")
-                for method in means
-            ]
-    return pd.DataFrame(columns)
+def check_against(against: str | None, methods: Collection[str]) -> None:
+    """Refuse to take differences from a method that is not there."""
+    if against and against not in methods:
+        raise SettingsError(f"Can't compare against {against}: the study has {', '.join(methods)}.")
+
+
+def summary(
+    receivers: pd.DataFrame, against: str | None = None, varied: str | None = None
+) -> pd.DataFrame:
+    """Give each method's means in percent, and its differences from `against` seed by seed.
+
+    After each column comes one, ending in ±, with the half-width of its 95% interval.
+    """
+    check_against(against, list(receivers["method"].unique()))
+    against, rows = against or "fedavg", []
+    for value, part in receivers.groupby(varied, sort=False) if varied else [(None, receivers)]:
+        figures = {}
+        for name, (role, column) in _MEASURES.items():
+            if column == "accuracy" or (column in receivers and receivers[column].notna().any()):
+                figures[name] = 100 * means_by_seed(part, role, column)
+                if column == "accuracy" and against in figures[name]:
+                    differences = figures[name].sub(figures[name][against], axis=0)
+                    figures[f"{name} - {against}"] = differences.assign(**{against: math.nan})
+        for method, runs in part.groupby("method", sort=False):
+            row: dict[str, object] = {varied: value} if varied else {}
+            row |= {"method": method, "seeds": runs["seed"].nunique()}
+            for name, by_seed in figures.items():
+                row |= {name: by_seed[method].mean(), f"{name} ±": half_width(by_seed[method])}
+            rows.append(row)
+    return pd.DataFrame(rows)
+
+
+def method_table(
+    receivers: pd.DataFrame, against: str | None = None, varied: str | None = None
+) -> pd.DataFrame:
+    """Give `summary` as text."""
+    numbers = summary(receivers, against, varied)
+    table = numbers[[*filter(None, [varied]), "method"]].astype(str)
+    for name in numbers.columns:
+        if f"{name} ±" in numbers:
+            pairs = zip(numbers[name], numbers[f"{name} ±"], strict=True)
+            table[name] = [_written(mean, half, "+" * (" - " in name)) for mean, half in pairs]
+    return table
 
 
 @dataclass(frozen=True)

@@ -4,42 +4,78 @@ from pathlib import Path
 
 import pandas as pd
 
+from psan_flwr.model.scoring import ADVICE
 from psan_flwr.report.files import Results, load_results
-from psan_flwr.report.statistics import method_table
+from psan_flwr.report.statistics import ENOUGH_SEEDS, method_table
+
+_PERCENTAGES = {"accuracy": "accuracy", "balanced_accuracy": "by class", "room_accuracy": "room"}
+_NAMED = 10
 
 
-def main_table(results: Results) -> pd.DataFrame:
+def main_table(results: Results, against: str | None = None) -> pd.DataFrame:
     """Give a study's table of methods, or a run's table of receivers."""
     receivers = results.table("receivers")
     if results.is_study:
-        return method_table(receivers)
+        return method_table(receivers, against, results.varied)
+    table = receivers[["receiver", "role"]].copy()
+    for column, title in _PERCENTAGES.items():
+        if column == "accuracy" or receivers[column].notna().any():
+            table[title] = [f"{a:.1%}" if pd.notna(a) else "-" for a in receivers[column]]
     choices = results.runs[0].summary["choices"]
-    return receivers[["receiver", "role"]].assign(
-        accuracy=[f"{a:.1%}" if pd.notna(a) else "-" for a in receivers["accuracy"]],
-        tested=receivers["test_examples"],
-        model=[choices.get(name, "") for name in receivers["receiver"]],
-    )
+    table["tested"] = receivers["test_examples"]
+    table["model"] = [choices.get(name, "") for name in receivers["receiver"]]
+    return table.assign(doubt=receivers["doubt"]) if receivers["doubt"].any() else table
 
 
 def remarks(results: Results) -> list[str]:
     """Give what belongs under the table: how to read it, and what went wrong."""
+    receivers = results.table("receivers")
+    legend = []
+    if receivers["balanced_accuracy"].notna().any():
+        legend.append('"by class" gives each class the same weight, however often it was tested.')
+    if receivers["room_accuracy"].notna().any():
+        legend.append(
+            '"room" is one answer from all receivers that heard a target\'s test captures.'
+        )
     if results.is_study:
-        seeds = len({run.settings["seed"] for run in results.runs})
-        return [f"Accuracy in %, as a mean over {seeds} seeds with its 95% interval."]
+        seeds = receivers["seed"].nunique()
+        method = f"Accuracy in %, as a mean over {seeds} seeds with its 95% interval."
+        return [method if seeds > 2 else "Accuracy in %.", *legend, *cautions(results)]
     summary = results.runs[0].summary
     means = {role: a for role, a in summary["mean-accuracy"].items() if a is not None}
     return [
+        *legend,
         *(f"Mean accuracy of the {role}s: {accuracy:.1%}" for role, accuracy in means.items()),
-        *(
-            f"Unreadable captures skipped at {n}: {c}"
-            for n, c in summary["skipped-captures"].items()
-        ),
-        *(f"No model delivered: {name} {cause}" for name, cause in summary["undelivered"].items()),
+        *(f"Unusable captures skipped at {n}: {c}" for n, c in summary["skipped-captures"].items()),
+        *cautions(results),
     ]
 
 
-def describe_results(folder: Path) -> str:
+def cautions(results: Results) -> list[str]:
+    """Say, once each, what a reader must know before trusting the figures or the models."""
+    found = []
+    for run in results.runs:
+        undelivered, notes = run.summary["undelivered"], run.summary.get("notes", {})
+        found += [f"No model delivered: {name} {cause}" for name, cause in undelivered.items()]
+        found += [f"{name} {note}." for name in notes for note in notes[name]]
+    receivers = results.table("receivers")
+    if results.is_study:
+        fewest = receivers.groupby(["method", *filter(None, [results.varied])])["seed"].nunique()
+        if fewest.min() < ENOUGH_SEEDS:
+            found.append(
+                f"Too few seeds ({fewest.min()}) to tell methods apart. Use {ENOUGH_SEEDS} or more."
+            )
+    elif doubted := list(receivers.loc[receivers["doubt"] != "", "receiver"]):
+        more = f" and {len(doubted) - _NAMED} more" if len(doubted) > _NAMED else ""
+        found.append(
+            f"Doubt the model of {', '.join(doubted[:_NAMED])}{more}: it is unsure of the "
+            f"receiver's own captures, or names only a few classes. {ADVICE}"
+        )
+    return list(dict.fromkeys(found))
+
+
+def describe_results(folder: Path, against: str | None = None) -> str:
     """Give the text that a run or a study ends with."""
     results = load_results(folder)
-    table = main_table(results).to_string(index=False)
+    table = main_table(results, against).to_string(index=False)
     return "\n".join(["", table, "", *remarks(results), f"Results: {folder.absolute()}"])

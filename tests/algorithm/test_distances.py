@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from psan_flwr.algorithm.distances import distances_to, pairs, pairwise_distances
+from psan_flwr.algorithm.distances import distances_from, pairs, pairwise_distances
 
 METRICS = [("cosine", "cosine"), ("euclidean", "sqeuclidean")]
 
@@ -17,7 +17,7 @@ def test_distances_match_scipy_about_the_mean(distance, metric):
         expected = cdist(kept, kept, metric)
         assert pairwise_distances(vectors, distance, mask) == pytest.approx(expected, abs=1e-6)
     expected = cdist(centred, [other - vectors.mean(axis=0)], metric)[:, 0]
-    assert distances_to(vectors, other, distance) == pytest.approx(expected)
+    assert distances_from(vectors, distance)(other) == pytest.approx(expected)
 
 
 def test_small_differences_survive_single_precision():

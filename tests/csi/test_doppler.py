@@ -3,17 +3,18 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from psan_flwr.csi import cleaning, doppler
-from psan_flwr.csi.capture import CaptureError
+from psan_flwr.csi import cleaning
 from psan_flwr.csi.doppler import FeatureSpec
-from tests.support.captures import planted
+from psan_flwr.errors import CaptureError
+from psan_flwr.model.recipes import RECIPES
+from tests.support.captures import changed, planted
 
 SPEC = FeatureSpec(100, 1.4, use_phase=True)
 CAPTURE = planted((12, -20))
 
 
 def image(capture, spec=SPEC):
-    return doppler.spectrogram(doppler.clean_for(capture, spec), spec)
+    return RECIPES[1].analyse(capture, spec)[0]
 
 
 def likeness(capture, other=CAPTURE):
@@ -21,7 +22,7 @@ def likeness(capture, other=CAPTURE):
 
 
 def kept(capture, packets):
-    return replace(capture, csi=capture.csi[packets], times=capture.times[packets])
+    return changed(capture, csi=capture.csi[packets], times=capture.times[packets])
 
 
 @pytest.mark.parametrize("rate", [100, 1000])
@@ -47,7 +48,7 @@ def test_quarter_turns_gain_steps_and_antenna_offsets_change_nothing(seed):
     rng, packets = np.random.default_rng(seed), len(CAPTURE.csi)
     faults = 1j ** rng.integers(4, size=(packets, 1, 3, 1)) * np.exp(6j * rng.random((3, 1)))
     faults *= rng.uniform(0.5, 2, (packets, 1, 1, 1))
-    faulty = replace(CAPTURE, csi=(CAPTURE.csi * faults).astype(np.complex64))
+    faulty = changed(CAPTURE, csi=(CAPTURE.csi * faults).astype(np.complex64))
     assert image(faulty) == pytest.approx(image(CAPTURE), abs=0.01)
 
 
@@ -60,12 +61,12 @@ def test_uneven_packets_are_placed_by_their_timestamps():
 def test_exact_zeros_do_no_harm():
     csi = CAPTURE.csi.copy()
     csi[30], csi[:, 4] = 0, 0
-    assert likeness(replace(CAPTURE, csi=csi)) > 0.95
+    assert likeness(changed(CAPTURE, csi=csi)) > 0.95
 
 
 @pytest.mark.parametrize("leap", [3600, -50])
 def test_a_clock_that_leaps_gives_the_clean_result(leap):
-    leaping = replace(CAPTURE, times=CAPTURE.times + leap * (CAPTURE.times > 0.5))
+    leaping = changed(CAPTURE, times=CAPTURE.times + leap * (CAPTURE.times > 0.5))
     assert image(leaping) == pytest.approx(image(CAPTURE), abs=1e-3)
 
 
@@ -78,9 +79,9 @@ def test_resampling_averages_surplus_packets_instead_of_aliasing():
 
 UNUSABLE = {
     "only 20 usable packets": kept(CAPTURE, slice(20)),
-    "clock that stands still": replace(CAPTURE, times=np.zeros(140)),
-    "limit is 600 s": replace(CAPTURE, times=CAPTURE.times * 1000),
-    "only zeros": replace(CAPTURE, csi=0 * CAPTURE.csi),
+    "clock that stands still": changed(CAPTURE, times=np.zeros(140)),
+    "limit is 600 s": changed(CAPTURE, times=CAPTURE.times * 1000),
+    "only zeros": changed(CAPTURE, csi=0 * CAPTURE.csi),
     "shows no motion": planted((0,)),
     "has one antenna": planted(antennas=1),
     "30 packets/s, too few": planted(rate=30),

@@ -2,18 +2,19 @@ import io
 import tracemalloc
 import zipfile
 from contextlib import suppress
-from dataclasses import replace
 
 import csiread
 import numpy as np
 import pytest
 
 from psan_flwr.csi import doppler
-from psan_flwr.csi.capture import MAX_BYTES, MAX_PACKETS, CaptureError
+from psan_flwr.csi.capture import MAX_BYTES, MAX_PACKETS
+from psan_flwr.csi.doppler import FeatureSpec
 from psan_flwr.csi.reading import parse_capture, read_capture
-from psan_flwr.data.features import radio_of
+from psan_flwr.csi.timing import Radio
+from psan_flwr.errors import CaptureError
 from tests.support import logs
-from tests.support.captures import RECORD, as_dat, as_npz, planted
+from tests.support.captures import RECORD, as_dat, as_npz, changed, planted
 
 CAPTURE = planted()
 LOG = as_dat(CAPTURE)
@@ -64,15 +65,17 @@ def test_records_that_are_not_csi_are_no_loss():
 
 @pytest.mark.parametrize("odd", [CAPTURE.csi[:5, :, :2], CAPTURE.csi[:5].repeat(3, axis=3)])
 def test_packets_with_other_antennas_or_streams_are_counted_and_set_aside(odd):
-    capture = parse_capture(as_dat(replace(CAPTURE, csi=odd, times=CAPTURE.times[:5])) + LOG)
-    assert (capture.records, capture.lost) == (len(CSI) + 5, 0)
+    capture = parse_capture(
+        as_dat(changed(CAPTURE, csi=odd, times=CAPTURE.times[:5])) + as_dat(CAPTURE, 50_000)
+    )
+    assert (capture.set_aside, capture.lost) == (5, 0)
     assert np.array_equal(capture.csi, CSI)
 
 
 def test_a_changing_antenna_order_is_undone():
     csi = CAPTURE.csi.copy()
     csi[7] = csi[7][:, [2, 0, 1]]
-    data = bytearray(as_dat(replace(CAPTURE, csi=csi)))
+    data = bytearray(as_dat(changed(CAPTURE, csi=csi)))
     data[7 * RECORD + 18] = 0b01_00_10  # the chains hear antennas C, A and B
     assert np.array_equal(parse_capture(bytes(data)).csi, CSI)
 
@@ -168,6 +171,6 @@ def test_fuzzed_logs_give_finite_features_or_a_message(sound):
         with suppress(CaptureError):
             capture = parse_capture(bytes(data))
             survivors += 1
-            spec = radio_of(capture).own_features()
+            spec = FeatureSpec.for_radio(Radio.of(capture))
             assert np.isfinite(doppler.spectrogram(doppler.clean_for(capture, spec), spec)).all()
     assert survivors or sound.startswith(b"PK")  # a zip file's checksums catch all damage

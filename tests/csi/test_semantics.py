@@ -1,12 +1,10 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
 from psan_flwr.csi import doppler
 from psan_flwr.csi.paths import AMPLITUDE, estimate_paths
 from psan_flwr.csi.semantics import embed
-from tests.support.captures import GESTURES, path, planted
+from tests.support.captures import GESTURES, changed, path, planted
 
 SPEC = doppler.FeatureSpec(100, 1.4, use_phase=True)
 
@@ -46,7 +44,7 @@ def test_phi_ignores_antenna_offsets_and_delay_but_not_the_room(parts):
 
     def rebooted(capture):
         offsets = np.exp(6j * rng.random(3)) * path(1, 100e-9, 0)
-        return replace(capture, csi=(capture.csi * offsets[..., None]).astype(np.complex64))
+        return changed(capture, csi=(capture.csi * offsets[..., None]).astype(np.complex64))
 
     elsewhere = room(static=path(1, 0, 0) + path(0.3, 200e-9, -2), moving=path(0.1, 0, 1.5))
     here = phi(captures, parts)

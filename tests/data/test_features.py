@@ -1,18 +1,21 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 
+from psan_flwr.app.settings import parse_settings
 from psan_flwr.csi import doppler
 from psan_flwr.csi.doppler import FeatureSpec
 from psan_flwr.csi.reading import parse_capture, read_capture
+from psan_flwr.csi.timing import Radio
 from psan_flwr.data import features
 from psan_flwr.data.cache import CACHE_VARIABLE
 from psan_flwr.data.catalog import open_catalog
-from psan_flwr.data.features import load_features, radio_of
+from psan_flwr.data.features import load_features
 from psan_flwr.data.recording import Recording
-from psan_flwr.experiment.settings import parse_settings
 from tests.support.captures import as_dat, planted
 from tests.support.places import REAL, needs_real_data
-from tests.support.runs import as_argument
+from tests.support.runs import as_argument, flipped
 
 SPEC = FeatureSpec(100, 1.4, use_phase=True)
 
@@ -27,8 +30,9 @@ def parsed(tmp_path, monkeypatch):
 
 
 def load(name, seed, spec=SPEC):
-    recording = Recording(name, name, None, lambda: as_dat(planted(seed=seed)))
-    return load_features([recording], spec)[0].spectrogram
+    Path(name).write_bytes(as_dat(planted(seed=seed)))
+    ((_, loaded),) = load_features([Recording(name, name, None, Path(name))], 1, spec).usable
+    return loaded.spectrogram
 
 
 def test_the_cache_goes_by_content_and_settings(parsed):
@@ -38,10 +42,11 @@ def test_the_cache_goes_by_content_and_settings(parsed):
     assert not np.array_equal(load("a", 0), load("a", 0, FeatureSpec(100, 1, True)))
 
 
-def test_a_damaged_cache_entry_is_computed_again(parsed, tmp_path):
+@pytest.mark.parametrize("damage", [lambda data: data[:100], flipped])
+def test_a_damaged_cache_entry_is_computed_again(damage, parsed, tmp_path):
     first = load("a", 0)
     (entry,) = (tmp_path / "cache").glob("*/*")
-    entry.write_bytes(entry.read_bytes()[:100])
+    entry.write_bytes(damage(entry.read_bytes()))
     assert np.array_equal(load("a", 0), first)
     assert len(parsed) == 2
 
@@ -59,15 +64,16 @@ def test_simulated_files_read_as_widar3_give_the_same_features(psan, tmp_path):
         assert [(r.performance, r.label) for r in ours] == [
             (r.performance, r.label) for r in theirs
         ]
-        for one, other in zip(load_features(ours, SPEC), load_features(theirs, SPEC), strict=True):
+        both = (load_features(each, 1, SPEC).usable for each in (ours, theirs))
+        for (_, one), (_, other) in zip(*both, strict=True):
             assert np.array_equal(one.spectrogram, other.spectrogram)
             assert all(map(np.array_equal, one.paths, other.paths))
 
 
 def measures(capture):
     """Give the packet rate, the mean magnitude, and the motion's and noise's power in dB."""
-    radio = radio_of(capture)
-    motion = doppler.clean_for(capture, radio.own_features()).motion
+    radio = Radio.of(capture)
+    motion = doppler.clean_for(capture, FeatureSpec.for_radio(radio)).motion
     spectrum = np.mean(np.abs(np.fft.fft(motion, axis=0)) ** 2, axis=(1, 2, 3)) / len(motion)
     levels = 10 * np.log10([spectrum.mean(), np.median(spectrum)])
     return [radio.rate, np.abs(capture.csi).mean(), *levels]

@@ -1,7 +1,7 @@
 import pytest
 
 from psan_flwr.data.manifest import manifest_catalog
-from psan_flwr.data.recording import DataError
+from psan_flwr.errors import DataError
 
 CLEAN = "path,receiver,label\na/1.dat,küche,1\na/2.dat,küche,NA\nb/1.dat,007,\n"
 ROWS = [("küche", "a/1.dat", "1"), ("küche", "a/2.dat", "NA"), ("007", "b/1.dat", None)]

@@ -1,9 +1,19 @@
+import os
+import shutil
 import stat
+from datetime import UTC, datetime, timedelta
+from importlib import metadata
+from unittest.mock import Mock
 
 import pytest
 import yaml
 from cryptography import x509
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
+from psan_flwr import PSANError
+from psan_flwr.deploy import keys
+from psan_flwr.deploy.revoked import admitted_keys
 from tests.support.places import ROOT
 
 
@@ -23,15 +33,15 @@ def secrets(folder):
 
 def test_each_folder_has_only_its_own_key_and_keeps_it_private(init, tmp_path):
     assert init("hall,lab")[0] == 0
-    keys = secrets(tmp_path / "d")
-    assert keys.keys() == {
+    found = secrets(tmp_path / "d")
+    assert found.keys() == {
         "authority.key",
         "server/keys/server.key",
         "receivers/hall/keys/node.key",
         "receivers/lab/keys/node.key",
     }
-    assert len(set(keys.values())) == 4
-    assert {stat.S_IMODE((tmp_path / "d" / name).stat().st_mode) for name in keys} == {0o600}
+    assert len(set(found.values())) == 4
+    assert {stat.S_IMODE((tmp_path / "d" / name).stat().st_mode) for name in found} == {0o600}
 
 
 def test_running_again_adds_a_receiver_and_an_address_and_overwrites_no_key(init, tmp_path):
@@ -75,3 +85,79 @@ def test_a_bad_name_or_address_writes_nothing(names, server, message, init, tmp_
     assert status == 1
     assert message in printed
     assert not (tmp_path / "d").exists()
+
+
+def compose(folder):
+    return yaml.safe_load((folder / "docker-compose.yml").read_text())
+
+
+def test_the_pins_are_the_tested_ones_whatever_is_installed(init, tmp_path, monkeypatch):
+    monkeypatch.setattr(metadata, "version", lambda _: "999")
+    init("hall")
+    lines = (tmp_path / "d/server/app/constraints.txt").read_text().splitlines()[1:]
+    pins = dict(line.split("==") for line in lines)
+    pins = {canonicalize_name(name): version for name, version in pins.items()}
+    wanted, seen = [Requirement("psan-flwr")], set()
+    while wanted:
+        need = wanted.pop()
+        if str(need) not in seen:
+            seen.add(str(need))
+            assert need.name == "psan-flwr" or pins[canonicalize_name(need.name)] in need.specifier
+            for each in map(Requirement, metadata.requires(need.name) or []):
+                extras = ({"extra": extra} for extra in need.extras or [""])
+                if not each.marker or any(map(each.marker.evaluate, extras)):
+                    wanted += [each] * (each.name != "setuptools")
+    assert len(seen) > 70
+
+
+def test_under_a_strict_umask_containers_can_read_all_but_the_keys(init, tmp_path):
+    before = os.umask(0o077)
+    try:
+        init("hall")
+    finally:
+        os.umask(before)
+    for top in ("server/app", "server/receivers", "server/nginx.conf", "receivers/hall/data"):
+        for path in (tmp_path / "d" / top, *(tmp_path / "d" / top).rglob("*")):
+            assert path.stat().st_mode & 0o5 == (0o5 if path.is_dir() else 0o4), path
+
+
+def test_registering_nobody_is_an_error(tmp_path, monkeypatch):
+    with pytest.raises(PSANError, match="nobody to register"):
+        admitted_keys(tmp_path)
+    monkeypatch.setattr(os, "listdir", Mock(side_effect=PermissionError(13, "Permission denied")))
+    monkeypatch.setattr(os, "scandir", os.listdir)
+    with pytest.raises(PSANError, match=r"Permission denied\. On the server, run `chmod"):
+        admitted_keys(tmp_path)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_adding_a_receiver_keeps_the_port_the_data_set_and_the_volumes(version, psan, tmp_path):
+    first = ["--server", "lab.example:9000", "--receivers", "a.b", "--dataset", "widar3"]
+    assert psan("deploy", "init", "d", *first)[0] == 0
+    if version == 1:
+        (tmp_path / "d/deployment.json").unlink()
+        for name, folder in (("server", "server"), ("receiver", "receivers/a.b")):
+            stored = ROOT / f"tests/deploy/version-1/{name}.yml"
+            shutil.copy(stored, tmp_path / "d" / folder / "docker-compose.yml")
+    assert psan("deploy", "init", "d", "--receivers", "a-b,server")[0] == 0
+    server = compose(tmp_path / "d/server")
+    assert server["services"]["proxy"]["ports"] == ["9000:8443"]
+    assert 'dataset="widar3"' in server["services"]["submit"]["entrypoint"]
+    receivers = [compose(tmp_path / "d/receivers" / name) for name in ("a.b", "a-b", "server")]
+    assert all("lab.example:9000" in each["services"]["node"]["command"][-1] for each in receivers)
+    assert receivers[0]["name"] == "psan-a-b"
+    assert len({each["name"] for each in (server, *receivers)}) == 4
+    for each in (server, *receivers, compose(ROOT)):
+        assert all(
+            service["logging"]["options"]["max-size"] for service in each["services"].values()
+        )
+
+
+def test_expired_certificates_are_renewed(init, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(keys, "_LIFETIME", timedelta(hours=1))
+        init("hall")
+    assert "Copy it to every receiver" in init("hall")[1]
+    for name in ("server/keys/server.crt", "receivers/hall/keys/ca.crt"):
+        certificate = x509.load_pem_x509_certificate((tmp_path / "d" / name).read_bytes())
+        assert certificate.not_valid_after_utc > datetime.now(UTC) + timedelta(days=3000)

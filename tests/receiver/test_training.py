@@ -1,14 +1,22 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
+from scipy.special import softmax
 from torch.nn import functional
 
-from psan_flwr.receiver import architecture, network, unlabelled
-from psan_flwr.receiver.examples import Examples
-from psan_flwr.receiver.training import Recipe, train
+from psan_flwr import PSANError
+from psan_flwr.model.cnn import Cnn
+from psan_flwr.model.examples import Examples
+from psan_flwr.model.scoring import information
+from psan_flwr.receiver import batched_cnn, modules, training
+from psan_flwr.receiver.devices import select_device
+from psan_flwr.receiver.training import Sgd
 
-CPU = torch.device("cpu")
-START = architecture.initial_weights(3, np.random.default_rng(0))
+CPU, CNN = torch.device("cpu"), Cnn(3)
+START = CNN.initial_weights(np.random.default_rng(0))
+train = partial(training.train, CNN)
 
 
 def examples(count, seed=0, noise=1.0):
@@ -21,40 +29,46 @@ def examples(count, seed=0, noise=1.0):
 
 def stock_logits(weights, images, masks=1):
     """The same network from torch's own layers."""
-    parts = zip(weights.split(architecture.sizes(3)), architecture.shapes(3).values(), strict=True)
+    shapes = CNN.shapes.values()
+    parts = zip(weights.split([np.prod(shape) for shape in shapes]), shapes, strict=True)
     w1, b1, w2, b2, w3, b3 = (part.view(shape) for part, shape in parts)
     hidden = functional.conv1d(images, w1.mT, b1, stride=2, padding=1).relu() * masks
     hidden = functional.conv1d(hidden, w2.mT, b2, padding=3).relu()
     return functional.linear(functional.max_pool1d(hidden, 4).mT.flatten(1), w3.flatten(1), b3)
 
 
-def test_the_network_equals_torchs_layers():
+def test_numpys_network_equals_torchs_layers(skilled):
     images = examples(5).spectrograms
-    expected = stock_logits(torch.tensor(START), torch.tensor(images)).softmax(dim=1)
-    assert network.predict(START[None], images, CPU)[0] == pytest.approx(expected.numpy(), abs=1e-5)
+    expected = stock_logits(torch.tensor(skilled), torch.tensor(images)).numpy()
+    assert CNN.outputs(skilled, images).logits == pytest.approx(expected, abs=1e-4)
+    module = modules.trainable(CNN, skilled, CPU).eval()
+    assert module(torch.tensor(images)).detach().numpy() == pytest.approx(expected, abs=1e-4)
 
 
-def test_an_epoch_equals_torchs_sgd():
+@pytest.mark.parametrize("mu", [0, 3.0])
+def test_an_epoch_equals_torchs_sgd_with_fedproxs_term_by_autograd(mu):
     data, rng = examples(10), np.random.default_rng(3)
-    order, masks = rng.permutation(10), torch.tensor(network.dropout_masks(10, rng)).mT
+    order, masks = rng.permutation(10), torch.tensor(batched_cnn.dropout_masks(10, rng)).mT
     images, labels = torch.tensor(data.spectrograms[order]), torch.tensor(data.labels[order])
     weights = torch.tensor(START, requires_grad=True)
     optimiser = torch.optim.SGD([weights], lr=0.05)
     for batch in torch.arange(10).split(4):
         optimiser.zero_grad()
         logits = stock_logits(weights, images[batch], masks[batch])
-        functional.cross_entropy(logits, labels[batch]).backward()
+        pull = mu / 2 * (weights - torch.tensor(START)).square().sum()
+        (functional.cross_entropy(logits, labels[batch]) + pull).backward()
         optimiser.step()
-    ours, _ = train(START[None], [data], [np.random.default_rng(3)], Recipe(1, 0.05, 4, False), CPU)
+    sgd = Sgd(1, 0.05, 4, False, mu)
+    ours, _ = train(START[None], [data], [np.random.default_rng(3)], sgd, CPU)
     assert ours[0] == pytest.approx(weights.detach().numpy(), abs=1e-5)
 
 
 def test_sources_with_unequal_label_counts_train_together_as_they_would_alone():
-    data, recipe = [examples(n, n) for n in (18, 3, 7, 25, *range(9, 19))], Recipe(2, 0.05, 6, True)
+    data, sgd = [examples(n, n) for n in (18, 3, 7, 25, *range(9, 19))], Sgd(2, 0.05, 6, True, 0.5)
 
     def trained(indices):
         starts, rngs = np.tile(START, (len(indices), 1)), list(map(np.random.default_rng, indices))
-        return train(starts, [data[index] for index in indices], rngs, recipe, CPU)
+        return train(starts, [data[index] for index in indices], rngs, sgd, CPU)
 
     models, losses = trained(range(len(data)))
     for index in range(len(data)):
@@ -66,36 +80,25 @@ def test_sources_with_unequal_label_counts_train_together_as_they_would_alone():
 def test_retiming_equals_linear_interpolation():
     image, places = examples(1).spectrograms[0], np.linspace(0.3, 29.1, 32, dtype=np.float32)
     expected = np.transpose([np.interp(places, np.arange(32), row) for row in image])
-    retimed = network.retime(torch.tensor(image), torch.tensor(places))
+    retimed = batched_cnn.retime(torch.tensor(image), torch.tensor(places))
     assert retimed.numpy() == pytest.approx(expected, abs=1e-5)
 
 
 @pytest.fixture(scope="module")
 def skilled():
-    recipe = Recipe(8, 0.05, 6, True)
-    return train(START[None], [examples(30)], [np.random.default_rng(0)], recipe, CPU)[0][0]
+    sgd = Sgd(8, 0.05, 6, True)
+    return train(START[None], [examples(30)], [np.random.default_rng(0)], sgd, CPU)[0][0]
 
 
 def test_picking_prefers_skill_to_doubt_and_to_one_sure_answer(skilled):
-    stubborn = START.copy()
+    stubborn, images = START.copy(), examples(60, 1).spectrograms
     stubborn[-1] = 50
-    assert (
-        unlabelled.pick(np.array([START, stubborn, skilled]), examples(60, 1).spectrograms, CPU)
-        == 2
-    )
-
-
-def test_adapting_mends_a_biased_model_without_labels(skilled):
-    biased, data = skilled.copy(), examples(60, 1)
-    biased[-1] += 5
-    adapted = unlabelled.adapt(biased, data.spectrograms, np.random.default_rng(0), CPU)
-    guesses = network.predict(np.array([biased, adapted]), data.spectrograms, CPU).argmax(axis=2)
-    before, after = (guesses == data.labels).mean(axis=1)
-    assert before < 0.9 < after
+    answers = [softmax(CNN.outputs(w, images).logits, axis=1) for w in (START, stubborn, skilled)]
+    assert np.argmax(list(map(information, answers))) == 2
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
 def test_without_a_gpu_auto_is_the_cpu_and_cuda_is_refused():
-    assert network.select_device("auto") == CPU
-    with pytest.raises(network.DeviceError, match="sees no GPU"):
-        network.select_device("cuda")
+    assert select_device("auto") == CPU
+    with pytest.raises(PSANError, match="sees no GPU"):
+        select_device("cuda")

@@ -13,7 +13,7 @@ from psan_flwr.report.files import read_table
 from psan_flwr.report.statistics import agreement, method_table, verdict
 from tests.support.runs import as_argument, config, edited_copy, models_in
 
-PLOTS = {"receivers", "rounds", "features", "mapping", "weights", "confusion"}
+PLOTS = {"receivers", "rounds", "features", "mapping", "weights", "distances", "confusion"}
 
 
 def tags_in(page):
@@ -44,14 +44,14 @@ def test_odd_names_stay_text(psan, toy_data, tmp_path):
     assert models_in(tmp_path / "run/models").keys() == expected
     assert set(read_table(tmp_path / "run/receivers.csv")["receiver"]) == expected
     assert "script" not in dict(tags_in(tmp_path / "run/report.html"))
-    for table in (tmp_path / "run").glob("*.csv"):
+    for table in (tmp_path / "run").rglob("*.csv"):
         cells = [cell for row in csv.reader(table.read_text().splitlines()) for cell in row]
         assert not [cell for cell in cells if re.match("[=+@]", cell)]
 
 
 def test_results_from_a_newer_version_are_refused(psan, toy_run, tmp_path):
     summary = shutil.copytree(toy_run, tmp_path / "run") / "summary.json"
-    summary.write_text(summary.read_text().replace('"format-version": 1', '"format-version": 2'))
+    summary.write_text(summary.read_text().replace('"format-version": 2', '"format-version": 3'))
     status, printed = psan("report", "run")
     assert status == 1
     assert "from a newer psan-flwr" in printed

@@ -33,7 +33,19 @@ def planted(shifts=(12, -12), seed=0, antennas=3, rate=100, seconds=1.4, static=
     # Each packet has a phase and a timing offset of its own.
     offsets = rng.random((len(times), 1)) + rng.normal(0, 1e-8, (len(times), 1)) * FREQUENCIES
     csi *= 40 * np.exp(2j * np.pi * offsets)[:, :, None]
-    return Capture("planted", csi[..., None].astype(np.complex64), times, FREQUENCIES, len(times))
+    return Capture(csi, times, FREQUENCIES)
+
+
+def planted_stream(names, pause=3.0, seed=0, **radio):
+    """Make a stream with 1.4 s of each gesture, and a still `pause` before and after each."""
+    still = [0] * round(pause / 0.1)
+    shifts = [*still, *(s for name in names for s in [*np.repeat(GESTURES[name], 7), *still])]
+    return planted(shifts, seed, seconds=0.1 * len(shifts), **radio)
+
+
+def changed(capture, csi=None, times=None):
+    csi, times = capture.csi if csi is None else csi, capture.times if times is None else times
+    return Capture(csi, times, capture.frequencies)
 
 
 def as_dat(capture, start=0):
@@ -60,9 +72,9 @@ def write_receiver(folder, name, number, repetitions=8, **radio):
     return rows
 
 
-def write_manifest(folder, rows):
+def write_manifest(folder, rows, more=()):
     with (folder / "manifest.csv").open("w", newline="", encoding="utf-8") as file:
-        csv.writer(file).writerows([["path", "receiver", "label"], *rows])
+        csv.writer(file).writerows([["path", "receiver", "label", *more], *rows])
     return folder
 
 

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import yaml
 
-from psan_flwr.experiment.local_flower import free_port, stop_tree, wait_for_port
+from psan_flwr.runs.local_flower import free_port, stop_tree, wait_for_port
 
 
 def wait_until(condition, seconds=300):
@@ -23,6 +23,17 @@ def wait_until(condition, seconds=300):
     while not condition():
         assert time.monotonic() < deadline, f"still waiting after {seconds} s"
         time.sleep(0.2)
+
+
+def nginx_command(config, prefix):
+    """Give the command that runs nginx in the foreground, with all its files in `prefix`."""
+    kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+    paths = "".join(f"{kind}_temp_path {kind};" for kind in kinds)
+    (prefix / "nginx.conf").write_text(config.replace("http {", "http {" + paths))
+    program = shutil.which("nginx", path=os.environ["PATH"] + ":/usr/sbin")
+    assert program, "The deployment tests need nginx: apt-get install nginx-light"
+    alone = "daemon off; master_process off; pid nginx.pid;"
+    return [program, "-p", str(prefix), "-c", "nginx.conf", "-e", "stderr", "-g", alone]
 
 
 @dataclass
@@ -34,6 +45,7 @@ class Machine:
     ports: dict
     environment: dict
     running: dict = field(default_factory=dict)
+    dotenv: dict = field(default_factory=dict)
 
     @property
     def services(self):
@@ -46,12 +58,16 @@ class Machine:
     def log(self, service):
         return (self.scratch / f"{service}.log").read_text()
 
+    def _filled(self, text):
+        """Fill in ${NAME:-DEFAULT}, as Compose does from a file .env."""
+        return re.sub(r"\$\{(\w+):-(.*?)}", lambda m: self.dotenv.get(m[1], m[2]), text)
+
     def _mounts(self, service):
         build = self.services["keys"]["build"]
         mounts = {"/app": self.folder / (build if isinstance(build, str) else build["context"])}
         mounts["/state"] = self.volume(f"state of {service}".replace(" ", "-"))
         for mount in self.services[service].get("volumes", []):
-            mount = re.sub(r"\$\{\w+:-(.*?)}", r"\1", mount)
+            mount = self._filled(mount)
             if ":" in mount:
                 source, target = mount.split(":")[:2]
                 mounts[target] = self.folder / source if source[0] == "." else self.volume(source)
@@ -62,7 +78,7 @@ class Machine:
         paths = "|".join(sorted(map(re.escape, mounts), key=len, reverse=True))
         text = re.sub(rf"(?<![\w/])({paths})(?![\w-])", lambda m: str(mounts[m[1]]), text)
         text = re.sub(r"(superlink|proxy)(?=:8)|0\.0\.0\.0", "127.0.0.1", text)
-        return re.sub(r"\b(8000|8443|9094)\b", lambda m: str(self.port(m[1], service)), text)
+        return re.sub(r"\b(8000|8080|8443|9094)\b", lambda m: str(self.port(m[1], service)), text)
 
     def port(self, inside, service=None):
         key = (self.folder, service) if inside == "9094" else inside  # each node has its own
@@ -74,7 +90,9 @@ class Machine:
             return self._nginx(service)
         parts = [spec.get(key, []) for key in ("entrypoint", "command")]
         words = [
-            w for part in parts for w in (shlex.split(part) if isinstance(part, str) else part)
+            w
+            for part in parts
+            for w in (shlex.split(self._filled(part)) if isinstance(part, str) else part)
         ]
         if words[:3] == ["install", "-o", "psan"]:  # the image's user
             words[2] = str(os.getuid())
@@ -82,15 +100,8 @@ class Machine:
 
     def _nginx(self, service):
         text = self._mounts(service)["/etc/nginx/nginx.conf"].read_text()
-        text = self._localise(text, service).replace("listen ", "listen 127.0.0.1:")
-        kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
-        text = text.replace("http {", "http {" + "".join(f"{k}_temp_path {k};" for k in kinds))
-        prefix = self.volume("nginx")
-        (prefix / "nginx.conf").write_text(text)
-        program = shutil.which("nginx", path=os.environ["PATH"] + ":/usr/sbin")
-        assert program, "The deployment tests need nginx: apt-get install nginx-light"
-        alone = "daemon off; master_process off; pid nginx.pid;"
-        return [program, "-p", str(prefix), "-c", "nginx.conf", "-e", "stderr", "-g", alone]
+        text = re.sub(r"listen (?=\d+ )", "listen 127.0.0.1:", self._localise(text, service))
+        return nginx_command(text, self.volume("nginx"))
 
     def start(self, service, *arguments):
         mounts, work = self._mounts(service), self.volume(f"work-{service}")
@@ -114,6 +125,12 @@ class Machine:
         assert status == 0, self.log(service)
         return self.log(service)
 
+    def operate(self, verb, *arguments):
+        """Run `docker compose run deploy VERB`. Its defaults are what only a container has."""
+        defaults = "--superlink superlink:8000 --authority /keys/ca.crt"
+        defaults += " --public-keys /node-keys" * (verb == "revoke")
+        return self.run("deploy", verb, *arguments, *self._localise(defaults, "deploy").split())
+
     def is_healthy(self, service):
         _, *check = self.services[service]["healthcheck"]["test"]
         check = [self._localise(word, service) for word in check]
@@ -123,7 +140,7 @@ class Machine:
     def start_server(self):
         """Bring up the server's services, in the order of their `depends_on`."""
         self.run("keys")
-        self.start("superlink")
+        self.keep_up("superlink")
         wait_until(lambda: self.is_healthy("superlink"), 90)
         self.run("register")
         if "proxy" not in self.running:

@@ -1,14 +1,20 @@
 """Short runs on a manifest folder."""
 
+import json
 import shutil
 
 import numpy as np
+import pandas as pd
 import tomli_w
 
-from psan_flwr.experiment.in_process import run_in_process
-from psan_flwr.experiment.settings import parse_settings
-from psan_flwr.receiver.model_file import load_model
+from psan_flwr.app import client
+from psan_flwr.app.node import Memory
+from psan_flwr.app.server import run_federation
+from psan_flwr.model.model import read_model
+from psan_flwr.receiver.loading import open_network
+from psan_flwr.runs.in_process import run_in_process
 from tests.support.captures import read_manifest, write_manifest
+from tests.support.toy_app import UnrulyGrid
 
 
 def config(data, output, **changes):
@@ -29,7 +35,7 @@ def as_argument(keys):
 
 
 def run(data, output, **changes):
-    return run_in_process(parse_settings(config(data, output, **changes)))
+    return run_in_process(config(data, output, **changes))
 
 
 def edited_copy(data, folder, edit=lambda rows: rows):
@@ -39,7 +45,7 @@ def edited_copy(data, folder, edit=lambda rows: rows):
 
 
 def models_in(folder):
-    models = map(load_model, sorted(folder.glob("*.safetensors")))
+    models = [read_model(path, open_network) for path in sorted(folder.glob("*.safetensors"))]
     return {model.receiver: model.weights for model in models}
 
 
@@ -49,3 +55,28 @@ def assert_same_models(folder, other, tolerance=0.0):
     assert ours.keys() == theirs.keys()
     for name in ours:
         np.testing.assert_allclose(ours[name], theirs[name], rtol=0, atol=tolerance, err_msg=name)
+
+
+def flipped(data, place=-9):
+    """Give `data` with one bit changed."""
+    damaged = bytearray(data)
+    damaged[place] ^= 1
+    return bytes(damaged)
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def receivers_in(folder):
+    return pd.read_csv(folder / "receivers.csv", index_col="receiver")
+
+
+def summary_in(folder):
+    return json.loads((folder / "summary.json").read_text())
+
+
+def run_on_nodes(keys, count):
+    nodes = {50 - n: {"partition-id": n, "num-partitions": count} for n in range(count)}
+    grid = UnrulyGrid(client.build_app(Memory()), nodes)
+    return run_federation(grid, keys), grid.carried

@@ -1,1 +1,1 @@
-"""One reader for each radio. csiread decodes; these modules hand it only sound records."""
+"""One decoder for each radio. A file and a live stream go through the same one."""

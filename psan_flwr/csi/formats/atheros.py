@@ -1,67 +1,89 @@
-"""Logs of the Atheros CSI Tool, in either byte order."""
+"""Logs of the Atheros CSI Tool, in either byte order.
+
+A record is a length, a 25-byte header, the CSI and the packet's payload. The CSI runs over tones,
+then streams, then antennas, each as 10 bits of imaginary and 10 of real part.
+"""
 
 import re
 import struct
 from collections.abc import Iterator
-from typing import Literal
+from functools import cache
 
-import csiread
 import numpy as np
+from numpy.typing import NDArray
 
-from psan_flwr.csi.capture import SUBCARRIER_SPACING, Capture
-from psan_flwr.csi.formats.records import Span, clock_seconds, commonest, is_tiled, whole_records
-
-ByteOrder = Literal["little", "big"]
+from psan_flwr.csi.formats.decoder import RecordDecoder, Span, as_complex, bit_fields, decode_alike
+from psan_flwr.csi.packets import Layout, Packet, tones_between
 
 _HEADER_SIZE = 27
-_LAYOUT = slice(18, 21)  # subcarriers, antennas, streams
-_LAYOUT_PATTERN = re.compile(rb"[\x38\x72][\x01-\x03]{2}")
+_SHAPE = slice(18, 21)  # tones, antennas, streams
+_SHAPE_PATTERN = re.compile(rb"[\x38\x72][\x01-\x03]{2}")
+_TONES = {56: tones_between(1, 28), 114: tones_between(2, 58)}
 
 
-def _sizes(head: bytes, order: ByteOrder) -> tuple[int, int]:
-    """Give the size of a record and of its CSI, or zeros if its lengths don't add up."""
-    if len(head) < _HEADER_SIZE:
-        return 0, 0
-    length, csi, payload = struct.unpack_from(
-        ("<" if order == "little" else ">") + "H8xH13xH", head
-    )
-    return (length + 2, csi) if length + 2 == _HEADER_SIZE + csi + payload else (0, 0)
+class AtherosDecoder(RecordDecoder):
+    """Decodes an Atheros log whose numbers have the byte order `order`, "<" or ">"."""
 
+    def __init__(self, order: str) -> None:
+        super().__init__()
+        self._order = order
 
-def _spans(data: bytes, order: ByteOrder) -> Iterator[Span]:
-    for match in _LAYOUT_PATTERN.finditer(data, _LAYOUT.start):
-        start = match.start() - _LAYOUT.start
-        size, csi_size = _sizes(data[start : start + _HEADER_SIZE], order)
-        subcarriers, antennas, streams = match[0]
-        if csi_size * 8 >= subcarriers * antennas * streams * 20:  # two 10-bit parts each
-            yield start, start + size
+    @classmethod
+    def recognise(cls, opening: bytes) -> "AtherosDecoder | None":
+        """Look for a header whose lengths add up. If they do in both orders, go by the CSI's."""
+        for decoder in map(cls, "<>"):
+            for start, _ in decoder._spans(opening):
+                head = opening[start : start + _HEADER_SIZE]
+                if decoder._sizes(head)[1] < _csi_size(head) + 64:
+                    return decoder
+        return None
 
+    def _sizes(self, head: bytes) -> tuple[int, int]:
+        """Give the size of a record and of its CSI, or zeros if its lengths don't add up."""
+        if len(head) < _HEADER_SIZE:
+            return 0, 0
+        length, csi, payload = struct.unpack_from(self._order + "H8xH13xH", head)
+        return (length + 2, csi) if length + 2 == _HEADER_SIZE + csi + payload else (0, 0)
 
-def read(data: bytes) -> Capture | None:
-    """Read an Atheros log, or return None if `data` isn't one."""
-    return _read(data, "little") or _read(data, "big")
+    def _spans(self, data: bytes) -> Iterator[Span]:
+        for match in _SHAPE_PATTERN.finditer(data, _SHAPE.start):
+            start = match.start() - _SHAPE.start
+            head = data[start : start + _HEADER_SIZE]
+            size, csi_size = self._sizes(head)
+            if csi_size >= _csi_size(head):
+                yield start, start + size
 
-
-def _read(data: bytes, order: ByteOrder) -> Capture | None:
-    def size_without_csi(head: bytes) -> int:
-        size, csi_size = _sizes(head, order)
+    def _size_of_other(self, head: bytes) -> int:
+        if head in (b"\x00", b"\xff"):  # some versions open a file with its byte order
+            return 1
+        size, csi_size = self._sizes(head)
         return 0 if csi_size else size
 
-    def is_other_record(gap: bytes) -> bool:
-        # Some versions of the tool open the file with a byte that tells its byte order.
-        return gap in (b"\x00", b"\xff") or is_tiled(gap, size_without_csi)
+    def _decode(self, records: list[bytes], is_last: bool) -> list[Packet]:
+        matrices = decode_alike(records, lambda record: record[_SHAPE], _csi)
+        return [
+            Packet(
+                self._seconds(struct.unpack_from(self._order + "Q", record, 2)[0]),
+                "",
+                _layout(*csi.shape[:2]),
+                csi,
+            )
+            for record, csi in zip(records, matrices, strict=True)
+        ]
 
-    records, lost = whole_records(data, _spans(data, order), is_other_record)
-    if not records:
-        return None
-    kept = [records[index] for index in commonest([record[_LAYOUT] for record in records])]
-    subcarriers, antennas, streams = kept[0][_LAYOUT]
-    decoder = csiread.Atheros(None, antennas, streams, tones=subcarriers, if_report=False)
-    csi = np.empty((len(kept), subcarriers, antennas, streams), np.complex64)
-    for packet, record in zip(csi, kept, strict=True):
-        decoder.pmsg(record[2:] + bytes(2), order)  # it reads in words, up to one past the end
-        packet[:] = decoder.csi[0]
-    clock = [int.from_bytes(record[2:10], order) % 2**32 for record in kept]
-    indices = np.asarray(csiread.scidx(20 if subcarriers == 56 else 40, 1))
-    frequencies = indices * SUBCARRIER_SPACING
-    return Capture("Atheros", csi, clock_seconds(clock), frequencies, len(records), lost)
+
+@cache
+def _layout(tones: int, antennas: int) -> Layout:
+    return Layout("Atheros", _TONES[tones], tuple(range(antennas)))
+
+
+def _csi_size(head: bytes) -> int:
+    tones, antennas, streams = head[_SHAPE]
+    return tones * antennas * streams * 20 // 8
+
+
+def _csi(records: list[bytes]) -> NDArray[np.complex64]:
+    tones, antennas, streams = records[0][_SHAPE]
+    starts = 10 * np.arange(tones * streams * antennas * 2).reshape(tones, streams, antennas, 2)
+    rows = [record[_HEADER_SIZE : _HEADER_SIZE + _csi_size(record)] for record in records]
+    return as_complex(bit_fields(rows, starts.swapaxes(1, 2)[..., ::-1], 10))

@@ -7,14 +7,15 @@ subcarriers 3 spare bits and the 8-bit real and imaginary part of each antenna a
 import re
 import struct
 from collections.abc import Iterator
+from functools import cache
 from itertools import product
-from tempfile import NamedTemporaryFile
 
-import csiread
 import numpy as np
+from numpy.typing import NDArray
 
-from psan_flwr.csi.capture import SUBCARRIER_SPACING, Capture, Complex, Real
-from psan_flwr.csi.formats.records import Span, clock_seconds, commonest, is_tiled, whole_records
+from psan_flwr.csi.capture import Complex, Real
+from psan_flwr.csi.formats.decoder import RecordDecoder, Span, as_complex, bit_fields, decode_alike
+from psan_flwr.csi.packets import Layout, Packet
 
 _HEADER = np.dtype(
     [
@@ -32,69 +33,83 @@ _HEADER = np.dtype(
         ("rate", "<u2"),
     ]
 )
+_CLOCK = slice(3, 7)
 _ANTENNAS, _STREAMS, _ORDER, _RATE_HIGH = 11, 12, 18, 22  # byte positions in the header
 _WIDE = 0x08  # the 40 MHz flag in the rate's high byte
 _HEADER_PATTERN = re.compile(rb"\xbb(?=.{8}([\x01-\x03]{2}).{5}(.)(..))", re.DOTALL)
+_TONES_20 = (*range(-28, 0, 2), -1, *range(1, 28, 2), 28)
+_TONES_40 = tuple(range(-58, 59, 4))
 
 
-def subcarrier_frequencies(megahertz: int = 20) -> Real:
-    """Give the 30 subcarriers that the card reports, in Hz from the carrier."""
-    return np.asarray(csiread.scidx(megahertz, megahertz // 10) * SUBCARRIER_SPACING)
+def subcarrier_frequencies() -> Real:
+    """Give the 30 subcarriers that the card reports at 20 MHz, in Hz from the carrier."""
+    return Layout("", _TONES_20).frequencies
 
 
 def _matrix_size(antennas: int, streams: int) -> int:
     return 60 * antennas * streams + 12
 
 
-def _antenna_ports(order: int, antennas: int) -> tuple[int, ...]:
-    return tuple(sorted({order >> 2 * chain & 3 for chain in range(antennas)} - {3}))
+def _ports(order: int, antennas: int) -> list[int]:
+    """Give the antenna port that each receive chain hears: two bits of `order` for each."""
+    return [order >> 2 * chain & 3 for chain in range(antennas)]
 
 
 # Every sound combination of antennas, streams, antenna order and matrix size, with its
-# record's size. csiread writes out of bounds on any other.
+# record's size.
 _RECORD_SIZES = {
     (bytes([antennas, streams]), bytes([order]), struct.pack("<H", size)): _HEADER.itemsize + size
     for antennas, streams, order in product((1, 2, 3), (1, 2, 3), range(256))
-    if len(_antenna_ports(order, antennas)) == antennas
+    if len(set(_ports(order, antennas)) - {3}) == antennas
     for size in [_matrix_size(antennas, streams)]
 }
 
 
-def _spans(data: bytes) -> Iterator[Span]:
-    for match in _HEADER_PATTERN.finditer(data, 2):
-        start = match.start() - 2
-        size = _RECORD_SIZES.get((match[1], match[2], match[3]))
-        if size == (data[start] << 8 | data[start + 1]) + 2:
-            yield start, start + size
+class IntelDecoder(RecordDecoder):
+    """Decodes an Intel 5300 log, with the antennas in the order of their ports."""
+
+    @classmethod
+    def recognise(cls, opening: bytes) -> "IntelDecoder | None":
+        """Look for one sound header."""
+        decoder = cls()
+        return decoder if any(decoder._spans(opening)) else None
+
+    def _spans(self, data: bytes) -> Iterator[Span]:
+        for match in _HEADER_PATTERN.finditer(data, 2):
+            start = match.start() - 2
+            size = _RECORD_SIZES.get((match[1], match[2], match[3]))
+            if size == (data[start] << 8 | data[start + 1]) + 2:
+                yield start, start + size
+
+    def _size_of_other(self, head: bytes) -> int:
+        length = int.from_bytes(head[:2], "big")
+        return length + 2 if length and head[2:3] != b"\xbb" else 0
+
+    def _decode(self, records: list[bytes], is_last: bool) -> list[Packet]:
+        matrices = decode_alike(records, lambda r: (r[_ANTENNAS], r[_STREAMS], r[_ORDER]), _csi)
+        return [
+            Packet(
+                self._seconds(int.from_bytes(record[_CLOCK], "little")),
+                "",
+                _layout(record[_ORDER], record[_ANTENNAS], record[_RATE_HIGH] & _WIDE),
+                csi,
+            )
+            for record, csi in zip(records, matrices, strict=True)
+        ]
 
 
-def _other_record_size(head: bytes) -> int:
-    length = int.from_bytes(head[:2], "big")
-    return length + 2 if length and head[2:3] != b"\xbb" else 0
+@cache
+def _layout(order: int, antennas: int, wide: int) -> Layout:
+    ports = tuple(sorted(_ports(order, antennas)))
+    return Layout("Intel 5300", _TONES_40 if wide else _TONES_20, ports)
 
 
-def read(data: bytes) -> Capture | None:
-    """Read an Intel 5300 log, or return None if `data` isn't one."""
-    records, lost = whole_records(data, _spans(data), lambda gap: is_tiled(gap, _other_record_size))
-    if not records:
-        return None
-    kinds = [(r[_ORDER], r[_ANTENNAS], r[_STREAMS], r[_RATE_HIGH] & _WIDE) for r in records]
-    layouts = {kind: (_antenna_ports(*kind[:2]), *kind[2:]) for kind in set(kinds)}
-    kept = commonest([layouts[kind] for kind in kinds])
-    ports, streams, wide = layouts[kinds[kept[0]]]
-    with NamedTemporaryFile() as sound:
-        sound.write(b"".join([records[index] for index in kept]))
-        sound.flush()
-        log = csiread.Intel(sound.name, 3, streams, if_report=False, bufsize=len(kept))
-        log.read()
-    return Capture(
-        radio="Intel 5300",
-        csi=log.csi.astype(np.complex64).take(ports, axis=2),
-        times=clock_seconds(log.timestamp_low),
-        frequencies=subcarrier_frequencies(40 if wide else 20),
-        records=len(records),
-        lost=lost,
-    )
+def _csi(records: list[bytes]) -> NDArray[np.complex64]:
+    antennas, streams, order = (records[0][place] for place in (_ANTENNAS, _STREAMS, _ORDER))
+    bytes_before = np.arange(30 * antennas * streams * 2).reshape(30, antennas, streams, 2)
+    spare_bits = 3 * np.arange(1, 31).reshape(30, 1, 1, 1)
+    starts = 8 * (_HEADER.itemsize + bytes_before) + spare_bits
+    return as_complex(bit_fields(records, starts[:, np.argsort(_ports(order, antennas))], 8))
 
 
 def write(csi: Complex, microseconds: Real) -> bytes:

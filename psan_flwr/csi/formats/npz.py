@@ -1,63 +1,65 @@
-"""CSI from any radio as a NumPy archive with `csi`, `timestamps` and maybe `frequencies`."""
+"""CSI from any radio as a NumPy archive: `csi`, `timestamps`, and maybe `frequencies`, `radio`."""
 
 import io
 import zipfile
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from psan_flwr.csi.capture import (
-    MAX_BYTES,
-    SUBCARRIER_SPACING,
-    Capture,
-    CaptureError,
-    check_packet_count,
-)
+from psan_flwr.csi.capture import MAX_BYTES, MAX_PACKETS, UNKNOWN_RADIO, Capture
+from psan_flwr.errors import CaptureError
 
-_MAX_ANTENNAS = 16
+OPENING = b"PK\x03\x04"
 
 
-def read(data: bytes) -> Capture | None:
-    """Read an archive, or return None if `data` isn't a zip file."""
-    if not data.startswith(b"PK\x03\x04"):
-        return None
-    arrays = _unpack(data)
-    if not {"csi", "timestamps"} <= arrays.keys():
-        raise CaptureError("is a zip file without the arrays 'csi' and 'timestamps'")
-    csi = arrays["csi"]
-    if csi.dtype.kind != "c" or not 2 <= csi.ndim <= 4 or csi.size == 0:
-        raise CaptureError(
-            f"has a 'csi' of type {csi.dtype} and shape {csi.shape}; it must be complex, "
-            "of shape (packets, subcarriers[, antennas[, streams]])"
-        )
-    csi = csi.reshape(csi.shape + (1,) * (4 - csi.ndim))
-    packets, subcarriers, antennas = (np.size(csi, axis) for axis in range(3))
-    check_packet_count(packets)
-    if antennas > _MAX_ANTENNAS:
-        raise CaptureError(f"has {antennas} antennas; put subcarriers before antennas in 'csi'")
-    arrays.setdefault("frequencies", np.linspace(-28, 28, subcarriers) * SUBCARRIER_SPACING)
-    for name, count in (("timestamps", packets), ("frequencies", subcarriers)):
-        values = arrays[name]
-        if values.dtype.kind not in "fiu" or values.shape != (count,):
-            raise CaptureError(f"has '{name}' of shape {values.shape}; it must be {count} numbers")
-    times, frequencies = (arrays[name].astype(float) for name in ("timestamps", "frequencies"))
-    sound = np.isfinite(times) & (np.abs(csi) < np.finfo(np.float32).max).all(axis=(1, 2, 3))
-    if not sound.any() or not np.isfinite(frequencies).all():
-        raise CaptureError("has no packet whose values are all finite")
-    order = np.argsort(frequencies)
-    csi, count = csi[sound].take(order, axis=1).astype(np.complex64), int(sound.sum())
-    return Capture("NumPy archive", csi, times[sound], frequencies[order], count, packets - count)
+def read(data: bytes) -> Capture:
+    """Read an archive."""
+    return _capture(_unpack(data, MAX_BYTES), slice(None))
 
 
-def _unpack(data: bytes) -> dict[str, NDArray[Any]]:
+def read_in_parts(data: bytes, limit: int) -> Iterator[Capture]:
+    """Read an archive of up to `limit` bytes that may be too long for one capture."""
+    arrays = _unpack(data, limit)
+    csi, times = arrays["csi"], arrays["timestamps"]
+    if times.ndim != 1 or csi.shape[:1] != times.shape or not len(times):
+        yield _capture(arrays, slice(None))  # which says what is wrong
+    for start in range(0, len(times), MAX_PACKETS):
+        yield _capture(arrays, slice(start, start + MAX_PACKETS))
+
+
+def _capture(arrays: dict[str, NDArray[Any]], part: slice) -> Capture:
+    radio = arrays.get("radio")
+    name = str(radio)[:40] if radio is not None and radio.shape == () else UNKNOWN_RADIO
+    csi, times = (np.atleast_1d(arrays[key])[part] for key in ("csi", "timestamps"))
+    return Capture(csi, times, arrays.get("frequencies"), radio=name)
+
+
+def write(capture: Capture) -> bytes:
+    """Give the archive that `read` turns back into `capture`."""
+    file = io.BytesIO()
+    np.savez_compressed(
+        file,
+        csi=capture.csi,
+        timestamps=capture.times,
+        frequencies=capture.frequencies,
+        radio=capture.radio,
+    )
+    return file.getvalue()
+
+
+def _unpack(data: bytes, limit: int) -> dict[str, NDArray[Any]]:
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
             size = sum(entry.file_size for entry in archive.infolist())
-        if size <= MAX_BYTES:
-            with np.load(io.BytesIO(data), allow_pickle=False) as arrays:
-                names = {"csi", "timestamps", "frequencies"} & set(arrays)
-                return {name: np.asarray(arrays[name]) for name in names}
+        with np.load(io.BytesIO(data), allow_pickle=False) as stored:
+            names = {"csi", "timestamps", "frequencies", "radio"} & set(stored)
+            arrays = {name: np.asarray(stored[name]) for name in names if size <= limit}
     except Exception as error:  # zipfile, zlib and NumPy each raise their own kinds
         raise CaptureError(f"is not a readable .npz file ({error})") from error
-    raise CaptureError(f"unpacks to more than {MAX_BYTES >> 20} MiB; cut it into single gestures")
+    if size > limit:
+        raise CaptureError(f"unpacks to more than {limit >> 20} MiB; cut it into shorter pieces")
+    if not {"csi", "timestamps"} <= arrays.keys():
+        raise CaptureError("is a zip file without the arrays 'csi' and 'timestamps'")
+    return arrays

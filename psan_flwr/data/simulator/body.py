@@ -6,6 +6,8 @@ import numpy as np
 
 from psan_flwr.csi.capture import Real
 
+STEP = 0.005  # seconds between a body's positions
+
 # Where the right hand goes, in metres from its shoulder: forward, left, up.
 _WAYPOINTS = {
     "push-pull": [(0.18, 0.03, -0.12), (0.55, 0.03, -0.03), (0.18, 0.03, -0.12)],
@@ -75,7 +77,7 @@ def perform(
 ) -> Movement:
     """Raise the hand, make the gesture and lower the hand. `facing` is in radians from x."""
     lead, tail = rng.uniform(0.05, 0.3, 2)
-    times = np.arange(0, lead + style.seconds + tail, 0.005)
+    times = np.arange(0, lead + style.seconds + tail, STEP)
     hand = _hand_path(gesture, style, (times - lead) / style.seconds, rng)
     follows = _FOLLOWS * np.exp(rng.normal(0, [0, 0.1, 0.15, 0.25]))
     arm = hand[:, None] * follows[:, None] + [0, -_HALF_SHOULDERS, 0]
@@ -89,6 +91,17 @@ def perform(
     to_room = np.array([[cos, sin, 0], [-sin, cos, 0], [0, 0, 1]])
     positions = arm @ to_room + [*place, 1.4] + style.stance
     return Movement(times, positions, reflections * np.exp(rng.normal(0, 0.3, len(reflections))))
+
+
+def walk(rng: np.random.Generator) -> Movement:
+    """Walk past the layout's far side, as a torso and two swinging legs."""
+    speed, side = rng.uniform(0.9, 1.4), rng.uniform(1.9, 2.3)
+    times = np.arange(0, rng.uniform(3, 5), STEP)
+    along = 1 + rng.choice([-1, 1]) * speed * (times - times[-1] / 2)
+    swing = 0.25 * np.sin(2 * np.pi * 0.9 * times)[:, None] * [0, 1, -1]
+    parts = np.broadcast_arrays(along[:, None] + swing, side, np.array([1.2, 0.5, 0.5]))
+    positions = np.stack(parts, axis=-1)[..., [0, 1, 2] if rng.random() < 0.5 else [1, 0, 2]]
+    return Movement(times, positions, np.array([0.6, 0.2, 0.2]))
 
 
 def _sway(times: Real, rng: np.random.Generator) -> Real:

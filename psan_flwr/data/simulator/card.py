@@ -26,8 +26,25 @@ def antenna_offsets(rng: np.random.Generator) -> Complex:
     return np.exp(rng.normal(0, 0.25, 3) + 2j * np.pi * rng.random(3)).astype(np.complex64)
 
 
-def record(channel: Complex, times: Real, offsets: Complex, rng: np.random.Generator) -> bytes:
-    """Log `channel` (packets, subcarriers, antennas), seen at `times` seconds, as a .dat file."""
+def at_packets(channel: Complex, steps: Real, times: Real) -> Complex:
+    """Interpolate `channel` (steps, subcarriers, antennas) from `steps` to `times`, in seconds."""
+    position = np.interp(times, steps, np.arange(len(steps)))
+    before = np.minimum(position.astype(int), len(steps) - 2)
+    share = (position - before).astype(np.float32)[:, None, None]
+    return np.ascontiguousarray(channel[before] + share * np.diff(channel, axis=0)[before])
+
+
+def record(
+    channel: Complex,
+    times: Real,
+    offsets: Complex,
+    rng: np.random.Generator,
+    clock: int | None = None,
+) -> bytes:
+    """Log `channel` (packets, subcarriers, antennas), seen at `times` seconds, as a .dat file.
+
+    `clock` is the card's count of microseconds at time 0. By default it is drawn.
+    """
     packets = len(times)
     delay = rng.normal(_DETECTION_DELAY, _TIMING_JITTER, (packets, 1))
     angle = (2 * np.pi * (rng.random((packets, 1)) - delay * FREQUENCIES)).astype(np.float32)
@@ -40,4 +57,5 @@ def record(channel: Complex, times: Real, offsets: Complex, rng: np.random.Gener
     gain = 10 ** (np.round(wanted_db / _GAIN_STEP_DB) * _GAIN_STEP_DB / 20)
     csi *= gain.astype(np.float32)[:, None, None]
     csi += _NOISE * rng.standard_normal((*csi.shape[:2], 6), np.float32).view(np.complex64)
-    return intel.write(csi[..., None], rng.integers(2**32) + times * 1e6)
+    start = int(rng.integers(2**32)) if clock is None else clock
+    return intel.write(csi[..., None], start + times * 1e6)

@@ -8,11 +8,12 @@ from itertools import product
 import numpy as np
 
 from psan_flwr.data import widar3_facts as widar3
-from psan_flwr.data.recording import Catalog, Filters, Recording, seeded
+from psan_flwr.data.recording import Catalog, Filters, Recording, Simulated
 from psan_flwr.data.simulator import card
-from psan_flwr.data.simulator.body import AVERAGE_STYLE, perform
-from psan_flwr.data.simulator.room import build_room, moving_paths, static_paths
+from psan_flwr.data.simulator.body import AVERAGE_STYLE, Movement, perform
+from psan_flwr.data.simulator.room import Room, build_room, moving_paths, static_paths
 from psan_flwr.data.widar3_facts import Performance
+from psan_flwr.seeds import seeded
 
 _PHYSICS_VERSION = 1  # in the cache's keys: raise it with any change to the simulated bytes
 _PEOPLE_PER_ROOM = 4
@@ -30,27 +31,35 @@ class Simulation:
     rooms: int = 3
     repetitions: int = 5
 
+    @property
+    def captures(self) -> int:
+        """How many captures it has before any filter."""
+        per_room = _PEOPLE_PER_ROOM * len(widar3.COMMON_GESTURES) * len(widar3.RECEIVERS)
+        return self.rooms * per_room * self.repetitions
+
 
 def simulated_catalog(world: Simulation, filters: Filters) -> Catalog:
     """List the simulated captures, named as in a Widar3 folder. Each is made when it is read."""
     catalog = Catalog()
-    for performance in _performances(world, filters):
+    for performance in performances_in(world, filters):
         p, identity = performance, performance.identity
         number = widar3.COMMON_GESTURES.index(p.gesture) + 1
         stem = f"user{p.user}-{number}-{p.location}-{p.orientation}-{p.repetition}"
         for receiver in widar3.RECEIVERS:
-            recording = Recording(
-                name=f"{p.date}/user{p.user}/{stem}-r{receiver}.dat",
-                performance=identity,
-                label=p.gesture,
-                read=partial(simulate, world.seed, p, receiver),
-                recipe=f"simulated {_PHYSICS_VERSION} {world.seed} {identity} {receiver}",
+            origin = Simulated(
+                f"simulated {_PHYSICS_VERSION} {world.seed} {identity} {receiver}",
+                partial(simulate, world.seed, p, receiver),
             )
-            catalog.add(widar3.receiver_name(p.room, receiver), recording)
+            name = f"{p.date}/user{p.user}/{stem}-r{receiver}.dat"
+            catalog.add(
+                widar3.receiver_name(p.room, receiver),
+                Recording(name, identity, p.gesture, origin),
+                widar3.place_of(p.room, receiver),
+            )
     return catalog
 
 
-def _performances(world: Simulation, filters: Filters) -> Iterator[Performance]:
+def performances_in(world: Simulation, filters: Filters) -> Iterator[Performance]:
     """Spread the chosen poses over the repetitions, so that more poses make no more captures."""
     poses = list(
         product(
@@ -73,23 +82,27 @@ def _performances(world: Simulation, filters: Filters) -> Iterator[Performance]:
                 yield performance
 
 
-def simulate(seed: int, performance: Performance, receiver: int) -> bytes:
-    """Make one receiver's Intel 5300 log of one performance."""
-    room = build_room(performance.room, seeded(seed, "room", performance.room))
+def room_of(seed: int, performance: Performance) -> Room:
+    """Build the room in which a performance takes place."""
+    return build_room(performance.room, seeded(seed, "room", performance.room))
+
+
+def body_of(seed: int, performance: Performance) -> Movement:
+    """Give a performance's movement, which is the same for every receiver."""
     person = AVERAGE_STYLE.stray(seeded(seed, "person", performance.user), 1)
     rng = seeded(seed, "performance", performance.identity)
     facing = np.deg2rad(225) - widar3.ORIENTATIONS[performance.orientation]
     place = widar3.LOCATIONS[performance.location]
-    body = perform(performance.gesture, person.stray(rng, _REPETITION_SPREAD), place, facing, rng)
+    return perform(performance.gesture, person.stray(rng, _REPETITION_SPREAD), place, facing, rng)
+
+
+def simulate(seed: int, performance: Performance, receiver: int) -> bytes:
+    """Make one receiver's Intel 5300 log of one performance."""
+    room, body = room_of(seed, performance), body_of(seed, performance)
     channel = static_paths(room, receiver, card.FREQUENCIES) + moving_paths(
         room, receiver, body, card.FREQUENCIES
     )
-
     rng = seeded(seed, "packets", performance.identity, receiver)
     times = card.packet_times(body.times[-1], rng)
-    position = np.interp(times, body.times, np.arange(len(body.times)))
-    before = np.minimum(position.astype(int), len(body.times) - 2)
-    share = (position - before).astype(np.float32)[:, None, None]
-    at_packets = channel[before] + share * np.diff(channel, axis=0)[before]
     offsets = card.antenna_offsets(seeded(seed, "boot", performance.user, receiver))
-    return card.record(np.ascontiguousarray(at_packets), times, offsets, rng)
+    return card.record(card.at_packets(channel, body.times, times), times, offsets, rng)

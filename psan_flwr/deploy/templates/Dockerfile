@@ -1,13 +1,14 @@
 # One image for the SuperLink and every SuperNode.
 FROM python:3.11-slim AS build
-# csiread has no wheel for arm64, and is compiled there.
-RUN apt-get update && apt-get install -y --no-install-recommends g++
 # The build of torch on PyPI brings gigabytes of CUDA.
 ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
 COPY constraints.txt /app/
+COPY psan_flwr/deploy/templates/constraints.txt /app/psan_flwr/deploy/templates/
 RUN python -m venv /venv
 RUN /venv/bin/pip install --no-cache-dir --no-deps --index-url "$TORCH_INDEX" -c /app/constraints.txt torch
 COPY . /app
+# Files that were copied under a strict umask must be readable to the image's user.
+RUN chmod -R a+rX /app
 RUN /venv/bin/pip install --no-cache-dir -c /app/constraints.txt /app && rm -rf /app/build
 
 FROM python:3.11-slim

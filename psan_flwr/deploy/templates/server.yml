@@ -1,11 +1,13 @@
 # Start:  docker compose up -d --build
 # Run:    docker compose run --rm submit
+# Look:   docker compose run --rm deploy status
 name: psan-server
 
 x-psan: &psan
   image: psan-flwr
   pull_policy: never
   init: true
+  logging: &logging {driver: json-file, options: {max-size: 10m, max-file: "3"}}
 
 services:
   # The keys stay readable to their owner alone, whoever that is on this machine.
@@ -39,12 +41,13 @@ services:
 
   proxy:
     image: nginx:stable-alpine
+    logging: *logging
     ports: ["{{ port }}:8443"]
     volumes: ["./nginx.conf:/etc/nginx/nginx.conf:ro", "keys:/keys:ro"]
     restart: unless-stopped
     depends_on: {superlink: {condition: service_healthy, restart: true}}
     healthcheck:
-      test: [CMD, nc, -z, 127.0.0.1, "8443"]
+      test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:8080/"]
       interval: 10s
 
   submit:
@@ -54,5 +57,22 @@ services:
       psan deploy submit /node-keys --superlink superlink:8000 --authority /keys/ca.crt --app /app
       -c 'preset="deployment" dataset="{{ dataset }}"'
     volumes: *public-keys
+
+  # status, stop, logs and revoke. As root, since revoking writes beside the public keys.
+  deploy:
+    <<: *psan
+    profiles: [submit]
+    user: root
+    entrypoint: psan deploy
+    volumes: ["keys:/keys:ro", "./receivers:/node-keys"]
+
+  # Puts the runs of a backup, in ./outputs, back where the SuperLink's user can write them.
+  restore:
+    <<: *psan
+    profiles: [submit]
+    user: root
+    network_mode: none
+    command: [sh, -c, "cp -Rn /backup/. /work/outputs && chown -R --reference=/work/outputs /work/outputs"]
+    volumes: ["./outputs:/backup:ro", "results:/work/outputs"]
 
 volumes: {keys: {}, state: {}, results: {}}

@@ -1,0 +1,211 @@
+"""Measure listening on real recordings, and print the table of docs/results.md.
+
+    python benchmarks/listening.py FOLDER
+
+FOLDER holds five-people, esp32-gestures and streams (see CONTRIBUTING.md).
+"""
+
+import argparse
+import csv
+import logging
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import psutil
+
+import psan_flwr as psan
+from psan_flwr.app.settings import Settings
+from psan_flwr.csi.formats import npz
+from psan_flwr.csi.movement import is_still
+from psan_flwr.csi.timing import steady_times
+from psan_flwr.data.listing import open_manifest
+from psan_flwr.data.recording import Recording
+from psan_flwr.data.simulator.dataset import performances_in
+from psan_flwr.data.simulator.stream import PASSER_BY, simulated_stream
+from psan_flwr.data.splits import shuffled
+from psan_flwr.live.ear import Ear
+from psan_flwr.live.sources import Source
+from psan_flwr.log import LOG
+
+Row = tuple[str, str]
+PSAN = Path(sys.executable).with_name("psan")
+
+
+def taught(folder: Path, rows: Sequence[tuple[Path, str]], **options: str) -> psan.Model:
+    """Make a first model from captures and their labels, which may be empty."""
+    with (folder / "manifest.csv").open("w", newline="") as file:
+        csv.writer(file).writerows([("path", "label", "receiver"), *((*row, "r") for row in rows)])
+    return psan.teach(None, folder, **options)
+
+
+def joined(recordings: Sequence[Recording], path: Path) -> np.ndarray:
+    """Write captures end to end as one stream, and give the times of the joins."""
+    captures = [psan.read_capture(recording.origin) for recording in recordings]
+    streams = min(capture.csi.shape[3] for capture in captures)
+    times = [steady_times(capture.times) for capture in captures]
+    joins = np.cumsum([0, *(own[-1] + 0.01 for own in times)])
+    csi = np.concatenate([capture.csi[..., :streams] for capture in captures])
+    all_times = np.concatenate([own + start for own, start in zip(times, joins, strict=False)])
+    path.write_bytes(npz.write(psan.Capture(csi, all_times, captures[0].frequencies)))
+    return joins
+
+
+def five_people(data: Path, scratch: Path, seeds: range) -> Iterator[Row]:
+    """Teach each person's model 3 labels a class, and listen to that person's other captures."""
+    total = found = extra = right = right_when_cut = unlabelled = 0
+    for seed in seeds:
+        for recordings in open_manifest(data / "five-people").receivers.values():
+            mixed = shuffled(recordings, "listening", seed)
+            labels = {recording.label for recording in mixed}
+            shown = [
+                r for name in sorted(labels) for r in [m for m in mixed if m.label == name][:3]
+            ]
+            played = [recording for recording in mixed if recording not in shown]
+            model = taught(scratch, [(r.origin, r.label) for r in shown])
+            joins = joined(played, scratch / "joined.npz")
+            events: dict[int, list[psan.Event]] = {}
+            for event in model.listen(scratch / "joined.npz"):
+                place = int(np.searchsorted(joins, (event.start + event.end) / 2)) - 1
+                events.setdefault(place, []).append(event)
+            total, found = total + len(played), found + len(events)
+            extra += sum(len(each) - 1 for each in events.values())
+            longest = {p: max(each, key=lambda e: e.end - e.start) for p, each in events.items()}
+            right += sum(event.label == played[place].label for place, event in longest.items())
+            unlabelled += sum(event.label is None for event in longest.values())
+            right_when_cut += sum(model.predict(r.origin).label == r.label for r in played)
+    yield "five-people, joined: gestures found", f"{found / total:.1%} of {total}"
+    yield "... extra events", f"{extra / total:.1%}"
+    yield "... found, but given no label", f"{unlabelled / total:.1%}"
+    yield (
+        "... right labels, against `predict` on the cut captures",
+        f"{right / right_when_cut:.2f} ({right / total:.1%} against {right_when_cut / total:.1%})",
+    )
+
+
+def rooms(data: Path, scratch: Path, seeds: range) -> Iterator[Row]:
+    """Count movements in uncut recordings of still and busy rooms."""
+    truth: dict[str, list[tuple[float, float]]] = {}
+    with (data / "streams/events.csv").open() as file:
+        for row in csv.DictReader(file):
+            spans = truth.setdefault(row["path"], [])
+            if row["label"] not in ("still", "seated"):
+                spans.append((float(row["start"]), float(row["end"])))
+    false_events, hits, windows = 0, [], []
+    for name, spans in truth.items():
+        with Ear(Source(str(data / "streams" / name)), 3.0) as ear:
+            cuts = list(ear)
+        if spans:
+            hits.append(any(c.start < end and c.end > start for c in cuts for start, end in spans))
+            continue
+        false_events += len(cuts)
+        whole = psan.read_capture(data / "streams" / name)
+        for first in range(0, len(whole.times) - 299, 300):
+            part = slice(first, first + 300)
+            windows.append(is_still(psan.Capture(whole.csi[part], whole.times[part])))
+    yield "quiet and empty rooms, 6.5 minutes: events", str(false_events)
+    yield (
+        "... windows of 300 packets that `predict` calls still",
+        f"{sum(windows)} of {len(windows)}",
+    )
+    yield "rooms with movement: recordings in which it is found", f"{sum(hits)} of {len(hits)}"
+
+
+def other_movements(data: Path, scratch: Path, seeds: range) -> Iterator[Row]:
+    """Teach on half of the ESP32's clips, and listen to the other half."""
+    (recordings,) = open_manifest(data / "esp32-gestures").receivers.values()
+    for title, options in (("taught other movements", {"other": "no_gesture"}), ("not", {})):
+        false, right = [], []
+        for seed in seeds:
+            mixed = shuffled(recordings, "listening", seed)
+            shown = [r for r in mixed[::2] if options or r.label != "no_gesture"]
+            model = taught(scratch, [(r.origin, r.label) for r in shown], **options)
+            for recording in mixed[1::2]:
+                labels = {event.label for event in model.listen(recording.origin)} - {None}
+                if recording.label == "no_gesture":
+                    false.append(bool(labels))
+                else:
+                    right.append(labels == {recording.label})
+        yield (
+            f"esp32-gestures, {title}: clips with no gesture that get a label",
+            f"{np.mean(false):.1%}, with {np.mean(right):.1%} of the gestures right",
+        )
+
+
+def simulated(data: Path, scratch: Path, seeds: range) -> Iterator[Row]:
+    """Listen to simulated streams, whose true times are known, a packet at a time."""
+    spec = Settings().data
+    own = [p for p in performances_in(spec.simulation, spec.filters) if p.user == "1"]
+    run = psan.run(method="psan-demo", targets=["room1-rx1"], output_dir=scratch / "run")
+    model, delays, right, passers = run.models["room1-rx1"], [], [], []
+    for seed in seeds:
+        pieces = list(islice(simulated_stream(0, own, 1, seed), 20))
+        (scratch / "stream.dat").write_bytes(b"".join(piece.log for piece in pieces))
+        with Ear(Source(str(scratch / "stream.dat")), model.usual_seconds) as ear:
+            heard = []
+            for cut in ear:
+                began = time.perf_counter()
+                event = model.judge(cut, ear.troubles).event
+                heard.append((event, ear.seconds_heard + time.perf_counter() - began))
+        for start, end, name in (piece.event for piece in pieces[:-1] if piece.event):
+            near = [(e, when) for e, when in heard if e.start < end and e.end > start]
+            if name == PASSER_BY:
+                passers.append(any(event.label for event, _ in near))
+            else:
+                right.append([event.label for event, _ in near] == [name])
+                delays += [when - end for _, when in near[-1:]]
+    yield "simulated: gestures with one event and the right label", f"{np.mean(right):.1%}"
+    yield "... passers-by that get a label", f"{sum(passers)} of {len(passers)}"
+    yield (
+        "... from a gesture's end to its event",
+        f"{np.median(delays):.2f} s; 95% within {np.quantile(delays, 0.95):.2f} s",
+    )
+    model.save(scratch / "model.safetensors")
+    yield from _cost(scratch / "model.safetensors")
+
+
+def _cost(model: Path) -> Iterator[Row]:
+    """Pipe streams into the command: a minute at the radio's pace, and an hour at full speed."""
+
+    def listening(*flags: str) -> Iterator[tuple[float, psutil.Process]]:
+        simulate = [PSAN, "simulate", "-", "--stream", "room1-rx1", *flags]
+        with (
+            subprocess.Popen(simulate, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as radio,
+            psutil.Popen([PSAN, "listen", model, "-"], stdin=radio.stdout, stdout=-1) as listener,
+        ):
+            for line in listener.stdout:
+                yield float(line.split(b"-")[0]), listener
+
+    used = [(at, sum(p.cpu_times()[:2])) for at, p in listening("--play") if at < 55]
+    share = (used[-1][1] - used[0][1]) / (used[-1][0] - used[0][0])
+    yield "1,000 packets/s of Intel 5300, played: share of one core", f"{share:.1%}"
+    sizes = [(at, p.memory_info().rss) for at, p in listening("--seconds", "3660") if at < 3620]
+    minute, hour = next(size for at, size in sizes if at > 60), sizes[-1][1]
+    yield "memory after an hour, against a minute", f"{hour / minute:.2f} ({hour / 1e6:.0f} MB)"
+
+
+def main() -> None:
+    """Print the table."""
+    parts = {part.__name__: part for part in (five_people, rooms, other_movements, simulated)}
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--only", choices=parts, nargs="+", default=list(parts))
+    parser.add_argument("--seed", type=int, default=0, help="the first")
+    parser.add_argument("--seeds", type=int, default=10)
+    options = parser.parse_args()
+    LOG.setLevel(logging.ERROR)
+    print("| Stream | Measured |\n|---|---|")
+    with TemporaryDirectory() as scratch:
+        seeds = range(options.seed, options.seed + options.seeds)
+        for name in options.only:
+            for row in parts[name](options.folder.absolute(), Path(scratch), seeds):
+                print(f"| {' | '.join(row)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""The Flower app: settings, the plan, the server and the handlers."""

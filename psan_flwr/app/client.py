@@ -1,0 +1,236 @@
+"""A Wi-Fi node's handlers. Each unpacks a message, calls a `Receiver`, and packs the answer."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from flwr.app import ArrayRecord, ConfigRecord, Context, Message, MetricRecord, RecordDict
+from flwr.clientapp import ClientApp
+
+from psan_flwr.app import wire
+from psan_flwr.app.node import Memory, Node
+from psan_flwr.app.plan import misfit
+from psan_flwr.app.ties import TIMELINES
+from psan_flwr.app.wire import Greeting, Job, Review
+from psan_flwr.csi.capture import Real
+from psan_flwr.data.features import warm_cache
+from psan_flwr.errors import DataError
+from psan_flwr.federation import messages
+from psan_flwr.federation.messages import PROBLEM, Profile
+from psan_flwr.log import LOG
+from psan_flwr.model.votes import Votes
+from psan_flwr.receiver import keeping
+from psan_flwr.receiver.capture_table import write_capture_table
+from psan_flwr.receiver.devices import select_device
+from psan_flwr.receiver.receiver import Receiver, Trained, train_together
+
+_NAMED_SKIPS = 5
+
+
+@dataclass(frozen=True)
+class _Request:
+    """A message to one receiver, unpacked."""
+
+    message: Message
+    job: Job
+    node: Node
+    receiver: Receiver
+
+    @classmethod
+    def of(cls, message: Message, context: Context, memory: Memory) -> "_Request":
+        job = Job.parse(message.content.config_records["config"])
+        node = Node(job.settings, message, context, memory)
+        return cls(message, job, node, node.receiver(str(messages.client_named_in(message)), job))
+
+    @property
+    def config(self) -> ConfigRecord:
+        return self.message.content.config_records["config"]
+
+    @property
+    def round(self) -> int:
+        return int(str(self.config["server-round"]))
+
+    @property
+    def weights(self) -> Real:
+        return wire.weights_in(self.message.content.array_records["arrays"])
+
+    @property
+    def votes(self) -> Votes | None:
+        record = self.message.content.array_records.get("votes")
+        return None if record is None else wire.votes_in(record, len(self.job.plan.classes))
+
+    def reply(self, **records: ArrayRecord | ConfigRecord | MetricRecord) -> Message:
+        return Message(RecordDict(records), reply_to=self.message)
+
+
+def build_app(memory: Memory) -> ClientApp:
+    """Make the ClientApp. It keeps what it has read in `memory`."""
+    app = ClientApp()
+    app.query(wire.HANDSHAKE)(partial(_handshake, memory))
+    app.query(messages.DESCRIBE)(partial(_describe, memory))
+    for register, answer in (
+        (app.train(), _train),
+        (app.evaluate(), _evaluate),
+        (app.query(messages.CHOOSE), _choose),
+        (app.query(messages.DELIVER), _deliver),
+        (app.query(wire.VOTE), _vote),
+        (app.query(wire.LEARN), _learn),
+        (app.query(wire.REVIEW), _review),
+    ):
+        register(partial(_unpacked, answer, memory))
+    return app
+
+
+def _unpacked(
+    answer: Callable[[_Request], Message], memory: Memory, message: Message, context: Context
+) -> Message:
+    return answer(_Request.of(message, context, memory))
+
+
+def _handshake(memory: Memory, message: Message, context: Context) -> Message:
+    settings = Greeting.parse(message.content.config_records["config"]).settings
+    select_device(settings.device)  # fail now, and not in the first round
+    node = Node(settings, message, context, memory)
+    try:
+        skipped = node.catalog.skipped
+    except DataError as error:
+        name = str(context.node_config.get("name", "Every receiver"))
+        problem = ConfigRecord({PROBLEM: f"has no data: {error}"})
+        return Message(RecordDict({name: problem}), reply_to=message)
+    # Said by one node of a simulation, and not again when timelines call for a second handshake.
+    if not context.node_config.get("partition-id") and TIMELINES not in message.content:
+        _warn_of_skipped(skipped)
+    return _reply_for_each(message, node.hosted, lambda name: node.hello(name).record())
+
+
+def _warn_of_skipped(skipped: Mapping[str, str]) -> None:
+    if skipped:
+        some = dict(list(skipped.items())[:_NAMED_SKIPS])
+        LOG.warning(
+            "Passed over %d (`psan inspect` names all):%s", len(skipped), messages.listed(some)
+        )
+
+
+def _describe(memory: Memory, message: Message, context: Context) -> Message:
+    job = Job.parse(message.content.config_records["config"])
+    settings, node = job.settings, Node(job.settings, message, context, memory)
+    hosted = node.hosted
+    if settings.from_run and len(hosted) > 1:
+        hosted = [name for name in hosted if name not in job.plan.sources]
+    if context.node_config.get("all-cores"):
+        needed = [r for name in hosted for r in node.receiver(name, job).holdings.needed]
+        warm_cache(needed, settings.recipe, job.plan.features)
+
+    def profile(name: str) -> ConfigRecord:
+        receiver = node.receiver(name, job)
+        if cause := misfit(receiver.radio, job.plan.features):
+            raise DataError(cause)
+        trains = job.is_learner(name, receiver.holdings.has_labels)
+        if not trains and job.method.training.learners == "everyone":
+            raise DataError(f'has no labels, so method="{settings.method}" gives it no model')
+        vector = receiver.describe()
+        for remark in receiver.check_captures(_labels_used(job, receiver)):
+            LOG.warning("%s", remark)
+        described = Profile(name, "source" if trains else "target", vector)
+        return messages.profile_record(described, settings.pick)
+
+    return _reply_for_each(message, hosted, profile)
+
+
+def _labels_used(job: Job, receiver: Receiver) -> int | None:
+    """Give the labels per class that a receiver learns from: 0 for all, and None for none."""
+    name = receiver.name
+    if name in job.plan.sources or job.is_learner(name, receiver.holdings.has_labels):
+        return job.settings.labels_per_class
+    return (job.settings.switched_on("target-labels") or None) if job.is_taught(name) else None
+
+
+def _train(request: _Request) -> Message:
+    job, others = request.job, []
+    if job.method.training.learners == "pooled":
+        others = [request.node.receiver(name, job) for name in job.plan.sources[1:]]
+    return _trained_reply(request, request.receiver.train(request.weights, request.round, others))
+
+
+def train_batch(memory: Memory, batch: Sequence[Message], context: Context) -> list[Message]:
+    """Answer several of one round's train messages, with one batched model for speed."""
+    requests = [_Request.of(message, context, memory) for message in batch]
+    weights = np.stack([request.weights for request in requests])
+    trained = train_together([r.receiver for r in requests], weights, requests[0].round)
+    return list(map(_trained_reply, requests, trained))
+
+
+def _trained_reply(request: _Request, trained: Trained) -> Message:
+    return request.reply(
+        arrays=wire.model_record(trained.weights, request.receiver.task.network),
+        metrics=MetricRecord({"loss": trained.loss, "num-examples": trained.examples}),
+    )
+
+
+def _evaluate(request: _Request) -> Message:
+    metrics = MetricRecord({"num-examples": 0})
+    if score := request.receiver.evaluate(request.weights):
+        metrics.update(
+            {"num-examples": score.count, "accuracy": score.accuracy, "loss": score.loss}
+        )
+    return request.reply(metrics=metrics)
+
+
+def _choose(request: _Request) -> Message:
+    candidates = list(map(wire.weights_in, messages.candidates_in(request.message)))
+    return messages.choice_reply(request.message, request.receiver.choose(candidates))
+
+
+def _deliver(request: _Request) -> Message:
+    receiver = request.receiver
+    keeping.keep(receiver.model(request.weights), request.node.model_folder, receiver)
+    return messages.delivery_reply(request.message)
+
+
+def _vote(request: _Request) -> Message:
+    votes = request.receiver.vote(request.weights, on_test=bool(request.config["on-test"]))
+    return request.reply(votes=wire.votes_record(votes))
+
+
+def _learn(request: _Request) -> Message:
+    receiver, job = request.receiver, request.job
+    start = None if job.method.forgets else request.weights
+    lesson = receiver.learn(start, job.settings.switched_on("target-labels"), request.votes)
+    keeping.keep(lesson.model, request.node.model_folder, receiver)
+    return request.reply(
+        arrays=wire.model_record(lesson.model.weights, receiver.task.network),
+        config=ConfigRecord({"declined": lesson.declined}),
+    )
+
+
+def _review(request: _Request) -> Message:
+    receiver, weights, votes = request.receiver, request.weights, request.votes
+    labels_used = _labels_used(request.job, receiver)
+    receiver.check_captures(labels_used)
+    write_capture_table(receiver, weights, labels_used, request.node.table_folder)
+    room = None if votes is None else receiver.evaluate(weights, votes)
+    review = Review(
+        score=receiver.evaluate(weights),
+        room_accuracy=room.accuracy if room else None,
+        doubt=receiver.doubt(weights),
+        skipped=len(receiver.holdings.unusable),
+        notes=list(receiver.unknown_classes()),
+    )
+    return request.reply(review=review.record())
+
+
+def _reply_for_each(
+    message: Message, names: list[str], answer: Callable[[str], ConfigRecord]
+) -> Message:
+    """Answer for each receiver, so that one's bad data doesn't silence the others."""
+    content = RecordDict()
+    for name in names:
+        try:
+            content[name] = answer(name)
+        except DataError as error:
+            content[name] = ConfigRecord({PROBLEM: str(error)})
+    return Message(content, reply_to=message)
+
+
+app = build_app(Memory())

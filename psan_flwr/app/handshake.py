@@ -1,0 +1,121 @@
+"""The opening of a run: hearing from the receivers, and refusing at once what can't work."""
+
+from typing import NamedTuple
+
+from flwr.serverapp import Grid
+
+from psan_flwr.app import run_folder, wire
+from psan_flwr.app.methods import METHODS
+from psan_flwr.app.plan import check_no_copies, make_plan
+from psan_flwr.app.run_folder import RunRecord
+from psan_flwr.app.settings import Settings
+from psan_flwr.app.ties import TellingGrid, Ties, neighbourhoods
+from psan_flwr.app.wire import Greeting, Hello
+from psan_flwr.errors import FederationError, SettingsError
+from psan_flwr.federation.messages import listed
+from psan_flwr.federation.roster import Roster
+from psan_flwr.log import FLOWER_LOG
+from psan_flwr.text import items
+
+
+class Agreement(NamedTuple):
+    """What a run goes on with."""
+
+    run: RunRecord
+    roster: Roster[Hello]
+    grid: Grid
+    served: list[str]
+    """Under `from-run`, the targets."""
+
+
+def agree_on_run(
+    grid: Grid, settings: Settings, earlier: RunRecord | None, timeout: float, patience: float
+) -> Agreement:
+    """Hear from the receivers, and plan a new run or check that the `earlier` one still fits."""
+    roster = _shake_hands(grid, settings, earlier, timeout, patience)
+    is_deployed = any(hello.is_deployed for hello in roster.answers.values())
+    if is_deployed:
+        check_deployable(settings)
+
+    ties = earlier.ties if earlier else Ties()
+    if earlier is None or (settings.from_run and earlier.id):  # version 1 split without times
+        ties = ties.extended(roster.answers)
+    if ties.rooms:  # times decide the split, and so which classes lie outside it
+        grid = TellingGrid(grid, ties, roster.nodes)
+        roster.ask_everyone_again(grid, timeout)
+    hellos = roster.answers
+    fingerprints = {name: hello.fingerprint for name, hello in hellos.items()}
+    sketches = {name: hello.sketch for name, hello in hellos.items()}
+    check_no_copies(earlier.sketches | sketches if earlier else sketches)
+
+    if earlier is None:
+        plan = make_plan(settings, hellos, roster.problems)
+        run = RunRecord(
+            settings=settings,
+            plan=plan,
+            fingerprints=fingerprints,
+            sketches={name: sketches[name] for name in plan.sources},
+            ties=ties,
+        ).identified()
+    else:
+        run = earlier.model_copy(update={"settings": settings, "ties": ties})
+    if earlier and settings.resume:
+        run_folder.check_same_data(earlier.fingerprints, fingerprints, is_all=not is_deployed)
+    _check_feasible(run, roster)
+    return Agreement(run, roster, grid, _to_serve(run, roster) if settings.from_run else [])
+
+
+def check_deployable(settings: Settings) -> None:
+    """Refuse a method that needs the receivers' captures in one place."""
+    if METHODS[settings.method].training.learners == "pooled":
+        raise SettingsError(
+            f'method="{settings.method}" pools the labelled captures, which a deployment keeps at '
+            "their receivers. Use it with `psan run` or `psan study`."
+        )
+
+
+def _check_feasible(run: RunRecord, roster: Roster[Hello]) -> None:
+    settings, training = run.settings, run.method.training
+    learners = len(roster.answers if training.learners == "everyone" else run.plan.sources)
+    if not settings.from_run and settings.min_replies > learners:
+        raise SettingsError(f"min-replies={settings.min_replies}, but only {learners} can train.")
+    wants_neighbours = settings.switched_on("neighbours") and training.learners != "everyone"
+    if wants_neighbours and not neighbourhoods(roster.answers, run.ties):
+        raise SettingsError(
+            "Neighbours teach each other only if they heard the same performances, and none here "
+            "did. In a manifest, tie captures together with `room` and `time`, or with `instance`."
+            + listed(run.ties.strays)
+        )
+
+
+def _shake_hands(
+    grid: Grid, settings: Settings, earlier: RunRecord | None, timeout: float, patience: float
+) -> Roster[Hello]:
+    """Hear from the receivers, waiting up to `patience` seconds for those that are expected."""
+    expected = set(items(settings.wait_for))
+    if earlier and settings.from_run:  # no source has to be online
+        expected = set(items(settings.targets)) or expected - set(earlier.plan.sources)
+    elif earlier:
+        expected &= {*earlier.plan.sources, *earlier.plan.targets}
+    greeting = Greeting(settings=wire.without_lists(settings))
+    roster = Roster(wire.HANDSHAKE, greeting.record(), Hello.parse)
+
+    def missing() -> set[str]:
+        return expected - roster.answers.keys() - roster.problems.keys()
+
+    roster.wait(grid, timeout, patience, lambda: roster.heard > 0 and not missing())
+    for name in sorted(missing()):
+        roster.problems[name] = (
+            f"did not connect within {patience:g} s" if patience else "is not in the data"
+        )
+        FLOWER_LOG.warning("Left out: %s %s", name, roster.problems[name])
+    if not roster.answers:
+        raise FederationError(f"No receiver can take part.{listed(roster.problems)}")
+    return roster
+
+
+def _to_serve(run: RunRecord, roster: Roster[Hello]) -> list[str]:
+    names = items(run.settings.targets) or sorted(roster.answers.keys() - set(run.plan.sources))
+    if not names:
+        raise FederationError(f"No target is online.{listed(roster.problems)}")
+    return names

@@ -1,0 +1,116 @@
+"""The plan that the server makes from the receivers' hellos: roles, classes and features."""
+
+from collections.abc import Mapping
+
+from psan_flwr.app.settings import Settings
+from psan_flwr.app.wire import Hello, Plan
+from psan_flwr.csi.doppler import FeatureSpec
+from psan_flwr.csi.timing import Radio
+from psan_flwr.data.splits import draw_targets
+from psan_flwr.errors import CaptureError, DataError, SettingsError
+from psan_flwr.federation.messages import listed
+from psan_flwr.log import LOG
+from psan_flwr.text import items
+
+MIN_SOURCES = 3  # G needs more than one pair
+
+
+def make_plan(settings: Settings, hellos: Mapping[str, Hello], problems: Mapping[str, str]) -> Plan:
+    """Fix the roles, one class list and one feature setting. `problems` says who is missing."""
+    targets = _targets(settings, hellos, problems)
+    sources = {name: hello for name, hello in sorted(hellos.items()) if name not in targets}
+    classes = sorted({name for hello in sources.values() for name in hello.classes})
+    unusable = {name for hello in hellos.values() for name in hello.unusable_classes} - set(classes)
+    hints = ""
+    if unusable:
+        hints += f" No capture of {', '.join(sorted(unusable))} is usable; `psan inspect` says why."
+    if settings.test_fraction > 0.75:
+        hints += f" test-fraction={settings.test_fraction:g} leaves few captures to train on."
+    if len(sources) < MIN_SOURCES:
+        raise SettingsError(
+            f"pSAN needs at least {MIN_SOURCES} sources, which are receivers with labels, and has "
+            f"{len(sources)} (and {len(targets)} targets).{hints} Label more receivers, widen the "
+            "filters or set fewer targets. For one receiver, see `psan teach --new`."
+            + listed(problems)
+        )
+    if len(classes) < 2:
+        raise SettingsError(
+            f"The sources have only one class, {classes[0]!r}.{hints} Label a second, or widen "
+            "gestures."
+        )
+    if hints:
+        LOG.warning("%s", hints.strip())
+    known = {name.casefold() for name in classes}
+    if settings.gestures != "common" and (absent := set(settings.data.filters.gestures) - known):
+        LOG.warning("gestures names %s, which no source has", ", ".join(sorted(absent)))
+
+    features = feature_spec(settings, [hello.radio for hello in sources.values()])
+    misfits = {n: cause for n, hello in hellos.items() if (cause := misfit(hello.radio, features))}
+    if misfits:
+        raise SettingsError(f"These receivers can't share a model with the rest:{listed(misfits)}")
+    return Plan(
+        sources=tuple(sources),
+        targets=tuple(sorted(targets)),
+        classes=tuple(classes),
+        features=features,
+    )
+
+
+def _targets(
+    settings: Settings, hellos: Mapping[str, Hello], problems: Mapping[str, str]
+) -> set[str]:
+    unlabelled = {name for name, hello in hellos.items() if not hello.classes}
+    labelled, named = hellos.keys() - unlabelled, set(items(settings.targets))
+    # A target that is awaited but away can be served later.
+    if unknown := named - hellos.keys() - set(items(settings.wait_for)):
+        raise SettingsError(
+            f"targets names {', '.join(sorted(unknown))}, but the receivers are "
+            f"{', '.join(hellos) or 'none'}.{listed(problems)}"
+        )
+    if settings.hold_out != "receiver":
+        groups = {name: getattr(hellos[name].place, settings.hold_out) for name in labelled}
+        if unplaced := sorted(name for name, group in groups.items() if not group):
+            raise SettingsError(
+                f'hold-out="{settings.hold_out}", but the data gives none for {unplaced[0]}. A '
+                "manifest names rooms in a column `room`, and only Widar3's layouts have positions."
+            )
+        drawn = draw_targets(set(groups.values()), 1, settings.seed)
+        return unlabelled | {name for name, group in groups.items() if group in drawn}
+    count = settings.num_targets
+    if count < 0:
+        count = 0 if named or unlabelled else min(len(hellos) // 3, len(hellos) - MIN_SOURCES)
+    drawn = draw_targets(labelled, max(0, count - len(unlabelled)), settings.seed)
+    return {*unlabelled, *named, *drawn}
+
+
+def feature_spec(settings: Settings, radios: list[Radio]) -> FeatureSpec:
+    """Give the feature setting for such receivers, with what the settings fix."""
+    try:
+        return FeatureSpec.for_receivers(
+            radios, settings.packet_rate, settings.feature_seconds, settings.signal
+        )
+    except CaptureError as error:
+        raise SettingsError(f"A capture {error}. Raise packet-rate or feature-seconds.") from error
+
+
+def misfit(radio: Radio, features: FeatureSpec) -> str | None:
+    """Say why a receiver's captures can't give these features, and what would help."""
+    if features.use_phase and radio.antennas < 2:
+        return 'has one antenna, so no phase. A run with signal="amplitude" can include it.'
+    if not features.suits(radio.rate):
+        return (
+            f"gets {radio.rate:.0f} packets/s, too few for Doppler shifts of {features.band:g} Hz. "
+            f"A run with packet-rate={radio.rate:.0f} can include it."
+        )
+    return None
+
+
+def check_no_copies(sketches: Mapping[str, list[str]]) -> None:
+    """Refuse receivers that hold equal files. A node that sees both has counted them once."""
+    holders: dict[str, str] = {}
+    for name, sketch in sketches.items():
+        if others := {holders.setdefault(digest, name) for digest in sketch} - {name}:
+            raise DataError(
+                f"{name} has files with the same content as some at {', '.join(sorted(others))}, "
+                "so one could be tested on what the other trained on. Remove the copies."
+            )

@@ -1,0 +1,134 @@
+"""From what a run came to, to its files."""
+
+from collections.abc import Iterable, Mapping
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from flwr.app import ArrayRecord
+
+from psan_flwr import __version__
+from psan_flwr.algorithm.distances import distances_from
+from psan_flwr.app import wire
+from psan_flwr.app.after_delivery import Outcome
+from psan_flwr.app.wire import Hello, Job, Review
+from psan_flwr.federation.result import PSANResult
+from psan_flwr.federation.roster import Roster
+from psan_flwr.model.model import Model
+from psan_flwr.model.model_file import SEEN, holds, model_path
+from psan_flwr.model.network import Network
+from psan_flwr.report.files import COLUMNS, SUMMARY, write_json, write_table
+
+Row = tuple[object, ...]
+
+
+def write_results(
+    job: Job,
+    network: Network,
+    result: PSANResult,
+    outcome: Outcome,
+    roster: Roster[Hello],
+    expected: Iterable[str],
+    timings: Mapping[str, float],
+) -> None:
+    """Write the models, the tables and, last of all, the summary."""
+    folder, plan = Path(job.settings.output_dir), job.plan
+    _write_models(job, network, {**result.models, **outcome.models}, roster.answers)
+
+    # Not the strategy's roles, which under some baselines differ from the plan's.
+    sources, names = set(plan.sources), sorted({*expected, *result.models})
+    roles = {name: "source" if name in sources else "target" for name in names}
+    reviews, targets = outcome.reviews, [name for name in names if name not in sources]
+    transfer = {name: w for name, w in result.transfer_weights.items() if name not in sources}
+    rows: dict[str, Iterable[Row]] = {
+        "receivers": [(name, roles[name], *_figures(reviews.get(name))) for name in names],
+        "transfer": _long(transfer),
+        "mixing": _long(result.mixing_weights),
+        "mapping": result.mapping if job.method.training.learners == "sources" else [],
+        "history": _history(result, reviews, roles, job.settings.num_server_rounds),
+        "confusion": _confusion(plan.classes, {n: reviews[n] for n in targets if n in reviews}),
+        "distances": _distances(job, result, targets),
+    }
+    tables = {name: pd.DataFrame(list(each), columns=COLUMNS[name]) for name, each in rows.items()}
+    for name, table in tables.items():
+        write_table(folder / f"{name}.csv", table)
+
+    means = tables["receivers"].groupby("role")["accuracy"].mean().dropna()
+    libraries = {name: version(name) for name in ("flwr", "torch", "numpy", "scipy")}
+    without_model = {name: "is offline" for name in names if name not in result.models}
+    left_out = {name: why for name, why in roster.problems.items() if name not in result.models}
+    summary = {
+        **job.model_dump(mode="json", include={"settings", "plan"}),
+        "versions": {"psan-flwr": __version__, **libraries},
+        "timings": {stage: round(seconds, 2) for stage, seconds in timings.items()},
+        "mean-accuracy": {name: means.get(name) for name in ("source", "target")},
+        "choices": {name: choice for name, choice in result.choices.items() if name not in sources},
+        "skipped-captures": {name: r.skipped for name, r in reviews.items() if r.skipped},
+        "undelivered": without_model | result.undelivered | left_out,
+        "notes": outcome.notes,
+    }
+    write_json(folder / SUMMARY, summary)
+
+
+def _write_models(
+    job: Job, network: Network, records: Mapping[str, ArrayRecord], hellos: Mapping[str, Hello]
+) -> None:
+    plan, recipe = job.plan, job.settings.recipe
+    for name, record in records.items():
+        path = model_path(Path(job.settings.output_dir, "models"), name)
+        # A simulated receiver saves to this same file, with lessons that we never see.
+        if not holds(path, SEEN):
+            weights, radio = wire.weights_in(record), hellos[name].radio if name in hellos else None
+            Model(name, plan.classes, plan.features, network, weights, recipe, radio).save(path)
+
+
+def _figures(review: Review | None) -> Row:
+    if review is None or review.score is None:
+        return np.nan, 0, np.nan, np.nan, review.doubt if review else ""
+    score, room = review.score, np.nan if review.room_accuracy is None else review.room_accuracy
+    return score.accuracy, score.count, score.balanced_accuracy, room, review.doubt
+
+
+def _long(weights: Mapping[str, Mapping[str, float]]) -> list[Row]:
+    return [(row, column, w) for row, shares in weights.items() for column, w in shares.items()]
+
+
+def _history(
+    result: PSANResult, reviews: Mapping[str, Review], roles: Mapping[str, str], last: int
+) -> Iterable[Row]:
+    """Average the replies by round, stage and role. The last evaluation is of the final models."""
+    replies: list[Row] = [
+        (r.round, r.stage, roles[r.client], r.metrics.get("loss"), r.metrics.get("accuracy"))
+        for r in result.history
+        if r.client in roles and (r.round, r.stage) != (last, "evaluate")
+    ]
+    scores = {name: review.score for name, review in reviews.items() if review.score}
+    replies += [(last, "evaluate", roles[n], s.loss, s.accuracy) for n, s in scores.items()]
+    keys = ["round", "stage", "role"]
+    table = pd.DataFrame(replies, columns=[*keys, "loss", "accuracy"])
+    table = table.astype({"loss": float, "accuracy": float}).dropna(subset="loss")
+    means = table.groupby(keys, as_index=False).agg(
+        loss=("loss", "mean"), accuracy=("accuracy", "mean"), receivers=("loss", "size")
+    )
+    return means.itertuples(index=False, name=None)
+
+
+def _confusion(classes: tuple[str, ...], reviews: Mapping[str, Review]) -> Iterable[Row]:
+    for name, review in reviews.items():
+        for label, counts in zip(
+            classes, review.score.confusion if review.score else [], strict=False
+        ):
+            for predicted, count in zip(classes, counts, strict=False):
+                yield name, label, predicted, count
+
+
+def _distances(job: Job, result: PSANResult, targets: list[str]) -> Iterable[Row]:
+    vectors = result.vectors
+    sources = [name for name in job.plan.sources if name in vectors]
+    if not sources:
+        return
+    distances_to = distances_from(np.array([vectors[n] for n in sources]), job.settings.distance)
+    for target in filter(vectors.__contains__, targets):
+        for source, distance in zip(sources, distances_to(vectors[target]).tolist(), strict=True):
+            yield target, source, distance

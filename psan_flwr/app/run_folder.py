@@ -1,0 +1,216 @@
+"""A run's folder, and its `run.json`, which resuming and serving start from."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from datetime import datetime
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field, ValidationError
+
+from psan_flwr.app.methods import METHODS
+from psan_flwr.app.settings import DEFAULTS, Settings
+from psan_flwr.app.ties import Ties
+from psan_flwr.app.wire import Job
+from psan_flwr.errors import DataError, SettingsError, StorageError
+from psan_flwr.federation.checkpoint import check_same_settings, config_setting
+from psan_flwr.federation.state import Federation
+from psan_flwr.log import LOG
+from psan_flwr.model.network import NETWORKS
+from psan_flwr.report.files import RUN, STUDY, read_json, write_json
+from psan_flwr.seeds import stable_hash
+from psan_flwr.storage import locked
+from psan_flwr.text import items
+
+CHECKPOINT = "checkpoint.safetensors"
+OUTPUTS = Path("outputs")
+RUN_ID = "run-id"  # in the train config, by which it gets into the checkpoint
+
+# These change where and how patiently a run works, and never a model.
+_OPERATING = {
+    "output-dir",
+    "resume",
+    "data-dir",
+    "device",
+    "evaluate-every",
+    "wait-for",
+    "connect-timeout",
+    "round-timeout",
+    "min-replies",
+}
+# The stored models and semantics were made with these.
+_TRAINED_WITH = {
+    "recipe",
+    "signal",
+    "packet-rate",
+    "feature-seconds",
+    "semantics",
+    "network",
+    "num-server-rounds",
+    "local-epochs",
+    "learning-rate",
+    "batch-size",
+    "augment",
+    "self-label",
+    "proximal-mu",
+    "warmup",
+    "self-weight",
+    "sigma",
+    "mixing-step",
+}
+# These decide who trained on which captures.
+_SPLIT = {"seed", "test-fraction", "labels-per-class", "class-ratio", "num-targets", "hold-out"}
+
+
+class RunRecord(Job):
+    """A job, and what it was made from. Version 1 stored only the job."""
+
+    id: str = ""
+    """The same only for runs whose checkpoints could take each other's place."""
+    fingerprints: dict[str, str] = Field(default_factory=dict)
+    """Of each receiver's data."""
+    sketches: dict[str, list[str]] = Field(default_factory=dict)
+    """Of each source's files."""
+    ties: Ties = Ties()
+
+    def identified(self) -> "RunRecord":
+        """Give a new run its id."""
+        settings = {k: v for k, v in self.settings.model_dump().items() if k not in _OPERATING}
+        identity = stable_hash(settings, self.plan.model_dump(), self.fingerprints)
+        return self.model_copy(update={"id": f"{identity:016x}"})
+
+    def check_owns(self, federation: Federation, path: Path) -> None:
+        """Refuse the checkpoint of another run."""
+        stored = federation.settings
+        if (
+            stored.get(config_setting(RUN_ID)) != (repr(self.id) if self.id else None)
+            or stored["seed"] != self.settings.seed
+            or not federation.semantics.keys() <= {*self.plan.sources, *self.plan.targets}
+        ):
+            raise StorageError(f"{path} is the checkpoint of another run than the {RUN} beside it.")
+
+
+def new_dated_folder(suffix: str = "") -> Path:
+    """Create a folder under `outputs/` that nothing else has used."""
+    stamp = datetime.now().strftime("%Y-%m-%d_%H-%M-%S") + suffix
+    for attempt in count(1):
+        folder = OUTPUTS.absolute() / (stamp if attempt == 1 else f"{stamp}_{attempt}")
+        with suppress(FileExistsError):
+            OUTPUTS.mkdir(exist_ok=True)
+            folder.mkdir()
+            break
+        if not OUTPUTS.is_dir():
+            raise SettingsError(f"{OUTPUTS.absolute()} is not a folder. Set output-dir.")
+    return folder
+
+
+@contextmanager
+def claimed(output_dir: str, suffix: str = "") -> Iterator[Path]:
+    """Hold the output folder, or a new dated one, against other runs. If it stays empty it goes."""
+    if output_dir and Path(output_dir).exists() and not Path(output_dir).is_dir():
+        raise SettingsError(f"output-dir is not a folder: {output_dir}")
+    is_new = not output_dir or not Path(output_dir).exists()
+    try:
+        folder = Path(output_dir or new_dated_folder(suffix))
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise StorageError(f"{error.filename} can't be made: {error.strerror}.") from error
+    with locked(folder, f"{folder} is in use by another run. Wait, or choose another output-dir."):
+        try:
+            yield folder
+        finally:
+            if is_new:
+                with suppress(OSError):
+                    folder.rmdir()
+
+
+def holds_work(folder: Path) -> bool:
+    """Tell whether a folder has anything to lose. A run that failed in round 1 has nothing."""
+    patterns = (CHECKPOINT, "receivers.csv", "models/*", "runs/*", "*/runs/*/*/receivers.csv")
+    return any(any(folder.glob(pattern)) for pattern in patterns)
+
+
+def check_unchanged(stored: Mapping[str, Any], current: Settings) -> None:
+    """Refuse to carry on under settings that would give other models."""
+    kept = {key: value for key, value in {**DEFAULTS, **stored}.items() if key not in _OPERATING}
+    check_same_settings(kept, current.model_dump())
+
+
+def check_same_data(stored: Mapping[str, str], now: Mapping[str, str], is_all: bool) -> None:
+    """Refuse to carry on with other data. If `now` `is_all` there is, nobody may come or go."""
+    if not stored:
+        LOG.warning(
+            "An earlier release began this, so it can't be checked that the data is the same"
+        )
+        return
+    names = stored.keys() | now.keys() if is_all else stored.keys() & now.keys()
+    if changed := sorted(name for name in names if stored.get(name) != now.get(name)):
+        raise DataError(
+            f"The data of {', '.join(changed)} has changed since this began: its files, labels or "
+            "times have another fingerprint. Restore it, or start again in another output-dir."
+        )
+
+
+def save_run(run: RunRecord) -> None:
+    """Record a run in its output folder."""
+    folder = Path(run.settings.output_dir)
+    (folder / STUDY).unlink(missing_ok=True)  # of a study that failed before its first result
+    write_json(folder / RUN, run.model_dump(mode="json"))
+
+
+def load_run(folder: Path) -> RunRecord:
+    """Read the record of an earlier run."""
+    try:
+        return RunRecord.model_validate_json(json.dumps(read_json(folder / RUN)))
+    except ValidationError as error:
+        raise StorageError(f"{folder / RUN} is damaged: {error.errors()[0]['msg']}") from error
+
+
+def earlier_run(settings: Settings, typed: Mapping[str, object]) -> RunRecord | None:
+    """Give the run to carry on or to serve from, under these settings, or None for a new one."""
+    folder = Path(settings.output_dir)
+    has_work = bool(settings.output_dir) and holds_work(folder)
+    if settings.resume and has_work:
+        stored = load_run(folder)
+        rounds = max(stored.settings.num_server_rounds, settings.num_server_rounds)
+        check_unchanged(stored.settings.model_dump() | {"num-server-rounds": rounds}, settings)
+        return stored.model_copy(update={"settings": settings})
+    if has_work:
+        raise SettingsError(
+            f"{folder} already holds a run. Choose another output-dir, or set resume=true to "
+            "carry it on."
+        )
+    return _served(load_run(Path(settings.from_run)), typed) if settings.from_run else None
+
+
+def _served(stored: RunRecord, typed: Mapping[str, object]) -> RunRecord:
+    """Lay the keys that were typed over those of the run that `from-run` names."""
+    fresh = {key: DEFAULTS[key] for key in ("output-dir", "resume", "targets", "wait-for")}
+    settings = stored.settings.changed({**fresh, **typed, "preset": stored.settings.preset})
+    before, after = stored.settings.model_dump(), settings.model_dump()
+    changed = [key for key in after if after[key] != before[key]]
+    if clashes := [key for key in changed if key in _TRAINED_WITH]:
+        raise SettingsError(f"from-run trains nothing, so it can't change {', '.join(clashes)}.")
+    if clashes := [key for key in changed if key in _SPLIT]:
+        raise SettingsError(
+            f"from-run can't change {', '.join(clashes)}: that would change the split, and could "
+            "score captures that were trained on."
+        )
+    if settings.network and settings.network not in NETWORKS and "network" not in typed:
+        raise SettingsError(
+            f'A stored run never decides what is imported. Set network="{settings.network}" if '
+            "you trust that code."
+        )
+    training = stored.method.training
+    if training.learners == "everyone":
+        raise SettingsError(f'A run of method="{training.name}" has nothing to give a target.')
+    if METHODS[settings.method].training != training:
+        raise SettingsError(f"That run was trained for {training.name}, not for {settings.method}.")
+    if sources := sorted(set(items(settings.targets)) & set(stored.plan.sources)):
+        raise SettingsError(
+            f"targets names {', '.join(sources)}, which was a source of that run. Its model is in "
+            "that run's models/ folder."
+        )
+    return stored.model_copy(update={"settings": settings})

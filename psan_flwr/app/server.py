@@ -1,0 +1,148 @@
+"""A whole run as the server sees it, on any Flower Grid. The server reads no data."""
+
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from flwr.app import ArrayRecord, Context
+from flwr.serverapp import Grid, ServerApp
+
+from psan_flwr.app import run_folder, wire
+from psan_flwr.app.after_delivery import AfterDelivery
+from psan_flwr.app.handshake import agree_on_run
+from psan_flwr.app.idle_keys import warn_of_idle_keys
+from psan_flwr.app.results import write_results
+from psan_flwr.app.run_folder import RunRecord
+from psan_flwr.app.settings import parse_settings, typed_keys
+from psan_flwr.errors import FederationError, PSANError
+from psan_flwr.federation.checkpoint import load_checkpoint
+from psan_flwr.federation.messages import listed
+from psan_flwr.federation.strategy import PSAN
+from psan_flwr.log import FLOWER_LOG
+from psan_flwr.model.network import Network
+from psan_flwr.model.recipes import RECIPES
+from psan_flwr.receiver.loading import Builder, open_network
+from psan_flwr.report.page import write_report
+from psan_flwr.report.text import describe_results
+from psan_flwr.seeds import seeded
+from psan_flwr.text import items
+
+_IN_PROCESS_SECONDS = 1.0  # nobody can come later, and every reply is there at once
+
+app = ServerApp()
+
+
+@app.main()
+def main(grid: Grid, context: Context) -> None:
+    """Run under `flwr run`, and end with the table of receivers."""
+    try:
+        folder = run_federation(grid, typed_keys(context.run_config, grid.run.override_config))
+        write_report(folder)
+    except PSANError as error:
+        # Flower prints a traceback for whatever is raised; without the causes it stays short.
+        raise FederationError(str(error)) from None
+    print(describe_results(folder))
+
+
+def run_federation(
+    grid: Grid,
+    typed: Mapping[str, object],
+    *,
+    has_nodes: bool = True,
+    builder: Builder | None = None,
+    names_idle_keys: bool = True,
+) -> Path:
+    """Shake hands, train or serve, and write the results. Returns their folder.
+
+    `typed` holds the keys that the user set. Without `has_nodes`, the receivers are in this
+    process. `builder` takes the place of the function that the key `network` names.
+    """
+    started, settings = time.monotonic(), parse_settings(typed)
+    with run_folder.claimed(settings.output_dir) as folder:
+        earlier = run_folder.earlier_run(settings, typed)
+        settings = (earlier.settings if earlier else settings).changed({"output-dir": str(folder)})
+        if names_idle_keys:
+            warn_of_idle_keys(settings, typed, [settings.method], has_nodes)
+        timeout = settings.round_timeout if has_nodes else _IN_PROCESS_SECONDS
+        patience = settings.connect_timeout if has_nodes else 0
+        run, roster, grid, served = agree_on_run(grid, settings, earlier, timeout, patience)
+        plan = run.plan
+        name = settings.network or RECIPES[settings.recipe].network
+        network = open_network(builder or name, len(plan.classes))
+        checkpoint = Path(settings.from_run or folder) / run_folder.CHECKPOINT
+        sources = _stored_models(run, checkpoint)
+        run_folder.save_run(run)
+        _announce(run, len(served or plan.targets))
+
+        ready, strategy = time.monotonic(), build_strategy(run, network, checkpoint)
+        if settings.from_run:
+            result = strategy.serve(grid, served, timeout, run.for_nodes())
+        else:
+            initial = wire.model_record(
+                network.initial_weights(seeded("model", settings.seed)), network
+            )
+            train_config = run.for_nodes()
+            train_config.update({run_folder.RUN_ID: run.id} if run.id else {})
+            rounds = settings.num_server_rounds
+            result = strategy.start(grid, initial, rounds, timeout, train_config, run.for_nodes())
+        delivered = {n: m for n, m in result.models.items() if n not in result.undelivered}
+        if not delivered:
+            raise FederationError(f"No model was delivered.{listed(result.undelivered)}")
+
+        roster.refresh(grid, timeout)
+        voters = {name: model for name, model in sources.items() if name in roster.answers}
+        outcome = AfterDelivery(grid, roster, run, timeout).finish(delivered, voters)
+        timings = {"handshake": ready - started, "federation": time.monotonic() - ready}
+        expected = served or [*plan.sources, *plan.targets]
+        write_results(run, network, result, outcome, roster, expected, timings)
+    return folder
+
+
+def build_strategy(run: RunRecord, network: Network, checkpoint: Path) -> PSAN:
+    """Set the strategy up for the run's method."""
+    settings = run.settings
+    options: dict[str, Any] = {
+        "distance": settings.distance,
+        "warmup": settings.warmup,
+        "self_weight": settings.self_weight,
+        "sigma": settings.sigma or None,
+        "step": settings.mixing_step or None,
+        "transfer_widths": [float(width) for width in items(settings.transfer_widths)],
+        "exclude_from_distance": [wire.STATISTICS] if network.statistics else [],
+        "evaluate_every": settings.evaluate_every,
+        "compare_distances": settings.method == "psan",
+        "min_replies": settings.min_replies or max(2, len(run.plan.sources) // 2),
+        "min_available_nodes": 1,  # the handshake has waited already
+        "checkpoint": checkpoint,
+        "query_config": run.for_nodes(),
+        "seed": settings.seed,
+    }
+    return run.method.strategy(**{**options, **run.method.training.options})
+
+
+def _stored_models(run: RunRecord, checkpoint: Path) -> dict[str, ArrayRecord]:
+    """Check that a checkpoint is this run's. When serving, give the sources' models from it."""
+    if not checkpoint.exists():
+        return {}
+    federation = load_checkpoint(checkpoint)
+    run.check_owns(federation, checkpoint)
+    return {
+        name: federation.layout.restore(federation.own_models.get(name, federation.shared))
+        for name in (run.plan.sources if run.settings.from_run else ())
+    }
+
+
+def _announce(run: RunRecord, targets: int) -> None:
+    plan = run.plan
+    FLOWER_LOG.info(
+        "%d sources, %d targets, %d classes. Writing to %s",
+        len(plan.sources),
+        targets,
+        len(plan.classes),
+        run.settings.output_dir,
+    )
+    if not plan.features.use_phase:
+        FLOWER_LOG.warning(
+            "Using amplitudes only: without phase there are no angles and no Doppler sign."
+        )

@@ -1,0 +1,272 @@
+"""The settings of a run, checked once. `[tool.flwr.app.config]` has the same keys and defaults."""
+
+import difflib
+import os
+from collections.abc import Collection, Mapping
+from functools import cached_property
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+)
+
+from psan_flwr.algorithm.distances import Distance
+from psan_flwr.algorithm.mixing import LARGEST_STEP
+from psan_flwr.app.methods import METHODS
+from psan_flwr.csi.semantics import Parts
+from psan_flwr.data import widar3_facts as widar3
+from psan_flwr.data.catalog import DataSpec
+from psan_flwr.data.manifest import tidy
+from psan_flwr.data.recording import Filters
+from psan_flwr.data.simulator.dataset import Simulation
+from psan_flwr.errors import SettingsError
+from psan_flwr.model.recipes import RECIPES
+from psan_flwr.text import items
+
+_MOST_SIMULATED = 1_000_000  # captures: listing them takes about 1 GB
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "default": {},
+    "paper": {
+        "num-server-rounds": 250,
+        "learning-rate": 0.005,
+        "warmup": 0.0,
+        "self-weight": 0.5,
+        "transfer-widths": "",
+        "pick": False,
+        "augment": False,
+    },
+    "deployment": {"num-server-rounds": 24, "local-epochs": 10, "evaluate-every": 0},
+}
+
+
+def _chosen(text: str) -> list[str]:
+    return [] if text.strip().lower() == "all" else items(text.lower())
+
+
+def _numbers_among(allowed: Any) -> AfterValidator:
+    def check(text: str) -> str:
+        if not all(item.isdecimal() and int(item) in allowed for item in _chosen(text)):
+            raise ValueError(f'should be "all" or some of {", ".join(map(str, allowed))}')
+        return text
+
+    return AfterValidator(check)
+
+
+def _one_of(allowed: Collection[object]) -> AfterValidator:
+    def check(value: object) -> object:
+        if value not in allowed:
+            raise ValueError(f"should be one of {', '.join(map(str, allowed))}")
+        return value
+
+    return AfterValidator(check)
+
+
+def _gesture_names(text: str, dataset: str) -> tuple[str, ...]:
+    if dataset == "manifest":
+        return () if _chosen(text) == ["common"] else tuple(map(tidy, _chosen(text)))
+    numbered = {str(number): name for number, name in enumerate(widar3.GESTURES[:9], start=1)}
+    names = [numbered.get(item, item) for item in _chosen(text)]
+    if names == ["common"]:
+        return widar3.COMMON_GESTURES
+    if not set(names) <= set(widar3.GESTURES):
+        raise ValueError(f'should be "common", "all", 1 to 9, or of {", ".join(widar3.GESTURES)}')
+    return tuple(names)
+
+
+def _check_gestures(text: str, info: ValidationInfo) -> str:
+    _gesture_names(text, info.data.get("dataset", "manifest"))
+    return text
+
+
+def _check_widths(text: str) -> str:
+    if not all(0 < float(item) < 1e6 for item in items(text)):
+        raise ValueError("should be numbers above 0, with commas")
+    return text
+
+
+def _check_step(step: float) -> float:
+    if not 0 <= step <= LARGEST_STEP:
+        raise ValueError(f"should be from 0 to {LARGEST_STEP:g}, or eq. 14 overflows")
+    return step
+
+
+def _absolute(path: str) -> str:
+    return os.path.abspath(os.path.expanduser(path)) if path else ""
+
+
+# A list of one number is easily typed without its quotes.
+Listed = Annotated[str, BeforeValidator(lambda v: str(v) if type(v) in (int, float) else v)]
+Folder = Annotated[str, AfterValidator(_absolute)]
+
+
+class Settings(BaseModel):
+    """Every key of a run's configuration. docs/settings.md explains them."""
+
+    model_config = ConfigDict(
+        frozen=True,
+        strict=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        alias_generator=lambda name: name.replace("_", "-"),
+        serialize_by_alias=True,
+    )
+
+    preset: Literal["default", "paper", "deployment"] = "default"
+    method: Annotated[str, _one_of(METHODS)] = "psan"
+    seed: int = Field(default=0, ge=0)
+    output_dir: Folder = ""
+    resume: bool = False
+    from_run: Folder = ""
+
+    dataset: Literal["simulated", "widar3", "widar3-bvp", "manifest"] = "simulated"
+    data_dir: Folder = ""
+    gestures: Annotated[Listed, AfterValidator(_check_gestures)] = "common"
+    rooms: Annotated[Listed, _numbers_among((1, 2, 3))] = "all"
+    dates: Annotated[Listed, _numbers_among(widar3.DATES)] = "all"
+    users: Listed = "all"
+    locations: Annotated[Listed, _numbers_among(widar3.LOCATIONS)] = "5"
+    orientations: Annotated[Listed, _numbers_among(widar3.ORIENTATIONS)] = "3"
+    simulation_seed: int = Field(default=0, ge=0)
+    simulation_rooms: int = Field(default=3, ge=1, le=1000)
+    simulation_repetitions: int = Field(default=5, ge=1, le=1000)
+
+    num_targets: int = Field(default=-1, ge=-1)
+    targets: Listed = ""
+    hold_out: Literal["receiver", "room", "position"] = "receiver"
+    labels_per_class: int = Field(default=3, ge=0)
+    test_fraction: float = Field(default=0.4, ge=0, lt=1)
+    class_ratio: float = Field(default=1.0, ge=0.01, le=1)
+
+    recipe: Annotated[int, _one_of(RECIPES)] = 1
+    signal: Literal["auto", "phase", "amplitude"] = "auto"
+    packet_rate: float = Field(default=0.0, ge=0)
+    feature_seconds: float = Field(default=0.0, ge=0, le=60)
+    semantics: Parts = "both"
+    semantic_captures: int = Field(default=96, ge=1)
+
+    network: str = ""
+    num_server_rounds: int = Field(default=120, ge=1)
+    local_epochs: int = Field(default=2, ge=1)
+    learning_rate: float = Field(default=0.05, gt=0)
+    batch_size: int = Field(default=6, ge=1)
+    augment: bool = True
+    self_label: bool = False
+    proximal_mu: float = Field(default=0.01, ge=0)
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    evaluate_every: int = Field(default=10, ge=0)
+
+    distance: Distance = "cosine"
+    warmup: float = Field(default=0.67, ge=0, le=1)
+    self_weight: float = Field(default=0.97, ge=0, le=1)
+    sigma: float = Field(default=0.0, ge=0)
+    mixing_step: Annotated[float, AfterValidator(_check_step)] = 0.0
+    transfer_widths: Annotated[Listed, AfterValidator(_check_widths)] = "1,0.5,0.25"
+    pick: bool = True
+
+    adapt: bool = False
+    target_labels: int = Field(default=0, ge=0)
+    neighbours: bool = False
+
+    wait_for: Listed = ""
+    connect_timeout: float = Field(default=120.0, ge=0)
+    round_timeout: float = Field(default=600.0, gt=0)
+    min_replies: int = Field(default=0, ge=0)
+
+    @cached_property
+    def data(self) -> DataSpec:
+        """Which captures these settings are about."""
+        rooms, dates, locations, orientations = (
+            tuple(map(int, _chosen(text)))
+            for text in (self.rooms, self.dates, self.locations, self.orientations)
+        )
+        users = tuple(user.removeprefix("user") for user in _chosen(self.users))
+        gestures = _gesture_names(self.gestures, self.dataset)
+        return DataSpec(
+            self.dataset,
+            self.data_dir,
+            Filters(gestures, rooms, dates, users, locations, orientations),
+            Simulation(self.simulation_seed, self.simulation_rooms, self.simulation_repetitions),
+        )
+
+    def switched_on(self, key: str) -> Any:
+        """Give a key's value or, if it is off, what the method sets it to."""
+        return getattr(self, key.replace("-", "_")) or METHODS[self.method].keys.get(key, 0)
+
+    def changed(self, changes: Mapping[str, object]) -> "Settings":
+        """Copy with other values for some keys."""
+        return _checked({**self.model_dump(), **changes})
+
+
+DEFAULTS = Settings().model_dump()
+
+
+def parse_settings(typed: Mapping[str, object]) -> Settings:
+    """Check the keys that a user set, and lay them over their preset."""
+    preset = _checked({"preset": typed.get("preset", "default")}).preset
+    if typed.get("from-run") and "dataset" not in typed:  # which says what `gestures` may name
+        typed = {key: value for key, value in typed.items() if key != "gestures"}
+    settings = _checked({**PRESETS[preset], **typed})
+    if settings.resume and not settings.output_dir:
+        raise SettingsError("resume=true needs output-dir, the folder of the run to carry on.")
+    if settings.resume and settings.from_run:
+        raise SettingsError("Set resume or from-run, not both.")
+    if settings.targets and settings.num_targets >= 0:
+        raise SettingsError("Set targets or num-targets, not both.")
+    if settings.dataset == "simulated" and settings.data_dir and not settings.from_run:
+        raise SettingsError('data-dir needs a dataset: "widar3", "widar3-bvp" or "manifest".')
+    if settings.targets and settings.hold_out != "receiver":
+        raise SettingsError("Set targets or hold-out, not both.")
+    if settings.dataset == "widar3-bvp" and settings.semantics in ("static", "paths"):
+        raise SettingsError('Velocity profiles have no paths. Use semantics="doppler".')
+    if settings.dataset == "simulated" and settings.data.simulation.captures > _MOST_SIMULATED:
+        raise SettingsError(
+            f"That would simulate {settings.data.simulation.captures:,} captures, and the limit is "
+            f"{_MOST_SIMULATED:,}. Lower simulation-rooms or simulation-repetitions."
+        )
+    return settings
+
+
+def with_absolute_paths(typed: Mapping[str, object]) -> dict[str, object]:
+    """Make the keys good for a process with another working folder or home."""
+    folders = ("output-dir", "from-run", "data-dir")
+    return {
+        key: _absolute(value) if key in folders and isinstance(value, str) else value
+        for key, value in typed.items()
+    }
+
+
+def typed_keys(run_config: Mapping[str, object], overrides: Collection[str]) -> dict[str, object]:
+    """Pick what a user set out of Flower's run config, which holds every key.
+
+    `overrides` are the keys of `flwr run -c`. A value in `pyproject.toml` counts as set only if
+    it differs from its default.
+    """
+    return {
+        key: value
+        for key, value in run_config.items()
+        if key in overrides or key not in DEFAULTS or value != DEFAULTS[key]
+    }
+
+
+def _checked(config: Mapping[str, object]) -> Settings:
+    try:
+        return Settings.model_validate(dict(config))
+    except ValidationError as error:
+        lines = []
+        for problem in error.errors():
+            key = str(problem["loc"][0])
+            if problem["type"] == "extra_forbidden":
+                guess = difflib.get_close_matches(key, DEFAULTS, n=1)
+                hint = f"Did you mean {guess[0]}?" if guess else "See docs/settings.md."
+                lines.append(f"{key} is not a setting. {hint}")
+            else:
+                demand = problem["msg"].removeprefix("Input ").removeprefix("Value error, ")
+                lines.append(f"{key} is {problem['input']!r}: {demand}.")
+        raise SettingsError("\n".join(lines)) from None

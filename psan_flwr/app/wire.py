@@ -1,0 +1,167 @@
+"""What the Wi-Fi app adds to the strategy's messages. Small things travel as checked JSON."""
+
+from functools import lru_cache
+from typing import Any, Self
+
+import numpy as np
+from flwr.app import Array, ArrayRecord, ConfigRecord
+from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
+
+from psan_flwr.app.methods import METHODS
+from psan_flwr.app.methods.method import Method
+from psan_flwr.app.settings import Settings
+from psan_flwr.csi.capture import Real
+from psan_flwr.csi.doppler import FeatureSpec
+from psan_flwr.csi.timing import Radio
+from psan_flwr.data.recording import Place
+from psan_flwr.federation.messages import BadReplyError
+from psan_flwr.model.network import Network
+from psan_flwr.model.scoring import Score
+from psan_flwr.model.votes import Votes
+
+HANDSHAKE, VOTE, LEARN, REVIEW = "psan_handshake", "psan_vote", "psan_learn", "psan_review"
+STATISTICS = "statistics"  # the array of a model that is mixed but not compared
+
+
+class Checked(BaseModel):
+    """Frozen data that travels as JSON, under its class's name."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+    def record(self) -> ConfigRecord:
+        """Put it on the wire."""
+        return ConfigRecord({type(self).__name__.lower(): self.model_dump_json().encode()})
+
+    @classmethod
+    def parse(cls, record: ConfigRecord) -> Self:
+        """Take it off the wire."""
+        text = record.get(cls.__name__.lower())
+        try:
+            parsed: Self = _parsed(cls, text if isinstance(text, bytes) else b"")
+        except ValidationError as error:
+            raise BadReplyError(f"sent a bad {cls.__name__}: {error.errors()[0]['msg']}") from error
+        return parsed
+
+
+@lru_cache(maxsize=4)  # every message of a run holds the same job
+def _parsed(kind: type[Checked], text: bytes) -> Any:
+    return kind.model_validate_json(text)
+
+
+class Greeting(Checked):
+    """What the server opens with."""
+
+    settings: Settings
+
+
+class Hello(Checked):
+    """What a receiver says of itself."""
+
+    classes: list[str]
+    """Those with a usable capture outside its test split. There are none if it has no labels."""
+    unusable_classes: list[str]
+    radio: Radio
+    place: Place
+    times: list[float]
+    """When its captures began, if those times are what ties them to its neighbours'."""
+    fingerprint: str
+    sketch: list[str]
+    """Some of its files' digests, by which the server notices copies."""
+    is_deployed: bool
+
+    @field_validator("radio")
+    @classmethod
+    def _is_possible(cls, radio: Radio) -> Radio:
+        if not (radio.rate > 0 and radio.seconds > 0 and radio.antennas and radio.subcarriers):
+            raise ValueError("no radio is like that")
+        return radio
+
+
+class Plan(Checked):
+    """What the server fixes before training. Whoever is not a source is a target."""
+
+    sources: tuple[str, ...]
+    targets: tuple[str, ...]
+    classes: tuple[str, ...]
+    features: FeatureSpec
+
+
+class Job(Checked):
+    """All that a receiver needs to answer a message, so that it need remember nothing."""
+
+    settings: Settings
+    plan: Plan
+
+    @property
+    def method(self) -> Method:
+        """How sources train, and how targets get their models."""
+        return METHODS[self.settings.method]
+
+    def is_learner(self, name: str, has_labels: bool) -> bool:
+        """Tell whether a receiver trains in the rounds, and so is a source to the strategy."""
+        learners = self.method.training.learners
+        if learners == "everyone":
+            return has_labels
+        return name in (self.plan.sources[:1] if learners == "pooled" else self.plan.sources)
+
+    def is_taught(self, name: str) -> bool:
+        """Tell whether a receiver learns after delivery."""
+        keys = {"adapt", "target-labels", "neighbours"} - set(self.method.unused_keys)
+        return any(map(self.settings.switched_on, keys)) and name not in self.plan.sources
+
+    def for_nodes(self) -> ConfigRecord:
+        """Put it on the wire, without the lists of all targets, which every target would get."""
+        plan = self.plan.model_copy(update={"targets": ()})
+        return Job(settings=without_lists(self.settings), plan=plan).record()
+
+
+def without_lists(settings: Settings) -> Settings:
+    """Leave out the names that only the server needs."""
+    return settings.model_copy(update={"targets": "", "wait_for": ""})
+
+
+class Timelines(Checked):
+    """When the performances in a room began, for the receivers that are tied by their clocks."""
+
+    by_receiver: dict[str, tuple[float, ...]]
+
+
+class Review(Checked):
+    """What a receiver reports of its final model. It names no capture."""
+
+    score: Score | None
+    room_accuracy: float | None
+    doubt: str
+    skipped: int
+    notes: list[str]
+
+
+def model_record(weights: Real, network: Network) -> ArrayRecord:
+    """Put a model on the wire as one array, which travels faster than many, or as two."""
+    learned = len(weights) - network.statistics
+    arrays = {"weights": weights[:learned], STATISTICS: weights[learned:]}
+    return ArrayRecord({name: Array(array) for name, array in arrays.items() if len(array)})
+
+
+def weights_in(record: ArrayRecord) -> Real:
+    """Undo `model_record`."""
+    weights = record["weights"].numpy()
+    return np.concatenate([weights, record[STATISTICS].numpy()]) if len(record) > 1 else weights
+
+
+def votes_record(votes: Votes) -> ArrayRecord:
+    """Put votes on the wire."""
+    return ArrayRecord({name: Array(array) for name, array in vars(votes).items()})
+
+
+def votes_in(record: ArrayRecord, classes: int) -> Votes:
+    """Check a `votes_record`."""
+    try:
+        votes = Votes(**{name: array.numpy() for name, array in record.items()})
+        count = len(votes.ids)
+        shapes = votes.ids.shape, votes.totals.shape, votes.voters.shape
+        if shapes == ((count,), (count, classes), (count,)) and np.isfinite(votes.totals).all():
+            return votes
+    except (TypeError, ValueError):
+        pass
+    raise BadReplyError("sent unusable votes")

@@ -1,0 +1,243 @@
+"""Every command and its arguments. Nothing heavy is imported, so that help is instant."""
+
+import argparse
+import math
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeAlias
+
+from psan_flwr import __version__
+
+Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
+
+_SOURCE_HELP = "a file, a FIFO, - for standard input, a serial port, or udp://HOST:PORT"
+
+
+def build_parser() -> argparse.ArgumentParser:
+    """Describe every command."""
+    parser = argparse.ArgumentParser("psan", description="Wi-Fi gesture sensing on Flower.")
+    parser.add_argument("--version", action="version", version=f"psan-flwr {__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    _add_data_commands(commands)
+    _add_run_commands(commands)
+    _add_model_commands(commands)
+    _add_live_commands(commands)
+    deploy = commands.add_parser("deploy", help="set up and operate a deployment")
+    _add_deploy_commands(deploy.add_subparsers(required=True, metavar="COMMAND"))
+    return parser
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
+
+def _amount(text: str) -> float:
+    with suppress(ValueError):
+        if 0 < float(text) < math.inf:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number above 0")
+
+
+def _command(
+    group: Commands, name: str, module: str, summary: str, config: bool = False
+) -> argparse.ArgumentParser:
+    parser = group.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+    parser.set_defaults(module=module, function=name.replace("-", "_"))
+    if config:
+        parser.add_argument(
+            "-c",
+            "--run-config",
+            dest="config",
+            action="append",
+            default=[],
+            help="""settings, as 'key=1 other="text"' or a .toml file; later ones win""",
+        )
+    return parser
+
+
+def _add_network(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--network", metavar="MODULE:FUNCTION", help="a network of your own")
+
+
+def _add_data_commands(commands: Commands) -> None:
+    summary = "show what is in a capture, a data folder or a model"
+    inspect = _command(commands, "inspect", "inspecting", summary, config=True)
+    inspect.add_argument("path", type=Path)
+    inspect.add_argument(
+        "--plot", nargs="?", const="", metavar="FILE", help="draw a capture, as .png, .pdf or .svg"
+    )
+
+    summary = "list RECEIVER/LABEL/file or RECEIVER/LABEL-01.dat in a new manifest"
+    _command(commands, "manifest", "inspecting", summary).add_argument("folder", type=Path)
+
+    summary = "write simulated captures as a Widar3 folder, or a simulated stream"
+    simulate = _command(commands, "simulate", "simulating", summary, config=True)
+    simulate.add_argument("folder", type=Path, help="with --stream a file, or - for stdout")
+    simulate.add_argument(
+        "--stream", metavar="RECEIVER", help="one receiver's endless view, such as room1-rx1"
+    )
+    simulate.add_argument("--seconds", type=_amount, help="the stream's length (default: 60)")
+    simulate.add_argument("--play", action="store_true", help="write the stream in real time")
+    simulate.add_argument(
+        "--events", type=Path, metavar="CSV", help="for the true events (default: beside the file)"
+    )
+
+
+def _add_run_commands(commands: Commands) -> None:
+    _command(commands, "run", "running", "train and deliver, in this process", config=True)
+
+    summary = "run `flwr run` on a private SuperLink"
+    flower = _command(commands, "flwr-run", "running", summary, config=True)
+    flower.add_argument(
+        "app", nargs="?", type=Path, default=Path(), help="the checkout (default: .)"
+    )
+    flower.add_argument("--nodes", type=_positive, default=18, help="SuperNodes (default: 18)")
+
+    study = _command(commands, "study", "studying", "compare methods over seeds", config=True)
+    study.add_argument(
+        "--seeds", type=_positive, default=10, help="how many, from `seed` (default: 10)"
+    )
+    study.add_argument("--methods", default="all", help="names with commas (default: the usual 8)")
+    study.add_argument(
+        "--vary", action="append", default=[], metavar="KEY=A,B", help="go over a key's values"
+    )
+    study.add_argument("--workers", type=_positive, help="runs at a time (default: one per core)")
+    study.add_argument("--address", help="a Ray cluster to run on (default: RAY_ADDRESS, or none)")
+
+    report = _command(commands, "report", "studying", "draw a run's or a study's report again")
+    report.add_argument("folder", type=Path)
+    for parser in (study, report):
+        parser.add_argument(
+            "--against", metavar="METHOD", help="take differences from this (default: fedavg)"
+        )
+
+
+def _add_model_commands(commands: Commands) -> None:
+    summary = "improve a model from its receiver's captures, labelled or not"
+    teach = _command(commands, "teach", "teaching", summary)
+    teach.add_argument("model", nargs="?", type=Path)
+    teach.add_argument("data", type=Path, metavar="data_dir", help="a folder with a manifest")
+    teach.add_argument("--new", action="store_true", help="make a first model, in place of MODEL")
+    teach.add_argument("--out", type=Path, required=True, metavar="FILE")
+    teach.add_argument("--receiver", help="whose rows to use (default: the model's receiver)")
+    teach.add_argument("--other", metavar="LABEL", help="the class of movements to ignore")
+    teach.add_argument("--seed", type=int, default=0)
+    _add_network(teach)
+
+    predict = _command(commands, "predict", "predicting", "name the gesture in each capture")
+    predict.add_argument("model", type=Path)
+    predict.add_argument(
+        "captures", nargs="+", type=Path, metavar="capture", help="a file, a folder or a manifest"
+    )
+    score = _command(commands, "score", "predicting", "score a model on a manifest's labelled rows")
+    score.add_argument("model", type=Path)
+    score.add_argument("data", type=Path, metavar="data_dir", help="a folder with a manifest")
+    for parser in (predict, score):
+        parser.add_argument("--receiver", help="take only this receiver's rows of a manifest")
+
+    summary = "give one answer from several receivers' captures of one performance"
+    room = _command(commands, "room", "predicting", summary)
+    room.add_argument("pairs", nargs="+", type=Path, metavar="MODEL CAPTURE")
+    for parser in (predict, score, room):
+        parser.add_argument("--json", action="store_true", help="print JSON, with all figures")
+        _add_network(parser)
+
+
+def _add_live_commands(commands: Commands) -> None:
+    listen = _command(commands, "listen", "listening", "print an event for each movement")
+    listen.add_argument(
+        "pairs", nargs="+", metavar="MODEL SOURCE", help=f"a pair for each receiver; {_SOURCE_HELP}"
+    )
+    listen.add_argument("--json", action="store_true", help="print a line of JSON for each event")
+    listen.add_argument("--mqtt", metavar="URL", help="publish to mqtt[s]://[USER@]HOST[:PORT]")
+    listen.add_argument(
+        "--mqtt-password-file", type=Path, metavar="FILE", help="default: PSAN_MQTT_PASSWORD"
+    )
+    listen.add_argument("--name", help="the sensor's name in MQTT (default: the receiver's)")
+    listen.add_argument(
+        "--record", type=Path, metavar="DATA_DIR", help="also keep each movement, without a label"
+    )
+    _add_network(listen)
+
+    record = _command(commands, "record", "recording", "cut a stream into a manifest's captures")
+    record.add_argument("source", help=_SOURCE_HELP)
+    record.add_argument("data", type=Path, metavar="data_dir")
+    record.add_argument("--receiver", required=True, metavar="NAME")
+    record.add_argument("--labels", help="prompt for these gestures, with commas")
+    record.add_argument(
+        "--repetitions", type=_positive, default=1, help="of each label (default: 1)"
+    )
+    record.add_argument(
+        "--seconds", type=_amount, default=3.0, help="a capture's length (default: 3)"
+    )
+    record.add_argument(
+        "--start", metavar="TIME", help="when a finished file began, in ISO 8601 (default: guessed)"
+    )
+    for parser in (listen, record):
+        parser.add_argument("--room", default="", help="ties receivers that hear the same people")
+        parser.add_argument("--follow", action="store_true", help="wait for a file to grow")
+        parser.add_argument("--sender", metavar="MAC", help="default: the commonest at the start")
+        parser.add_argument("--baud", type=_positive, default=921600, help="default: 921600")
+        parser.add_argument(
+            "--max-size",
+            type=_amount,
+            default=500.0,
+            metavar="MB",
+            help="keep no more unlabelled captures than this (default: 500)",
+        )
+        parser.add_argument(
+            "--plot", nargs="?", const="stream.png", type=Path, metavar="FILE", help="draw the cuts"
+        )
+
+
+def _add_deploy_commands(commands: Commands) -> None:
+    summary = "write or refresh a folder for the server and each receiver"
+    init = _command(commands, "init", "deploying", summary)
+    init.add_argument(
+        "folder", nargs="?", type=Path, default=Path("deployment"), help="default: deployment"
+    )
+    init.add_argument("--server", help="HOST or HOST:PORT, as the receivers reach it")
+    init.add_argument("--receivers", default="", help="names to add, with commas")
+    init.add_argument("--dataset", choices=["manifest", "widar3"], help="default: manifest")
+
+    keys = _command(commands, "keys", "deploying", "make the keys of the one-machine compose file")
+    keys.add_argument("server_folder", type=Path)
+    keys.add_argument("node_folder", type=Path)
+
+    register = _command(commands, "register", "operating", "register the receivers' keys")
+    register.add_argument("--revoke", default="", metavar="NAMES", help="as `psan deploy revoke`")
+    submit = _command(commands, "submit", "operating", "start a run and follow it", config=True)
+    submit.add_argument("--app", type=Path, required=True, help="the Flower app's folder")
+    for parser in (register, submit):
+        parser.add_argument("public_keys", type=Path, help="a folder of NAME.pub files")
+
+    status = _command(commands, "status", "operating", "show who is online, and the runs")
+    status.add_argument("--json", action="store_true", help="print JSON")
+    stop = _command(commands, "stop", "operating", "end a run, so that it can be resumed")
+    logs = _command(commands, "logs", "operating", "follow a run's log")
+    for parser in (stop, logs):
+        parser.add_argument("run", nargs="?", type=_positive, help="its id (default: the latest)")
+    revoke = _command(commands, "revoke", "operating", "shut receivers' keys out for good")
+    revoke.add_argument("names", nargs="+", metavar="name")
+    revoke.add_argument(
+        "--public-keys", type=Path, default=Path("/node-keys"), help="default: /node-keys"
+    )
+    for parser in (register, submit, status, stop, logs, revoke):
+        parser.add_argument(
+            "--superlink", default="superlink:8000", help="its HOST:PORT (default: superlink:8000)"
+        )
+        parser.add_argument(
+            "--authority", type=Path, default=Path("/keys/ca.crt"), help="default: /keys/ca.crt"
+        )
+
+    check = _command(commands, "check", "checking", "at a receiver, name what is wrong")
+    check.add_argument("--server", required=True, help="HOST:PORT")
+    check.add_argument("--authority", type=Path, required=True, help="ca.crt")
+    check.add_argument("--key", type=Path, required=True, help="the receiver's private key")
+    check.add_argument("--name", help="the receiver's name")
+    check.add_argument("--data", type=Path, help="its data folder")
+    check.add_argument("--dataset", choices=["manifest", "widar3"], default="manifest")
+    check.add_argument("--node-port", type=_positive, help="where its SuperNode should listen")
+    check.add_argument("--wait", action="store_true", help="wait for a server that is away")

@@ -1,0 +1,109 @@
+"""`psan inspect` on a folder: what a run would find there."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator
+from difflib import SequenceMatcher
+from itertools import combinations
+from pathlib import Path
+
+import pandas as pd
+
+from psan_flwr.app.plan import feature_spec
+from psan_flwr.app.settings import Settings, parse_settings
+from psan_flwr.cli.config import read_config
+from psan_flwr.csi.timing import Radio
+from psan_flwr.data import manifest
+from psan_flwr.data.catalog import open_catalog
+from psan_flwr.data.features import Loaded, load_features, survey, typical, warm_cache
+from psan_flwr.data.recording import Catalog
+from psan_flwr.errors import DataError
+
+_FILTERS = ("gestures", "locations", "orientations")  # those that a run narrows by default
+_ODD_LENGTH, _ODD_RATE = 2.5, 1.5  # times more or less than the typical capture's
+_ALIKE = 0.85  # of two labels' letters
+
+
+def describe_folder(folder: Path, arguments: list[str]) -> None:
+    """Count the captures that a run could use, and name each that it would skip or doubt."""
+    settings, catalog = _open(folder, arguments)
+    loaded = _load(settings, catalog)
+    skipped = catalog.skipped | {
+        n: why for own in loaded.values() for n, why in own.unusable.items()
+    }
+    usable = [(name, *pair) for name, own in loaded.items() for pair in own.usable]
+    print(f'dataset="{settings.dataset}": {len(usable)} captures at {len(loaded)} receivers')
+    odd, partial = {}, {}
+    if usable:
+        rows = [
+            (name, r.label or "(no label)", features.radio.seconds, features.radio.rate)
+            for name, r, features in usable
+        ]
+        table = pd.DataFrame(rows, columns=["receiver", "class", "seconds", "packets/s"])
+        counts = pd.crosstab(table["receiver"], table["class"])
+        print(counts.reindex(sorted(loaded), fill_value=0).to_string(), end="\n\n")
+        ranges = table.groupby("receiver")[["seconds", "packets/s"]].agg(["min", "median", "max"])
+        print(ranges.round(1).to_string(), end="\n\n")
+        usual = typical([features.radio for _, _, features in usable])
+        odd = {r.name: why for _, r, f in usable if (why := "; ".join(_oddities(f.radio, usual)))}
+        partial = {r.name: "; ".join(f.doubts) for _, r, f in usable if f.doubts}
+    labels = Counter(r.label for own in catalog.receivers.values() for r in own if r.label)
+    for first, second in combinations(sorted(labels), 2) if settings.dataset == "manifest" else ():
+        if _look_alike(first, second):
+            print(f"A typo? {first!r} ({labels[first]}) is much like {second!r} ({labels[second]})")
+    for title, files in (("Odd", odd), ("Used in part", partial), ("Skipped", skipped)):
+        print(f"{title}: {len(files)}")
+        print("".join(f"  {name} {cause}\n" for name, cause in sorted(files.items())), end="")
+
+
+def _open(folder: Path, arguments: list[str]) -> tuple[Settings, Catalog]:
+    endings = {Path(name).suffix.lower() for _, _, names in os.walk(folder) for name in names}
+    dataset = "widar3-bvp" if ".mat" in endings and ".dat" not in endings else "widar3"
+    if (folder / manifest.FILE_NAME).exists():
+        dataset = "manifest"
+    everything = {"dataset": dataset, "data-dir": str(folder), **dict.fromkeys(_FILTERS, "all")}
+    typed = read_config(arguments)
+    settings = parse_settings(everything | typed)
+    try:
+        return settings, open_catalog(settings.data)
+    except DataError as error:
+        if dataset == "manifest" or typed:
+            raise
+        raise DataError(
+            f"{folder} has no {manifest.FILE_NAME}. `psan manifest {folder}` writes one for "
+            f"captures that are sorted by receiver and label.\nNor is it Widar3: {error}"
+        ) from error
+
+
+def _load(settings: Settings, catalog: Catalog) -> dict[str, Loaded]:
+    """Make the features that a run would, so that both agree on what is usable."""
+    radios = []
+    for name, recordings in catalog.receivers.items():
+        try:
+            radios.append(survey(recordings))
+        except DataError as error:
+            catalog.skipped[name] = str(error)
+    # If nothing is readable, any setting gives each file's cause.
+    spec = feature_spec(settings, radios or [Radio(100, 1, 1)])
+    warm_cache([r for own in catalog.receivers.values() for r in own], settings.recipe, spec)
+    return {n: load_features(own, settings.recipe, spec) for n, own in catalog.receivers.items()}
+
+
+def _oddities(radio: Radio, usual: Radio) -> Iterator[str]:
+    if not 1 / _ODD_LENGTH < radio.seconds / usual.seconds < _ODD_LENGTH:
+        yield f"lasts {radio.seconds:.1f} s, and most {usual.seconds:.1f} s"
+    if not 1 / _ODD_RATE < radio.rate / usual.rate < _ODD_RATE:
+        yield f"has {radio.rate:.0f} packets/s, and most {usual.rate:.0f}"
+    if (radio.name, radio.antennas) != (usual.name, usual.antennas):
+        yield (
+            f"is from {radio.name} with {radio.antennas} antennas, and most from {usual.name} "
+            f"with {usual.antennas}"
+        )
+
+
+def _look_alike(first: str, second: str) -> bool:
+    first, second = (re.sub(r"[\W_]", "", label.casefold()) for label in (first, second))
+    if re.findall(r"\d+", first) != re.findall(r"\d+", second):  # digit-1 and digit-2 are meant
+        return False
+    return sorted(first) == sorted(second) or SequenceMatcher(None, first, second).ratio() >= _ALIKE

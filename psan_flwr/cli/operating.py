@@ -1,0 +1,114 @@
+"""The `psan deploy` commands that talk to a running SuperLink."""
+
+import json
+from argparse import Namespace
+from collections.abc import Collection
+from dataclasses import asdict
+
+from psan_flwr.app.handshake import check_deployable
+from psan_flwr.app.settings import parse_settings
+from psan_flwr.cli.config import read_config
+from psan_flwr.deploy.revoked import note_revoked
+from psan_flwr.deploy.superlink import RunState, SuperLink, connected
+from psan_flwr.errors import DeployError, FederationError, StorageError
+from psan_flwr.log import LOG
+from psan_flwr.runs.control import Control
+from psan_flwr.runs.local_flower import offline_environment
+from psan_flwr.text import items
+
+
+def register(options: Namespace) -> None:
+    """Register the receivers' keys."""
+    _register(options, items(options.revoke))
+
+
+def revoke(options: Namespace) -> None:
+    """Shut receivers' keys out for good."""
+    _register(options, [name for given in options.names for name in items(given)])
+
+
+def _register(options: Namespace, revoked: Collection[str]) -> None:
+    on_file = {path.stem for path in options.public_keys.glob("*.pub")}
+    for name in on_file.intersection(revoked):  # first, so that it holds if the server is down
+        try:
+            note_revoked(options.public_keys, name)
+            print(f"Noted in {options.public_keys / name}.revoked")
+        except StorageError as error:
+            LOG.warning("%s Delete %s.pub, or a new server would let it in again.", error, name)
+    with connected(options.superlink, options.authority) as link:
+        if unknown := set(revoked) - on_file - {each.name for each in link.receivers()}:
+            raise DeployError(f"Can't revoke {', '.join(sorted(unknown))}: not registered.")
+        link.register(options.public_keys, revoked)
+
+
+def submit(options: Namespace) -> None:
+    """Start a run that waits for every registered receiver, and follow it to its end."""
+    config = read_config(options.config)
+    check_deployable(parse_settings(config))
+    with connected(options.superlink, options.authority) as link, offline_environment() as offline:
+        if active := [run for run in link.runs() if run.is_active]:
+            raise DeployError(
+                f"Run {active[0].id} is still going, and both would write the receivers' models. "
+                "Wait, or end it with `psan deploy stop`."
+            )
+        names = link.register(options.public_keys)
+        if not names:
+            raise DeployError("Every receiver's key is revoked.")
+        control = Control.connect(offline, options.superlink, options.authority)
+        try:
+            control.run(options.app, {"wait-for": ",".join(names), **config})
+        except KeyboardInterrupt:
+            _stop(link, [run for run in link.runs() if run.is_active])
+            raise
+
+
+def status(options: Namespace) -> None:
+    """Show each receiver and each run."""
+    with connected(options.superlink, options.authority) as link:
+        receivers, runs = link.receivers(), link.runs()
+    if options.json:
+        content = {"receivers": list(map(asdict, receivers)), "runs": list(map(asdict, runs))}
+        print(json.dumps(content, indent=2))
+        return
+    print(f"{sum(each.online for each in receivers)} of {len(receivers)} receivers are online")
+    for each in receivers:
+        print(f"  {each.name:<20} {each.status:<16} since {each.since[:19]} UTC")
+    print("Runs:" if runs else "No runs yet")
+    for run in runs:
+        print(f"  {run.id:<20} {run.status:<16} from {run.submitted[:19]} UTC  {run.output_dir}")
+
+
+def stop(options: Namespace) -> None:
+    """End a run, so that it can be resumed."""
+    with connected(options.superlink, options.authority) as link:
+        runs = [_chosen(link, options.run)] if options.run else link.runs()
+        if not any(run.is_active for run in runs):
+            print("No such run is going" if options.run else "No run is going")
+        _stop(link, [run for run in runs if run.is_active])
+
+
+def logs(options: Namespace) -> None:
+    """Follow a run's log. Leaving it doesn't end the run."""
+    with connected(options.superlink, options.authority) as link:
+        run = _chosen(link, options.run)
+        for text in link.log(run):
+            print(text, end="", flush=True)
+        if (ending := _chosen(link, int(run.id)).status) != "completed":
+            raise FederationError(f"The run did not complete ({ending}).")
+
+
+def _chosen(link: SuperLink, run_id: int | None) -> RunState:
+    runs = [run for run in link.runs() if run_id is None or run.id == str(run_id)]
+    if not runs:
+        raise DeployError("There is no such run. `psan deploy status` lists them.")
+    return runs[-1]
+
+
+def _stop(link: SuperLink, runs: list[RunState]) -> None:
+    for run in runs:
+        link.stop(run)
+        folder = run.output_dir or "THE FOLDER IN ITS LOG"
+        print(
+            f"Stopped run {run.id}. To go on, submit the same settings with "
+            f"""-c 'output-dir="{folder}" resume=true'"""
+        )

@@ -1,0 +1,69 @@
+"""What Broadcom's chips put in a Nexmon datagram: their number formats, and which tones count."""
+
+from functools import cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from psan_flwr.csi.formats.decoder import as_complex
+from psan_flwr.csi.packets import tones_between
+
+CHIPS = {
+    0x0001: "4339",
+    0x0003: "4358",
+    0xDEAD: "4358",
+    0x0065: "43455c0",
+    0xA6DC: "43455c0",
+    0x006A: "4366c0",
+    0xE834: "4366c0",
+}
+_FLOAT_BITS = {"4358": (9, 5), "4366c0": (12, 6)}  # mantissa and exponent; the rest use int16
+_CHANNEL = 64  # bins in 20 MHz
+# Guards and pilots hold rubbish. At 20 MHz, legacy frames have nothing beyond tone 26.
+_DATA_TONES = {
+    64: tones_between(1, 26, without=(7, 21)),
+    128: tones_between(2, 58, without=(11, 25, 53)),
+    256: tones_between(2, 122, without=(11, 39, 75, 103)),
+}
+_STATUS_BINS = (0, 1, 2)  # which the firmware overwrites at 40 and 80 MHz
+_EMPTY = 0.12  # of the strongest 20 MHz: a part of the band that is weaker holds only noise
+
+
+def decode_bins(chip: str, data: bytes) -> NDArray[np.complex64]:
+    """Give the FFT's bins (64, 128 or 256) from four bytes each."""
+    if chip not in _FLOAT_BITS:
+        return as_complex(np.frombuffer(data, "<i2").reshape(-1, 2))
+    mantissa_bits, exponent_bits = _FLOAT_BITS[chip]
+    words = np.frombuffer(data, "<u4").astype(np.int64)[:, None]
+    half = 1 << exponent_bits - 1
+    exponents = (words + half) % (2 * half) - half
+    fields = words >> np.array([exponent_bits + mantissa_bits, exponent_bits])
+    signs = 1 - 2 * (fields >> mantissa_bits - 1 & 1)
+    sizes = np.ldexp(fields & (1 << mantissa_bits - 1) - 1, exponents)
+    # As Nexmon's own reader does, scale the largest part to 11 bits and drop the fractions.
+    _, top_bit = np.frexp(sizes.max())
+    return as_complex(signs * np.floor(np.ldexp(sizes, 11 - top_bit)))
+
+
+def filled_tones(bins: NDArray[np.complex64]) -> tuple[int, ...]:
+    """Give the tones that hold data in a packet's `bins` (chains, bins).
+
+    A narrow frame that is heard on a wide channel fills only 20 or 40 MHz of it.
+    """
+    width = bins.shape[1]
+    if width == _CHANNEL:
+        return _DATA_TONES[width]
+    sizes = np.fft.fftshift(np.abs(bins).sum(axis=0))
+    levels = np.median(sizes.reshape(-1, _CHANNEL), axis=1)
+    filled = np.flatnonzero(levels >= _EMPTY * levels.max())
+    channels = 1  # a frame fills an aligned block of 1, 2 or 4 channels
+    while filled[0] // channels != filled[-1] // channels:
+        channels *= 2
+    lowest = int(filled[0]) // channels * channels * _CHANNEL - width // 2
+    return _tones_from(lowest, channels * _CHANNEL)
+
+
+@cache
+def _tones_from(lowest: int, width: int) -> tuple[int, ...]:
+    tones = (lowest + width // 2 + tone for tone in _DATA_TONES[width])
+    return tuple(tone for tone in tones if tone not in _STATUS_BINS)

@@ -1,0 +1,113 @@
+"""Telling files and data sets apart by their content, wherever they lie."""
+
+import hashlib
+import os
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+
+from psan_flwr.csi.capture import MAX_BYTES
+from psan_flwr.data.recording import Catalog, Recording, Simulated
+
+_SMALLEST = 1024  # bytes: a smaller file is no capture, and is named for that instead
+_OPENING = 4096  # bytes that tell most captures apart
+_SKETCH = 256  # digests
+
+Listing = tuple[str, Recording]  # a receiver, and one of its recordings
+
+
+def digest(recording: Recording) -> str:
+    """Give a SHA-256 of what a receiver sees in a recording, or "" if it can't be read."""
+    if isinstance(recording.origin, Simulated):
+        content = recording.origin.identity
+    elif (status := _status(recording.origin)) is None:
+        return ""
+    else:
+        version = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        content = _file_digest(recording.origin, version)
+    view = None if recording.projection is None else recording.projection.round(6).tolist()
+    return content and hashlib.sha256(repr((content, view)).encode()).hexdigest()
+
+
+def fingerprint(recordings: Iterable[Recording]) -> str:
+    """Sum up a receiver's files, labels and times. Moving the folder doesn't change it."""
+    facts = sorted(repr((r.performance, r.label, r.time, digest(r))) for r in recordings)
+    return hashlib.sha256("".join(facts).encode()).hexdigest()[:32]
+
+
+def sketch(recordings: Iterable[Recording]) -> list[str]:
+    """Give the lowest few digests. Receivers that share many files, or have few, share some."""
+    return sorted({digest(r)[:16] for r in recordings if _size(r) >= _SMALLEST} - {""})[:_SKETCH]
+
+
+def without_copies(catalog: Catalog) -> Catalog:
+    """Count equal files once, since a copy could be tested on after the other was trained on.
+
+    The first with a label stays. If their labels disagree, none does.
+    """
+    listings = [
+        (receiver, recording)
+        for receiver, recordings in sorted(catalog.receivers.items())
+        for recording in recordings
+        if _size(recording) >= _SMALLEST
+    ]
+    groups = [listings]
+    for key in (_size_and_view, _opening, digest):  # from cheap to sure
+        groups = [alike for group in groups for alike in _alike(group, key)]
+
+    copies = {}
+    for group in groups:
+        group.sort(key=lambda listing: (listing[1].label is None, listing[0], listing[1].name))
+        (receiver, kept), *others = group
+        cause = f"has the same content as {kept.name} at {receiver}"
+        if len({recording.label for _, recording in group} - {None}) > 1:
+            cause += ", under another label"
+            copies[kept.name] = f"has the same content as {others[0][1].name}, under another label"
+        copies |= {recording.name: cause for _, recording in others}
+    receivers = {
+        receiver: [recording for recording in recordings if recording.name not in copies]
+        for receiver, recordings in catalog.receivers.items()
+    }
+    return replace(catalog, receivers=receivers, skipped=catalog.skipped | copies)
+
+
+def _alike(listings: list[Listing], key: Callable[[Recording], Hashable]) -> list[list[Listing]]:
+    groups: dict[Hashable, list[Listing]] = {}
+    for listing in listings:
+        groups.setdefault(key(listing[1]), []).append(listing)
+    return [group for value, group in groups.items() if value and len(group) > 1]
+
+
+def _status(path: Path) -> os.stat_result | None:
+    try:
+        return path.stat() if path.is_file() else None
+    except OSError:
+        return None
+
+
+def _size(recording: Recording) -> int:
+    status = _status(recording.origin) if isinstance(recording.origin, Path) else None
+    return status.st_size if status else 0
+
+
+def _size_and_view(recording: Recording) -> Hashable:
+    view = b"" if recording.projection is None else recording.projection.tobytes()
+    return _size(recording), view
+
+
+def _opening(recording: Recording) -> int:
+    try:
+        with open(str(recording.origin), "rb") as file:
+            return hash(file.read(_OPENING))
+    except OSError:
+        return 0
+
+
+@lru_cache(maxsize=2**19)  # all of Widar3, so that a study reads it once
+def _file_digest(path: Path, version: tuple[int, int, int, int]) -> str:
+    try:
+        with path.open("rb") as file:
+            return hashlib.sha256(file.read(min(version[1], MAX_BYTES))).hexdigest()
+    except OSError:
+        return ""

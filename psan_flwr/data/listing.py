@@ -1,0 +1,33 @@
+"""A manifest's rows, for the commands that work on one folder without a federation."""
+
+from pathlib import Path
+
+from psan_flwr.data.identity import without_copies
+from psan_flwr.data.manifest import FILE_NAME, manifest_catalog, tidy
+from psan_flwr.data.recording import Catalog, Recording
+from psan_flwr.errors import DataError
+from psan_flwr.log import LOG
+
+
+def open_manifest(path: Path) -> Catalog:
+    """List the captures of a folder or of its manifest, and say what was passed over."""
+    path = path.expanduser()
+    manifest = path if path.is_file() else path / FILE_NAME
+    catalog = without_copies(manifest_catalog(manifest.parent, file_name=manifest.name))
+    for name, cause in catalog.skipped.items():
+        LOG.warning("Passed over: %s %s", name, cause)
+    return catalog
+
+
+def rows_of(catalog: Catalog, named: str | None, usual: str | None) -> tuple[str, list[Recording]]:
+    """Give the receiver that was `named`, or else the `usual` one, or else the only one."""
+    names = sorted(catalog.receivers)
+    name = tidy(named) if named else usual
+    if not named and name not in names and len(names) == 1:
+        if usual:
+            LOG.warning("The model is for %s, but the manifest lists only %s", usual, names[0])
+        name = names[0]
+    if name is None or name not in names:
+        lack = f"has no rows of {name}" if name else "lists several receivers"
+        raise DataError(f"The {FILE_NAME} {lack}. Choose the receiver from: {', '.join(names)}.")
+    return name, catalog.receivers[name]

@@ -1,0 +1,73 @@
+"""A manifest for captures that are sorted into folders, or named, by receiver and label."""
+
+import csv
+import io
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from psan_flwr.csi.reading import parse_capture, read_bytes
+from psan_flwr.data import manifest
+from psan_flwr.errors import CaptureError, DataError
+from psan_flwr.storage import write_file
+
+_NUMBERED = re.compile(r"(.*?[^\W\d_].*?)[-_ ]+\(?\d+\)?")  # push-01, sit_down_3, wave (2)
+_UNLABELLED = ("unlabelled", "unlabeled")
+
+
+@dataclass(frozen=True)
+class Listing:
+    """What went into a new manifest, and the files that did not, with the cause."""
+
+    rows: list[tuple[str, str, str]]
+    passed_over: dict[str, str]
+
+
+def write_manifest(folder: Path) -> Listing:
+    """List `RECEIVER/LABEL/file` and `RECEIVER/LABEL-01.dat`. Other names give no label."""
+    target = folder / manifest.FILE_NAME
+    if not folder.is_dir():
+        raise DataError(f"{folder} is not a folder.")
+    if target.exists():
+        raise DataError(f"{target} exists already. Move it away to have a new one written.")
+    listing = Listing([], {})
+    for parts in files_below(folder):
+        path = "/".join(parts)
+        try:
+            if len(parts) == 1:
+                raise CaptureError("lies in no receiver's folder")
+            parse_capture(read_bytes(folder / path))
+        except CaptureError as error:
+            listing.passed_over[path] = str(error)
+        else:
+            listing.rows.append((path, parts[0], _label(parts[1:])))
+    if not listing.rows:
+        raise DataError(
+            f"Found no captures in {folder}. Lay them out as RECEIVER/LABEL/file or as "
+            "RECEIVER/LABEL-01.dat."
+        )
+    text = io.StringIO()
+    rows = [[manifest.as_written(cell) for cell in row] for row in listing.rows]
+    csv.writer(text, lineterminator="\n").writerows([manifest.REQUIRED, *rows])
+    write_file(target, text.getvalue())
+    return listing
+
+
+def files_below(folder: Path, parts: tuple[str, ...] = ()) -> list[tuple[str, ...]]:
+    """Give the paths, as their parts, of all files but hidden ones, in sorted order."""
+    found = []
+    for path in sorted(folder.joinpath(*parts).iterdir()):
+        if path.name.startswith(".") or path.name == "__MACOSX":
+            continue
+        if not path.is_dir():
+            found.append((*parts, path.name))
+        elif not folder.joinpath(*parts).resolve().is_relative_to(path.resolve()):  # a link back
+            found += files_below(folder, (*parts, path.name))
+    return found
+
+
+def _label(parts: tuple[str, ...]) -> str:
+    """Give the label in a path below its receiver's folder."""
+    numbered = _NUMBERED.fullmatch(Path(parts[0]).stem)
+    label = parts[0] if len(parts) > 1 else numbered[1] if numbered else ""
+    return "" if label.lower() in _UNLABELLED else label

@@ -1,0 +1,124 @@
+"""The file that holds a federation, and the rules for carrying on from it.
+
+Version 2 adds a checksum of the whole file.
+"""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from psan_flwr import storage
+from psan_flwr.errors import FederationError
+from psan_flwr.federation.arrays import Layout, Slot
+from psan_flwr.federation.metrics import Report
+from psan_flwr.federation.state import Federation
+
+_FORMAT, _VERSION = "psan-checkpoint", 2
+_CONFIG = "train_config"
+
+
+def config_setting(key: str) -> str:
+    """Give the name under which a key of the train config is among a federation's settings."""
+    return f"{_CONFIG}[{key!r}]"
+
+
+def save_checkpoint(federation: Federation, path: Path) -> None:
+    """Write a checkpoint, whole or not at all."""
+    described = sorted(federation.semantics)
+    facts = {
+        "layout": [asdict(slot) for slot in federation.layout.slots],
+        "settings": federation.settings,
+        "sources": federation.sources,
+        "described": described,
+        "round": federation.round,
+    }
+    history = json.dumps([vars(report) for report in federation.history])
+    arrays: storage.Arrays = {
+        "shared": federation.shared,
+        "models": federation.models,
+        "semantics": np.array([federation.semantics[name] for name in described]),
+        "history": np.frombuffer(history.encode(), np.uint8),  # too long for the header
+    }
+    header = {
+        "format": _FORMAT,
+        "version": str(_VERSION),
+        "facts": json.dumps({"seal": storage.BLANK_SEAL, **facts}),
+    }
+    storage.write_file(path, storage.sealed(arrays, header))
+
+
+def load_checkpoint(path: Path) -> Federation:
+    """Read a checkpoint of any version so far."""
+    try:
+        data = path.read_bytes()
+        arrays, header = storage.unpack(data)
+        if header.get("format") != _FORMAT:
+            raise FederationError(f"{path} is not a pSAN checkpoint.")
+        if int(header["version"]) > _VERSION:
+            raise FederationError(f"{path} is from a newer psan-flwr; upgrade to open it.")
+        facts = json.loads(header["facts"])
+        if (header["version"] != "1" or "seal" in facts) and not storage.is_intact(data):
+            raise ValueError("it is damaged, and doesn't match its checksum")
+        if not all(np.isfinite(array).all() for array in arrays.values()):
+            raise ValueError("its models are not finite")
+        slots = (Slot(s["name"], tuple(s["shape"]), s["dtype"]) for s in facts["layout"])
+        return Federation(
+            Layout(tuple(slots)),
+            facts["settings"],
+            arrays["shared"],
+            arrays["models"],
+            tuple(facts["sources"]),
+            dict(zip(facts["described"], arrays["semantics"], strict=True)),
+            facts["round"],
+            tuple(Report(**row) for row in json.loads(arrays["history"].tobytes())),
+        )
+    except (OSError, KeyError, TypeError, ValueError) as error:
+        raise FederationError(f"The checkpoint {path} can't be read: {error}") from error
+
+
+def resume(path: Path, layout: Layout, settings: Mapping[str, Any]) -> Federation:
+    """Read a checkpoint to carry on from, if it has these arrays and settings.
+
+    It may be given more rounds. They lengthen the warm-up only if that has not yet ended.
+    """
+    federation = load_checkpoint(path)
+    stored = dict(federation.settings)
+    if settings["num_rounds"] >= stored["num_rounds"]:
+        # Version 1 holds the warm-up only as a count of rounds.
+        same_warmup = round(settings["warmup"] * stored["num_rounds"]) == stored["warmup_rounds"]
+        if same_warmup or stored.get("warmup") == settings["warmup"]:
+            warmup_rounds = (stored if federation.sources else settings)["warmup_rounds"]
+            stored |= {key: settings[key] for key in ("num_rounds", "warmup")}
+            stored["warmup_rounds"] = warmup_rounds
+            settings = {**settings, "warmup_rounds": warmup_rounds}
+    added = {key: None for key in settings if key.startswith(_CONFIG) and key not in stored}
+    check_same_settings(
+        stored | added | {"arrays": federation.layout}, {**settings, "arrays": layout}
+    )
+    return replace(federation, settings=stored)
+
+
+def load_finished(path: Path) -> Federation:
+    """Read the checkpoint of a run that has ended, to serve from. Its history is left out."""
+    federation = load_checkpoint(path)
+    if federation.round < federation.settings["num_rounds"]:
+        raise FederationError(
+            f"{path} stops at round {federation.round} of "
+            f"{federation.settings['num_rounds']}. Resume that run first."
+        )
+    return replace(federation, history=())
+
+
+def check_same_settings(stored: Mapping[str, Any], current: Mapping[str, Any]) -> None:
+    """Refuse to resume under other settings, and name each one."""
+    changes = [
+        f"\n  {key} was {stored[key]!r} and is now {current.get(key)!r}"
+        for key in stored  # a key that a later release adds has a default that changes nothing
+        if stored[key] != current.get(key)
+    ]
+    if changes:
+        raise FederationError("Can't resume with other settings:" + "".join(changes))

@@ -1,0 +1,94 @@
+"""Clients' metrics: checking them, and averaging them over everyone or by role."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from flwr.app import ConfigRecord, MetricRecord, MetricRecordValues, RecordDict
+
+from psan_flwr.federation.messages import BadReplyError, Role
+from psan_flwr.log import FLOWER_LOG
+
+Stage = Literal["train", "evaluate", "other-distance"]
+Average = Callable[[list[RecordDict], str], MetricRecord]
+
+
+@dataclass(frozen=True)
+class Report:
+    """The metrics that one client returned in one round."""
+
+    round: int
+    stage: Stage
+    client: str
+    role: Role
+    metrics: dict[str, MetricRecordValues]
+
+
+@dataclass(frozen=True)
+class RoundReport:
+    """What `PSAN(on_round=...)` is told after each round.
+
+    Attributes
+    ----------
+    round : int
+    reports : list of Report
+        Each reply, with the attributes `round`, `stage`, `client`, `role` and `metrics`.
+    train : MetricRecord
+        The average of the sources' training metrics.
+    evaluate : dict[str, MetricRecord]
+        The average for "source" and for "target". It is empty in a round without evaluation.
+    """
+
+    round: int
+    reports: list[Report]
+    train: MetricRecord
+    evaluate: dict[str, MetricRecord]
+
+
+def checked_metrics(content: RecordDict, weight_key: str) -> MetricRecord:
+    """Give a reply's one MetricRecord, if its values are finite and it has a weight."""
+    records = list(content.metric_records.values())
+    if len(records) != 1:
+        raise BadReplyError(f"sent {len(records)} MetricRecords instead of one")
+    for key, value in records[0].items():
+        if not np.isfinite(value).all():
+            raise BadReplyError(f"reported a {key!r} that is not finite")
+    weight = records[0].get(weight_key)
+    if not isinstance(weight, int | float) or weight < 0:
+        raise BadReplyError(f"reported no count of examples under {weight_key!r}")
+    return records[0]
+
+
+def averaged(reports: Iterable[Report], average: Average, weight_key: str) -> MetricRecord:
+    """Apply `average` to the reports that have examples. Each comes with its name and role."""
+    contents = [
+        RecordDict(
+            {
+                "metrics": MetricRecord(report.metrics),
+                "client": ConfigRecord({"name": report.client, "role": report.role}),
+            }
+        )
+        for report in reports
+        if report.metrics[weight_key]
+    ]
+    return average(contents, weight_key) if contents else MetricRecord()
+
+
+def mean_where_reported(contents: list[RecordDict], weight_key: str) -> MetricRecord:
+    """Weigh each metric over the clients that report it. Flower would count the others as 0."""
+    records = [record for content in contents for record in content.metric_records.values()]
+    means = MetricRecord()
+    for key in dict.fromkeys(key for record in records for key in record if key != weight_key):
+        values = [record[key] for record in records if key in record]
+        weights = [record[weight_key] for record in records if key in record]
+        if len({np.shape(value) for value in values}) > 1:
+            FLOWER_LOG.warning("The metric %r is not averaged: its lengths differ", key)
+        else:
+            means[key] = np.average(np.array(values), axis=0, weights=np.array(weights)).tolist()
+    return means
+
+
+def brief(metrics: MetricRecord) -> str:
+    """Write the single numbers among `metrics`, to end a line of the log with."""
+    return "".join(f", {k} {v:.3g}" for k, v in metrics.items() if not isinstance(v, list))

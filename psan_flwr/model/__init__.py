@@ -1,0 +1,1 @@
+"""A trained model and its file. Nothing here imports torch, Ray, Flower or pandas."""

@@ -1,0 +1,20 @@
+"""Whether a movement is like those that a model was taught from."""
+
+import numpy as np
+
+from psan_flwr.csi.capture import Real
+
+_FEWEST = 12  # captures to judge by
+_LONELIEST = 0.1  # the share of the seen captures that set the limit
+_SLACK = 8  # over the count of seen captures: few of them cover less of a gesture's variety
+
+
+def is_familiar(embedding: Real, seen: Real) -> bool:
+    """Tell whether `embedding` (d,) lies about as near to one of `seen` (n, d) as they all do."""
+    if len(seen) < _FEWEST:
+        return True
+    energies = (seen**2).sum(axis=1)
+    squared = energies[:, None] + energies - 2 * seen @ seen.T
+    np.fill_diagonal(squared, np.inf)
+    usual = np.sqrt(np.quantile(squared.min(axis=1), 1 - _LONELIEST).clip(min=0))
+    return bool(np.linalg.norm(seen - embedding, axis=1).min() <= (1 + _SLACK / len(seen)) * usual)

@@ -1,0 +1,118 @@
+"""Guessing the labels of a receiver's captures, from a few demonstrations and a model's opinion."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from psan_flwr.csi.capture import Real
+from psan_flwr.model.network import log_softmax
+from psan_flwr.model.scoring import entropy
+
+_ROUNDS = 12
+_RIDGE = 0.1
+_CAUTION = 0.3
+_NEARLY_EVEN = 0.17  # nats from even shares; with each class 0.55 of the last, six are 0.39 away
+_LEAST_OPINION = -8.0  # a log-probability: a model from elsewhere has no veto
+
+
+@dataclass(frozen=True)
+class Balance:
+    """How much each kind of evidence counts."""
+
+    likeness: float
+    """Of the labels of similar captures."""
+    opinion: float
+    """Of the model's log-probabilities."""
+    evenness: float
+    """Of the supposition that classes are about equally common."""
+    guesses: float
+    """Of a guessed label, where a demonstration counts 1."""
+    starts_from_demonstrations: bool = False
+    """Whether guesses count for nothing at first, so that a wrong model can't name the clusters."""
+
+
+def guess_labels(
+    similarity: Real,
+    shown: NDArray[np.int64],
+    opinions: Real,
+    balance: Balance,
+    may_be_absent: NDArray[np.bool_],
+) -> Real:
+    """Give probabilities (unlabelled, classes) for the captures that follow the `shown` ones.
+
+    Each round predicts every capture's label from all the others' by kernel ridge regression,
+    adds `opinions` (unlabelled, classes), and leans toward even class shares. No capture is
+    pushed into a class that `may_be_absent` (classes,).
+    """
+    kernel = _nearest_kernel(np.exp(similarity - 1))
+    # Supposing even shares helps much where it holds, and harms where it doesn't. So suppose it
+    # only a little, and in full only if the shares then come out nearly even.
+    cautious = replace(balance, evenness=_CAUTION * balance.evenness)
+    guessed = _propagated(kernel, shown, opinions, cautious, may_be_absent)
+    if np.log(guessed.shape[1]) - entropy(guessed.mean(axis=0)) > _NEARLY_EVEN:
+        return guessed
+    return _propagated(kernel, shown, opinions, balance, may_be_absent)
+
+
+def _propagated(
+    kernel: Real,
+    shown: NDArray[np.int64],
+    opinions: Real,
+    balance: Balance,
+    may_be_absent: NDArray[np.bool_],
+) -> Real:
+    classes = opinions.shape[1]
+    prior = balance.opinion * np.maximum(opinions, _LEAST_OPINION)
+    known, guessed = np.eye(classes)[shown], np.exp(log_softmax(opinions))
+    for number in range(_ROUNDS):
+        growth = number / (_ROUNDS - 1) if balance.starts_from_demonstrations else 1.0
+        weights = np.repeat([1.0, max(growth * balance.guesses, 1e-4)], [len(known), len(guessed)])
+        predicted = left_out_predictions(kernel, np.vstack([known, guessed]) - 1 / classes, weights)
+        scores = balance.likeness * predicted[len(known) :] + prior
+        latest = _evened(scores, balance.evenness, may_be_absent)
+        guessed = (guessed + latest) / 2 if growth else latest
+    return guessed
+
+
+def left_out_predictions(kernel: Real, values: Real, weights: Real) -> Real:
+    """Predict each row of `values` (n, classes) from the other rows, by weighted kernel ridge."""
+    inverse = np.linalg.inv(kernel + np.diag(_RIDGE / weights))
+    predictions: Real = values - inverse @ values / inverse.diagonal()[:, None]
+    return predictions
+
+
+def _nearest_kernel(matrix: Real) -> Real:
+    """Drop the negative eigenvalues that taking each pair's best alignment leaves."""
+    sizes, directions = np.linalg.eigh(matrix)
+    kernel: Real = (directions * sizes.clip(min=0)) @ directions.T
+    return kernel
+
+
+def _evened(scores: Real, evenness: float, may_be_absent: NDArray[np.bool_]) -> Real:
+    """Give the softmax of `scores` under biases of `-evenness` times each class's log share."""
+    bias = np.zeros(scores.shape[1])
+    for _ in range(20):
+        shares = np.exp(log_softmax(scores + bias)).mean(axis=0)
+        wanted = -evenness * np.log(len(shares) * shares + 1e-6)
+        bias += (wanted - bias) / (1 + evenness)
+        bias[may_be_absent] = bias[may_be_absent].clip(max=0)
+    return np.exp(log_softmax(scores + bias))
+
+
+def worth_labelling(similarity: Real, guessed: Real, count: int) -> list[int]:
+    """Pick unlabelled captures whose labels would settle the most doubt among their likes.
+
+    `similarity` begins with the demonstrations, and ends with the captures of `guessed`.
+    """
+    shown = len(similarity) - len(guessed)
+    reach = similarity.clip(0, 1)
+    covered = reach[shown:, :shown].max(axis=1, initial=0)
+    doubt = 1.1 - guessed.max(axis=1)
+    picks: list[int] = []
+    for _ in range(min(count, len(guessed))):
+        gains = (reach[shown:, shown:] - covered).clip(min=0) @ doubt
+        gains[picks] = -1
+        picks.append(int(gains.argmax()))
+        covered = np.maximum(covered, reach[shown + picks[-1], shown:])
+    return picks

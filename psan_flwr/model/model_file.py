@@ -1,0 +1,75 @@
+"""A model's safetensors file: arrays, and facts as JSON.
+
+Version 2 adds the recipe, the network's name, the radio and what the model was taught, and has a
+checksum of the whole file where version 1 had one of the weights.
+"""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from psan_flwr import storage
+from psan_flwr.errors import ModelError
+from psan_flwr.model.cnn import Cnn
+from psan_flwr.storage import Arrays
+from psan_flwr.text import as_file_stem
+
+_FORMAT, _VERSION = "psan-model", 2
+_KEY = "psan"  # one key, since safetensors writes several in a random order
+SHOWN, SEEN = "psan/shown", "psan/seen"  # what it was taught from, under names that no layer has
+_LARGEST = 2**31  # bytes
+
+
+def model_path(folder: Path, receiver: str) -> Path:
+    """Give a receiver's file in `folder`."""
+    return folder / f"{as_file_stem(receiver)}.safetensors"
+
+
+def write(path: Path, arrays: Arrays, facts: dict[str, Any]) -> None:
+    """Write a model file, whole or not at all."""
+    facts = {"seal": storage.BLANK_SEAL, "format": _FORMAT, "version": _VERSION, **facts}
+    storage.write_file(path, storage.sealed(arrays, {_KEY: json.dumps(facts)}))
+
+
+def read(path: Path) -> tuple[Arrays, dict[str, Any]]:
+    """Read a model file of any version so far, and give it as the newest would hold it."""
+    if not path.is_file() or path.stat().st_size > _LARGEST:
+        raise ModelError(f"{path} is not a model file. A run's models are in its models/ folder.")
+    try:
+        data = path.read_bytes()
+        arrays, header = storage.unpack(data)
+        facts = json.loads(header.get(_KEY, "{}"))
+        if facts.get("format") != _FORMAT:
+            raise ModelError(f"{path} is a safetensors file, but not a psan-flwr model.")
+        if facts["version"] > _VERSION:
+            raise ModelError(f"{path} is from a newer psan-flwr; upgrade to open it.")
+        if facts["version"] == 1 and "seal" not in facts:
+            is_intact = _weights_checksum(arrays, len(facts["classes"])) == facts["sha256"]
+            facts |= {"recipe": 1, "network": "cnn"}
+        else:
+            is_intact = storage.is_intact(data)
+    except ModelError:
+        raise
+    except OSError as error:
+        raise ModelError(f"{path} can't be read: {error.strerror}.") from error
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise ModelError(f"{path} is damaged, or is not a model file ({error}).") from error
+    if not is_intact:
+        raise ModelError(f"{path} is damaged: it doesn't match its checksum.")
+    return arrays, facts
+
+
+def holds(path: Path, array: str) -> bool:
+    """Tell whether `path` is a sound model file with this array, such as `SHOWN`."""
+    try:
+        return array in read(path)[0]
+    except ModelError:
+        return False
+
+
+def _weights_checksum(arrays: Arrays, classes: int) -> str:
+    weights = np.concatenate([arrays[name] for name in Cnn(classes).shapes], axis=None)
+    return hashlib.sha256(weights.astype("<f4").tobytes()).hexdigest()

@@ -1,0 +1,64 @@
+"""What a model needs of its network, and the networks that come with the package."""
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from psan_flwr.csi.capture import Real
+
+Shapes = Mapping[str, tuple[int, ...]]
+
+NETWORKS = {
+    "cnn": "psan_flwr.model.cnn:Cnn",
+}
+"""By name, a function from the number of classes to a `Network` or a `torch.nn.Module`."""
+
+
+class Outputs(NamedTuple):
+    """A network's view of some spectrograms."""
+
+    logits: Real
+    """(captures, classes)"""
+    embeddings: Real
+    """(captures, any): what the output layer was given."""
+
+
+class Network(Protocol):
+    """A network for a fixed number of classes. Its weights are one flat vector, kept outside it."""
+
+    @property
+    def name(self) -> str:
+        """A key of `NETWORKS`, or "module:function"."""
+
+    @property
+    def shapes(self) -> Shapes:
+        """The arrays in the flat vector, in order."""
+
+    @property
+    def statistics(self) -> int:
+        """How many numbers at the vector's end are counted, not learned, such as BatchNorm's."""
+
+    def for_classes(self, count: int) -> "Network":
+        """Give the same network with another number of outputs."""
+
+    def initial_weights(self, rng: np.random.Generator) -> Real:
+        """Draw weights to start training from."""
+
+    def outputs(self, weights: Real, spectrograms: Real) -> Outputs:
+        """Run on `spectrograms` (captures, bins, frames)."""
+
+
+def as_arrays(weights: Real, shapes: Shapes) -> dict[str, Real]:
+    """Give views of a flat vector's arrays."""
+    ends = np.cumsum([math.prod(shape) for shape in shapes.values()])
+    parts = np.split(weights, ends[:-1])
+    return {name: part.reshape(shapes[name]) for name, part in zip(shapes, parts, strict=True)}
+
+
+def log_softmax(logits: Real) -> Real:
+    """Turn scores (..., classes) into the logarithms of probabilities."""
+    shifted = logits - logits.max(axis=-1, keepdims=True)
+    normalised: Real = shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))
+    return normalised

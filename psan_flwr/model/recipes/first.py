@@ -1,0 +1,12 @@
+"""Recipe 1, which files without an id have: Doppler spectrograms, the CNN, paths and statistics."""
+
+from psan_flwr.csi import doppler, semantics
+from psan_flwr.model.recipes.recipe import Recipe
+
+RECIPE = Recipe(
+    network="cnn",
+    clean=doppler.clean_for,
+    spectrogram=doppler.spectrogram,
+    spectrogram_of_profile=doppler.spectrogram_of_profile,
+    embed=semantics.embed,
+)

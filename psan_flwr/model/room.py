@@ -1,0 +1,53 @@
+"""One answer from several receivers that heard the same performance."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from psan_flwr.csi.capture import Capture
+from psan_flwr.csi.reading import AnyPath
+from psan_flwr.errors import CaptureError, ModelError, SettingsError
+from psan_flwr.log import LOG
+from psan_flwr.model.model import Model, Prediction
+from psan_flwr.model.network import log_softmax
+from psan_flwr.model.votes import FLOOR
+
+
+def shared_classes(models: Sequence[Model]) -> list[str]:
+    """Give the classes that all models know, and name those that only some do."""
+    shared = [name for name in models[0].classes if all(name in m.classes for m in models)]
+    if len(shared) < 2:
+        raise ModelError("These models have fewer than two classes in common.")
+    if private := {name for model in models for name in model.classes} - set(shared):
+        LOG.warning("Left out, since only some models know them: %s", ", ".join(sorted(private)))
+    return shared
+
+
+def pooled_by_name(answers: Sequence[dict[str, float]], classes: Sequence[str]) -> dict[str, float]:
+    """Give the normalised geometric mean of receivers' probabilities, over `classes`."""
+    table = np.array([[answer[name] for name in classes] for answer in answers])
+    pooled = np.exp(log_softmax(np.log(np.maximum(table, np.exp(FLOOR))).mean(axis=0)))
+    return dict(zip(classes, pooled.tolist(), strict=True))
+
+
+def predict_room(models: Sequence[Model], captures: Sequence[Capture | AnyPath]) -> Prediction:
+    """Give one answer from each receiver's model and its capture of the same performance.
+
+    An unusable capture is left out with a warning, unless all are.
+    """
+    if len(models) != len(captures) or not models:
+        raise SettingsError(f"{len(models)} models need as many captures, not {len(captures)}.")
+    classes = shared_classes(models)
+    answers, warnings = [], []
+    for model, capture in zip(models, captures, strict=True):
+        try:
+            answer = model.predict(capture)
+        except CaptureError as error:
+            LOG.warning("Left out at %s: %s", model.receiver, error)
+            warnings.append(f"{model.receiver}: {error}")
+        else:
+            answers.append(answer.probabilities)
+            warnings += [f"{model.receiver}: its capture {each}" for each in answer.warnings]
+    if not answers:
+        raise CaptureError("None of the captures can be used.")
+    return Prediction(pooled_by_name(answers, classes), tuple(warnings))

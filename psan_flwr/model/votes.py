@@ -1,0 +1,88 @@
+"""What receivers tell each other of performances that they all heard."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from psan_flwr.csi.capture import Real
+from psan_flwr.model.network import log_softmax
+
+FLOOR = -10.0  # of a log-probability, so that no one receiver has a veto
+_FEWEST_SHARED = 8  # performances to judge agreement by
+_BEYOND_CHANCE = 2.0  # standard errors
+_OF_THE_BEST_LAG = 0.7
+
+
+@dataclass(frozen=True)
+class Votes:
+    """One or more receivers' opinions of some performances."""
+
+    ids: NDArray[np.int64]
+    """(performances,) times in milliseconds, or opaque numbers."""
+    totals: Real
+    """(performances, classes): the sums of the receivers' log-probabilities."""
+    voters: NDArray[np.int64]
+    """(performances,) how many receivers heard each."""
+
+    @classmethod
+    def of_one_receiver(cls, ids: NDArray[np.int64], log_probabilities: Real) -> "Votes":
+        """Cast one vote on each performance, in the order of their ids."""
+        distinct, first = np.unique(ids, return_index=True)
+        opinions = np.maximum(log_probabilities[first], FLOOR)
+        return cls(distinct, opinions, np.ones(len(distinct), np.int64))
+
+    def on(self, ids: NDArray[np.int64]) -> "Votes":
+        """Give the votes on these performances, with no voters for those that are missing."""
+        places = {known: place for place, known in enumerate(self.ids.tolist())}
+        rows = [places.get(wanted, -1) for wanted in ids.tolist()]
+        totals = np.vstack([self.totals, np.zeros(self.totals.shape[1])])
+        return Votes(ids, totals[rows], np.append(self.voters, 0)[rows])
+
+    def pooled_with(self, own: Real) -> Real:
+        """Give probabilities: the geometric mean of these votes and `own` log-probabilities."""
+        mean = (self.totals + np.maximum(own, FLOOR)) / (self.voters[:, None] + 1)
+        return np.exp(log_softmax(mean))
+
+
+def gathered(ids: NDArray[np.int64], ballots: Sequence[Votes]) -> Votes:
+    """Add up one or more receivers' votes on these performances."""
+    aligned = [ballot.on(ids) for ballot in ballots]
+    totals = np.sum([each.totals for each in aligned], axis=0)
+    return Votes(ids, totals, np.sum([each.voters for each in aligned], axis=0))
+
+
+def disagreeing(ballots: Mapping[str, Votes]) -> list[str]:
+    """Name the receivers whose votes, under times as ids, seem to be of other performances.
+
+    Where performances come at a steady pace, a clock that is off by whole paces still makes them
+    coincide. It shows only in the votes: they agree no better than chance, or better if moved.
+    """
+    trusted, named = dict(ballots), []
+    while len(trusted) > 1:
+        scores = {
+            name: _agreement(own, gathered(own.ids, [v for n, v in trusted.items() if n != name]))
+            for name, own in trusted.items()
+        }
+        worst = min(scores, key=scores.__getitem__)
+        if scores[worst] >= _BEYOND_CHANCE:
+            break
+        named += list(trusted) if len(trusted) == 2 else [worst]  # of two, either may be wrong
+        del trusted[worst]
+    return named
+
+
+def _agreement(own: Votes, others: Votes) -> float:
+    """Give how many standard errors above chance they agree, or 0 if a lag does much better."""
+    shared = others.voters > 0
+    if shared.sum() < _FEWEST_SHARED:
+        return np.inf if not shared.any() else 0.0
+    ours = np.exp(own.totals[shared])
+    theirs = np.exp(log_softmax(others.totals[shared] / others.voters[shared, None]))
+    products = (ours - ours.mean(axis=0)) @ (theirs - theirs.mean(axis=0)).T
+    count = len(products)
+    by_lag = np.array([products.trace(lag) for lag in range(1 - count, count)])
+    if products.trace() < _OF_THE_BEST_LAG * by_lag.max():
+        return 0.0
+    return float(products.trace() / (products.std() * np.sqrt(count) + 1e-12))

@@ -1,0 +1,32 @@
+"""A receiver's table of its captures: what each served for, and what the final model said."""
+
+import csv
+import io
+from pathlib import Path
+
+from psan_flwr.csi.capture import Real
+from psan_flwr.receiver.receiver import Receiver
+from psan_flwr.storage import write_file
+from psan_flwr.text import as_cell, as_file_stem
+
+
+def write_capture_table(
+    receiver: Receiver, weights: Real, per_class: int | None, folder: Path
+) -> None:
+    """Write `RECEIVER.csv`. `per_class` is how many labels it learned from, if any."""
+    holdings, model = receiver.holdings, receiver.model(weights)
+    parts = {"test": holdings.test, "unlabelled": holdings.sample}
+    if per_class is not None:
+        parts["trained"] = holdings.labelled(per_class)
+        parts["unlabelled"] = holdings.sample.without(parts["trained"])
+    rows = [["capture", "use", "label", "predicted_label", "probability"]]
+    for use, part in parts.items():
+        for recording, answer in zip(
+            part.recordings, model.probabilities(part.spectrograms), strict=True
+        ):
+            texts = recording.name, use, recording.label or "", model.classes[answer.argmax()]
+            rows.append([*map(as_cell, texts), f"{answer.max():.3f}"])
+    rows += [[as_cell(name), "unusable", "", "", ""] for name in holdings.unusable]
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(rows)
+    write_file(folder / f"{as_file_stem(receiver.name)}.csv", text.getvalue())

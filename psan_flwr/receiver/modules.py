@@ -1,0 +1,102 @@
+"""Any `torch.nn.Module` as a `Network`, and any `Network` as a module to train."""
+
+import copy
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from psan_flwr.csi.capture import Real
+from psan_flwr.csi.doppler import BINS, FRAMES
+from psan_flwr.errors import ModelError
+from psan_flwr.model.network import Network, Outputs, as_arrays
+from psan_flwr.receiver.batched_cnn import CnnModule
+from psan_flwr.receiver.devices import one_thread, repeatable
+
+_CPU = torch.device("cpu")
+
+
+class ModuleNetwork:
+    """A researcher's own network. Its flat vector holds the parameters and then the buffers."""
+
+    def __init__(self, name: str, build: Callable[[int], object], classes: int) -> None:
+        self.name, self._build, self._classes = name, build, classes
+        self._module = self._built(np.random.default_rng(0))
+        self.shapes = {key: tuple(array.shape) for key, array in _arrays(self._module).items()}
+        learned = sum(parameter.numel() for parameter in self._module.parameters())
+        self.statistics = len(weights_of(self._module)) - learned
+
+    def for_classes(self, count: int) -> "ModuleNetwork":
+        """Give the same network with another number of outputs."""
+        return ModuleNetwork(self.name, self._build, count)
+
+    def initial_weights(self, rng: np.random.Generator) -> Real:
+        """Let the module initialise itself, seeded from `rng`."""
+        return weights_of(self._built(rng))
+
+    def outputs(self, weights: Real, spectrograms: Real) -> Outputs:
+        """Run in evaluation mode. The embeddings are the input of the last `Linear` that runs."""
+        module, inputs = self.module_with(weights).eval(), []
+        for layer in module.modules():
+            if type(layer) is nn.Linear:
+                layer.register_forward_pre_hook(lambda _, given: inputs.append(given[0]))
+        with one_thread(), torch.no_grad():
+            logits = module(torch.tensor(spectrograms))
+        embeddings = inputs[-1] if inputs and len(inputs[-1]) == len(logits) else logits
+        return Outputs(logits.float().numpy(), embeddings.flatten(1).float().numpy())
+
+    def module_with(self, weights: Real) -> nn.Module:
+        """Give a module of the caller's own, with these weights."""
+        module, values = copy.deepcopy(self._module), as_arrays(weights, self.shapes)
+        with torch.no_grad():
+            for key, array in _arrays(module).items():
+                value = torch.tensor(values[key])
+                array.copy_(value if array.is_floating_point() else value.round())
+        return module
+
+    def _built(self, rng: np.random.Generator) -> nn.Module:
+        """Build the module and try it once, which also sizes any lazy layers."""
+        try:
+            with repeatable(rng, _CPU):
+                module = self._build(self._classes)
+                if not isinstance(module, nn.Module):
+                    raise TypeError(f"it gave a {type(module).__name__}")
+                with torch.no_grad():
+                    shape = tuple(module.cpu().eval()(torch.zeros(2, BINS, FRAMES)).shape)
+            if shape != (2, self._classes):
+                raise ValueError(f"for 2 inputs and {self._classes} classes it gave {shape}")
+            if any(array.is_complex() for array in _arrays(module).values()):
+                raise TypeError("it has complex weights; hold their two parts as real ones")
+            if not any(parameter.requires_grad for parameter in module.parameters()):
+                raise ValueError("it has nothing to train")
+        except Exception as error:  # the user's code may raise anything
+            raise ModelError(
+                f"The network {self.name} must take the number of classes, and give a "
+                f"torch.nn.Module from (batch, {BINS}, {FRAMES}) to logits: {error}"
+            ) from error
+        return module
+
+
+def _arrays(module: nn.Module) -> dict[str, Tensor]:
+    stored = module.state_dict()
+    buffers = {key: buffer for key, buffer in module.named_buffers() if key in stored}
+    return {**dict(module.named_parameters()), **buffers}
+
+
+def trainable(network: Network, weights: Real, device: torch.device) -> nn.Module:
+    """Give a module in training mode, from (batch, bins, frames) to logits."""
+    if isinstance(network, ModuleNetwork):
+        return network.module_with(weights).to(device).train()
+    return CnnModule(weights, network.shapes).to(device)
+
+
+def weights_of(module: nn.Module) -> Real:
+    """Give the flat vector of a module that came from `trainable`."""
+    arrays = [array.detach().flatten().float() for array in _arrays(module).values()]
+    return torch.cat(arrays).cpu().numpy()
+
+
+def normalises_batches(module: nn.Module) -> bool:
+    """Tell whether a module has BatchNorm in it."""
+    return any(isinstance(layer, nn.modules.batchnorm._BatchNorm) for layer in module.modules())

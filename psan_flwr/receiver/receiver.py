@@ -1,0 +1,228 @@
+"""A receiver's part in a federation: describe, train, choose, learn and evaluate."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from psan_flwr.csi.capture import Real
+from psan_flwr.csi.semantics import Parts
+from psan_flwr.csi.timing import Radio
+from psan_flwr.data.features import survey
+from psan_flwr.data.recording import Recording
+from psan_flwr.errors import DataError, ModelError
+from psan_flwr.model import scoring
+from psan_flwr.model.examples import Examples
+from psan_flwr.model.model import Model
+from psan_flwr.model.network import Network
+from psan_flwr.model.recipes import RECIPES
+from psan_flwr.model.votes import Votes
+from psan_flwr.receiver import teaching, training
+from psan_flwr.receiver.devices import select_device
+from psan_flwr.receiver.holdings import Holdings, Part, Selection
+from psan_flwr.receiver.training import Sgd
+from psan_flwr.seeds import seeded, stable_hash
+
+_DIVERGED_LOSS = 30.0  # a round's mean, in nats: guessing among 20 classes costs 3
+
+
+@dataclass(frozen=True)
+class Task:
+    """All that the receivers of a federation must agree on."""
+
+    selection: Selection
+    network: Network
+    sgd: Sgd
+    labels_per_class: int = 3
+    semantics: Parts = "both"
+    device: str = "cpu"
+    self_label: bool = False
+
+
+@dataclass(frozen=True)
+class Trained:
+    """The outcome of a round at one source."""
+
+    weights: Real
+    loss: float
+    examples: int
+
+
+class Receiver:
+    """One receiver with its own captures. No method changes it, so any may be called first.
+
+    Models go in and out as flat vectors of `task.network`'s weights.
+    """
+
+    def __init__(
+        self, name: str, recordings: list[Recording], task: Task, secret: str | None = ""
+    ) -> None:
+        """`secret` keys the ids of performances. With None, their times serve as their ids."""
+        self.name, self.task, self._secret = name, task, secret
+        self.holdings = Holdings(name, recordings, task.selection)
+
+    @cached_property
+    def radio(self) -> Radio:
+        """What its captures are like."""
+        return survey(self.holdings.recordings)
+
+    @cached_property
+    def examples(self) -> Examples:
+        """The labelled captures that it trains on, if it is a source."""
+        drawn = self.holdings.labelled(self.task.labels_per_class)
+        if not drawn.recordings:
+            raise DataError("has no usable labelled capture outside its test split")
+        return drawn.examples(self.task.selection.classes)
+
+    @cached_property
+    def _self_labelled(self) -> Examples:
+        """Its examples, and its unlabelled captures under the labels that their likes suggest."""
+        drawn, rng = self.holdings.labelled(self.task.labels_per_class), seeded("guess", self.name)
+        unlabelled = self.holdings.sample.without(drawn).spectrograms
+        untrained = replace(self.model(self.task.network.initial_weights(rng)), shown=self.examples)
+        guess = teaching.guess_unlabelled(untrained, unlabelled, rng, 0, None)
+        return Examples.joined([self.examples, Examples(unlabelled, guess.probabilities.argmax(1))])
+
+    def examples_in(self, round_number: int) -> Examples:
+        """Give a round's examples. Self-labelling draws as many as there are labels."""
+        if not self.task.self_label:
+            return self.examples
+        pool, rng = self._self_labelled, seeded("draw", self.name, round_number)
+        drawn = rng.permutation(len(pool))[: len(self.examples)]
+        return Examples(pool.spectrograms[drawn], pool.labels[drawn])
+
+    def describe(self) -> Real:
+        """Give `phi`, made without labels."""
+        sample = self.holdings.sample
+        paths = [features.paths for features in sample.features if features.paths]
+        recipe = RECIPES[self.task.selection.recipe]
+        return recipe.embed(sample.spectrograms, paths, self.task.semantics)
+
+    def train(
+        self, weights: Real, round_number: int, helpers: Sequence["Receiver"] = ()
+    ) -> Trained:
+        """Run a round's epochs (eq. 8). The baseline `central` adds the labels of `helpers`."""
+        examples = Examples.joined([each.examples_in(round_number) for each in (self, *helpers)])
+        return _train([self], [examples], weights[None], round_number)[0]
+
+    def choose(self, candidates: Sequence[Real]) -> int:
+        """Pick the model that is most confident yet varied on its captures, without labels."""
+        spectrograms = self.holdings.sample.spectrograms
+        predictions = [self.model(weights).probabilities(spectrograms) for weights in candidates]
+        return int(np.argmax([scoring.information(each) for each in predictions]))
+
+    def model(self, weights: Real) -> Model:
+        """Give these weights as this receiver's model."""
+        chosen = self.task.selection
+        network = self.task.network
+        return Model(
+            self.name, chosen.classes, chosen.spec, network, weights, chosen.recipe, self.radio
+        )
+
+    def vote(self, weights: Real, on_test: bool = False) -> Votes:
+        """Say what it makes of performances that neighbours heard too. It uses no label."""
+        part = self.holdings.test if on_test else self.holdings.shared_sample
+        ids = self._performance_ids(part)
+        opinions = self.model(weights).log_probabilities(part.spectrograms)
+        return Votes.of_one_receiver(ids[ids > 0], opinions[ids > 0])
+
+    def learn(
+        self, weights: Real | None, per_class: int = 0, neighbours: Votes | None = None
+    ) -> teaching.Lesson:
+        """Learn from `per_class` demonstrations, `neighbours`' votes and unlabelled captures.
+
+        Without `weights` it starts from random ones.
+        """
+        rng, is_new = seeded("learn", self.task.selection.seed, self.name), weights is None
+        model = self.model(self.task.network.initial_weights(rng) if weights is None else weights)
+        shown = self.holdings.labelled(per_class) if per_class else Part([], [])
+        sample = self.holdings.sample if neighbours is None else self.holdings.shared_sample
+        unlabelled = sample.without(shown)
+        return teaching.teach(
+            replace(model, shown=shown.examples(self.task.selection.classes)),
+            unlabelled.spectrograms,
+            rng,
+            select_device(self.task.device),
+            known_classes=0 if is_new else len(model.classes),
+            votes=None if neighbours is None else neighbours.on(self._performance_ids(unlabelled)),
+        )
+
+    def evaluate(self, weights: Real, neighbours: Votes | None = None) -> scoring.Score | None:
+        """Score on the test captures, if any. With `neighbours`' votes, score the room's answer."""
+        test, classes = self.holdings.test, self.task.selection.classes
+        if not test.recordings:
+            return None
+        opinions = self.model(weights).log_probabilities(test.spectrograms)
+        if neighbours is None:
+            probabilities = np.exp(opinions)
+        else:
+            probabilities = neighbours.on(self._performance_ids(test)).pooled_with(opinions)
+        shares = np.array([self.holdings.shares[name] for name in classes])
+        return scoring.score(probabilities, test.examples(classes).labels, shares)
+
+    def doubt(self, weights: Real) -> str:
+        """Flag a model that is unsure or lopsided on this receiver's captures, or give ""."""
+        return scoring.doubt(self.model(weights).probabilities(self.holdings.sample.spectrograms))
+
+    def check_captures(self, per_class: int | None) -> list[str]:
+        """Read all that a run uses, with `per_class` labels or none, and say what is amiss."""
+        holdings, remarks = self.holdings, []
+        used = [holdings.sample, holdings.test]
+        if per_class is not None:
+            used.append(holdings.labelled(per_class))
+            drawn = Counter(recording.label for recording in used[-1].recordings)
+            classes, wanted = self.task.selection.classes, max(1, per_class)
+            if few := [f"{drawn[name]} of {name!r}" for name in classes if drawn[name] < wanted]:
+                remarks.append(f"{self.name} has too few labels, and trains with {', '.join(few)}")
+        remarks += [f"Skipped at {self.name}: {n} {why}" for n, why in holdings.unusable.items()]
+        for part in used:
+            for recording, features in zip(part.recordings, part.features, strict=True):
+                remarks += [f"{recording.name} {doubt}" for doubt in features.doubts]
+        return list(dict.fromkeys(remarks))
+
+    def unknown_classes(self) -> Iterator[str]:
+        """Name the labels that the federation has no class for, with their counts."""
+        holdings = self.holdings
+        counts = Counter(recording.label for recording in holdings.recordings)
+        in_test = Counter(recording.label for recording in holdings.split.test)
+        for label in sorted(filter(None, counts.keys() - set(self.task.selection.classes))):
+            yield (
+                f"has {counts[label]} captures of {label!r}, a class that no source can train. "
+                f"The {in_test[label]} in its test split are not scored"
+            )
+
+    def _performance_ids(self, part: Part) -> np.ndarray:
+        """Give ids that neighbours arrive at too, and that hold no name. 0 means none."""
+        if self._secret is None:
+            ids = [max(0, round(1e3 * (recording.time or 0))) for recording in part.recordings]
+        else:
+            ids = [stable_hash(self._secret, r.performance) >> 1 for r in part.recordings]
+        return np.array(ids, np.int64)
+
+
+def train_together(
+    receivers: Sequence[Receiver], weights: Real, round_number: int
+) -> list[Trained]:
+    """Do `train` for receivers of one task, from `weights` (K, parameters), but faster."""
+    examples = [receiver.examples_in(round_number) for receiver in receivers]
+    return _train(receivers, examples, weights, round_number)
+
+
+def _train(
+    receivers: Sequence[Receiver], examples: Sequence[Examples], weights: Real, round_number: int
+) -> list[Trained]:
+    task = receivers[0].task
+    generators = [seeded("train", task.selection.seed, r.name, round_number) for r in receivers]
+    models, losses = training.train(
+        task.network, weights, examples, generators, task.sgd, select_device(task.device)
+    )
+    if not (losses.max() < _DIVERGED_LOSS and np.isfinite(models).all()):
+        raise ModelError(
+            f"training diverged, with a loss of {losses.max():.3g}; lower the learning-rate"
+        )
+    return [
+        Trained(model, float(loss), len(own))
+        for model, loss, own in zip(models, losses, examples, strict=True)
+    ]

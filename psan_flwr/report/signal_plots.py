@@ -1,0 +1,50 @@
+"""Figures of one capture and of one stream."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from psan_flwr.report.plots import panels_for
+
+
+def capture(spectrogram: pd.DataFrame, static: pd.DataFrame, moving: pd.DataFrame) -> Figure:
+    """One capture: its spectrogram, with rows in Hz and columns in seconds, and its paths."""
+    figure, (left, middle, right) = panels_for(3, 12, 3.6)
+    left.pcolormesh(spectrogram.columns, np.arange(len(spectrogram)), spectrogram)
+    rows = np.linspace(0, len(spectrogram) - 1, 8).round().astype(int)
+    left.set_yticks(rows, [f"{spectrogram.index[row]:.1f}" for row in rows])
+    left.set(title="Spectrogram", xlabel="seconds from the motion's centre", ylabel="Doppler (Hz)")
+    for axes, paths, title in ((middle, static, "Static"), (right, moving, "Moving")):
+        sizes = 20 + 250 * paths["amplitude"] / (paths["amplitude"].max() or 1)
+        if "doppler" in paths:
+            limit = paths["doppler"].abs().max()
+            colours = {"c": paths["doppler"], "cmap": "coolwarm", "vmin": -limit, "vmax": limit}
+        else:
+            colours = {}
+        marks = axes.scatter(1e9 * paths["delay"], paths["angle"], sizes, edgecolors="k", **colours)
+        if colours:
+            figure.colorbar(marks, label="Doppler (Hz)")
+        axes.set(title=f"{title} paths, sized by amplitude", xlim=(-120, 320), ylim=(-3.5, 3.5))
+        axes.set(xlabel="delay after the strongest path (ns)", ylabel="angle (rad per antenna)")
+    return figure
+
+
+def stream(activity: pd.DataFrame, cuts: Sequence[tuple[float, float, str]]) -> Figure:
+    """A stream's `level` and `threshold` over `time`, and its cuts: start, end and caption."""
+    rows = int(np.clip(np.ceil(activity["time"].max() / 60), 1, 10))
+    figure, panels = panels_for(rows, 12, 0.8 + 1.9 * rows, stacked=True)
+    edges = np.linspace(0, activity["time"].max(), rows + 1)
+    for axes, first, last in zip(panels, edges, edges[1:], strict=False):
+        part = activity[activity["time"].between(first, last)]
+        axes.semilogy(part["time"], part["level"], linewidth=0.8, label="change of the channel")
+        axes.semilogy(part["time"], part["threshold"], "--", linewidth=0.8, label="threshold")
+        for start, end, caption in (cut for cut in cuts if cut[0] < last and cut[1] > first):
+            axes.axvspan(start, end, color="C2", alpha=0.2, linewidth=0)
+            where = axes.get_xaxis_transform()
+            axes.text(max(start, first), 0.98, caption, transform=where, va="top", rotation=90)
+        axes.set(xlim=(first, last), ylabel="level")
+    panels[-1].set_xlabel("seconds of the stream; shaded: one movement")
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=2)
+    return figure

@@ -1,0 +1,162 @@
+"""`run` and `study` for scripts and notebooks."""
+
+import logging
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from os import PathLike, fspath
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from psan_flwr.app.methods import USUAL_METHODS
+from psan_flwr.errors import SettingsError
+from psan_flwr.log import LOG, filtered
+from psan_flwr.model.model import Model
+from psan_flwr.model.model_file import model_path
+from psan_flwr.receiver.loading import Builder, load_model, network_name
+from psan_flwr.report import files, statistics
+from psan_flwr.report.page import write_report
+from psan_flwr.report.text import cautions
+from psan_flwr.runs.feature_map import write_feature_map
+from psan_flwr.runs.study import Study, run_study
+from psan_flwr.text import items
+
+
+@dataclass(frozen=True)
+class RunResult:
+    """What `run` gives.
+
+    Attributes
+    ----------
+    receivers : DataFrame
+        A row for each receiver, with the columns of `receivers.csv`.
+    models : dict[str, Model]
+        By receiver.
+    folder : Path
+        Holds the models, the tables and `report.html`.
+    """
+
+    receivers: pd.DataFrame
+    models: dict[str, Model]
+    folder: Path
+
+
+@dataclass(frozen=True)
+class StudyResult:
+    """What `study` gives.
+
+    Attributes
+    ----------
+    results : DataFrame
+        A row for each seed, method and receiver.
+    summary : DataFrame
+        A row for each method: means in percent, and the half-widths of their 95% intervals.
+    folder : Path
+        Holds the runs, the tables and `report.html`.
+    """
+
+    results: pd.DataFrame
+    summary: pd.DataFrame
+    folder: Path
+
+
+def run(**settings: Any) -> RunResult:
+    """Train and deliver in this process, as `psan run` does. Only warnings are logged.
+
+    Keywords are the keys of docs/settings.md with underscores, and take real lists and paths.
+    `network` may be the function itself.
+    """
+    from psan_flwr.app.node import Memory  # a study's driver needs no torch
+    from psan_flwr.runs.in_process import run_in_process
+
+    typed, builder = _typed(settings)
+    with filtered(_is_warning):
+        results = _reported(run_in_process(typed, Memory(builder)), None)
+    receivers, network = results.runs[0].table("receivers"), results.runs[0].settings["network"]
+    paths = {name: model_path(results.folder / "models", name) for name in receivers["receiver"]}
+    own = builder or (network if ":" in network else None)
+    models = {name: load_model(path, own) for name, path in paths.items() if path.exists()}
+    return RunResult(receivers, models, results.folder)
+
+
+def study(
+    *,
+    seeds: int = 10,
+    methods: Sequence[str] = USUAL_METHODS,
+    vary: Mapping[str, Iterable[Any]] | None = None,
+    against: str | None = None,
+    workers: int | None = None,
+    address: str | None = None,
+    **settings: Any,
+) -> StudyResult:
+    """Compare methods over seeds, as `psan study` does. Other keywords are as for `run`.
+
+    Parameters
+    ----------
+    seeds : int
+        How many, from `seed` on.
+    methods : sequence of str
+    vary : mapping, optional
+        One key and its values, such as `{"labels_per_class": [1, 3, 6]}`.
+    against : str, optional
+        The method that differences are taken from. By default it is "fedavg".
+    workers : int, optional
+        Runs at a time. By default there is one for each core.
+    address : str, optional
+        A Ray cluster to run on.
+    """
+    typed, builder = _typed(settings)
+    if len(vary or {}) > 1:
+        raise SettingsError("A study varies one key.")
+    if type(seeds) is not int or (workers is not None and workers < 1):
+        raise SettingsError("seeds and workers are counts, such as 10. `seed` sets the first seed.")
+    key, values = next(iter((vary or {}).items()), ("", ()))
+    named = list(dict.fromkeys(items(methods) if isinstance(methods, str) else methods))
+    statistics.check_against(against, named)
+    plain = [_plain(key, value) for value in values]
+    design = Study(typed, seeds, named, key.replace("_", "-") or None, plain, builder)
+    with filtered(_is_warning):
+        results = _reported(run_study(design, workers, address), against)
+    table = results.table("receivers")
+    first = ["seed", "method", *filter(None, [results.varied])]
+    return StudyResult(
+        table[[*first, *files.COLUMNS["receivers"]]],
+        statistics.summary(table, against, results.varied),
+        results.folder,
+    )
+
+
+def _is_warning(record: logging.LogRecord) -> bool:
+    return record.levelno >= logging.WARNING
+
+
+def _reported(folder: Path, against: str | None) -> files.Results:
+    write_feature_map(folder)
+    write_report(folder, against)
+    results = files.load_results(folder)
+    for caution in cautions(results):
+        LOG.warning("%s", caution)
+    return results
+
+
+def _typed(keywords: Mapping[str, Any]) -> tuple[dict[str, object], Builder | None]:
+    """Give keywords as a run's keys, and the function of a network that was passed as one."""
+    builder = keywords["network"] if callable(keywords.get("network")) else None
+    named = {**keywords, "network": network_name(builder)} if builder else keywords
+    typed = {key.replace("_", "-"): _plain(key, v) for key, v in named.items() if v is not None}
+    return typed, builder
+
+
+def _plain(key: str, value: object) -> object:
+    if isinstance(value, PathLike):
+        return fspath(value)
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, str | bytes | Mapping) or not isinstance(value, Iterable):
+        return value
+    parts = [str(part) for part in value]
+    if any("," in part for part in parts):
+        raise SettingsError(f"No item of {key} can hold a comma.")
+    return ",".join(sorted(parts) if isinstance(value, set | frozenset) else parts)

@@ -1,0 +1,95 @@
+"""Files that are whole or absent, even after a power cut, and arrays that notice any damage."""
+
+import hashlib
+import json
+import os
+import secrets
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import safetensors.numpy
+from numpy.typing import NDArray
+from safetensors import SafetensorError
+
+from psan_flwr.errors import StorageError
+
+Arrays = dict[str, NDArray[Any]]
+
+_SEAL, _DIGITS = b"sha256-of-file:", 64
+BLANK_SEAL = _SEAL.decode() + "0" * _DIGITS
+"""Put this in a header, and `sealed` fills in the checksum."""
+
+
+def write_file(path: Path, content: bytes | bytearray | str, *, durable: bool = True) -> None:
+    """Replace `path` in one step. Unless it is `durable`, a power cut may leave it damaged."""
+    partial = path.with_name(f".{secrets.token_hex(8)}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with partial.open("wb") as file:
+            file.write(content.encode() if isinstance(content, str) else content)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        partial.replace(path)
+        if durable:
+            with _opened_folder(path.parent) as folder:
+                os.fsync(folder)
+    except OSError as error:
+        raise StorageError(f"{path} can't be written: {error.strerror}.") from error
+    finally:
+        with suppress(OSError):
+            partial.unlink()
+
+
+@contextmanager
+def _opened_folder(folder: Path) -> Iterator[int]:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def locked(folder: Path, refusal: str | None = None) -> Iterator[None]:
+    """Hold a folder against other processes. The system lets go when this process dies.
+
+    If another holds it, raise `refusal` or, without one, wait.
+    """
+    import fcntl  # predicting also works on systems that lack it
+
+    with _opened_folder(folder) as descriptor:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | (fcntl.LOCK_NB if refusal else 0))
+        except BlockingIOError:
+            raise StorageError(refusal) from None
+        yield
+
+
+def sealed(arrays: Arrays, header: Mapping[str, str]) -> bytearray:
+    """Give a safetensors file, with `BLANK_SEAL` in its header made a checksum of every byte."""
+    contiguous = {n: a if a.flags.c_contiguous else a.copy() for n, a in arrays.items()}
+    data = bytearray(safetensors.numpy.save(contiguous, dict(header)))
+    start = data.index(_SEAL) + len(_SEAL)
+    data[start : start + _DIGITS] = hashlib.sha256(data).hexdigest().encode()
+    return data
+
+
+def is_intact(data: bytes) -> bool:
+    """Tell whether `data` is exactly what `sealed` gave."""
+    start = data.find(_SEAL) + len(_SEAL)
+    digest = hashlib.sha256(data[:start] + b"0" * _DIGITS)
+    digest.update(memoryview(data)[start + _DIGITS :])
+    return digest.hexdigest().encode() == data[start : start + _DIGITS]
+
+
+def unpack(data: bytes) -> tuple[Arrays, dict[str, str]]:
+    """Give a safetensors file's arrays and header, or raise ValueError."""
+    try:
+        arrays = safetensors.numpy.load(data)
+    except (SafetensorError, KeyError) as error:  # KeyError: a type that NumPy lacks
+        raise ValueError(str(error)) from error
+    header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
+    return arrays, header.get("__metadata__") or {}

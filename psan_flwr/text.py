@@ -1,0 +1,29 @@
+"""Users' text in files and paths, where it must stay text."""
+
+import hashlib
+import re
+
+_FORMULA = re.compile(r"^(?=[=+\-@\t\r'])")
+_LONGEST_STEM = 200  # bytes
+
+
+def as_cell(text: str) -> str:
+    """Put an apostrophe before text that a spreadsheet would take for a formula."""
+    return _FORMULA.sub("'", text)
+
+
+def as_file_stem(name: str) -> str:
+    """Give each name a stem of its own. Characters that a path would act on are %-escaped."""
+
+    def escaped(match: re.Match[str]) -> str:
+        return "".join(f"%{byte:02X}" for byte in match[0].encode())
+
+    stem = re.sub(r"[^\w .-]|^[ .-]", escaped, name)
+    if len(stem.encode()) > _LONGEST_STEM:
+        return f"{stem[:40]}~{hashlib.sha256(name.encode()).hexdigest()[:16]}"
+    return stem
+
+
+def items(text: str) -> list[str]:
+    """Split a list written with commas, since Flower's config has no lists."""
+    return [item.strip() for item in text.split(",") if item.strip()]

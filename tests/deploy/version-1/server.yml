@@ -1,0 +1,58 @@
+# Start:  docker compose up -d --build
+# Run:    docker compose run --rm submit
+name: psan-server
+
+x-psan: &psan
+  image: psan-flwr
+  pull_policy: never
+  init: true
+
+services:
+  # The keys stay readable to their owner alone, whoever that is on this machine.
+  keys:
+    <<: *psan
+    build: app
+    user: root
+    network_mode: none
+    command: install -o psan -m 600 -t /keys /host/server.key /host/server.crt /host/ca.crt
+    volumes: ["./keys:/host:ro", "keys:/keys"]
+
+  superlink:
+    <<: *psan
+    command: >-
+      flower-superlink --host 0.0.0.0 --port 8000 --database /state/superlink.db
+      --ssl-ca-certfile /keys/ca.crt --ssl-certfile /keys/server.crt --ssl-keyfile /keys/server.key
+      --enable-supernode-auth --disable-runtime-dependency-installation
+    volumes: ["keys:/keys:ro", "state:/state", "results:/work/outputs"]
+    restart: unless-stopped
+    depends_on: {keys: {condition: service_completed_successfully}}
+    healthcheck:
+      test: [CMD, python, -c, "import ssl, urllib.request as u; u.urlopen('https://127.0.0.1:8000/health', context=ssl.create_default_context(cafile='/keys/ca.crt'))"]
+      interval: 10s
+      start_period: 60s
+
+  register:
+    <<: *psan
+    command: psan deploy register /node-keys --superlink superlink:8000 --authority /keys/ca.crt
+    volumes: &public-keys ["keys:/keys:ro", "./receivers:/node-keys:ro"]
+    depends_on: {superlink: {condition: service_healthy}}
+
+  proxy:
+    image: nginx:stable-alpine
+    ports: ["9000:8443"]
+    volumes: ["./nginx.conf:/etc/nginx/nginx.conf:ro", "keys:/keys:ro"]
+    restart: unless-stopped
+    depends_on: {superlink: {condition: service_healthy, restart: true}}
+    healthcheck:
+      test: [CMD, nc, -z, 127.0.0.1, "8443"]
+      interval: 10s
+
+  submit:
+    <<: *psan
+    profiles: [submit]
+    entrypoint: >-
+      psan deploy submit /node-keys --superlink superlink:8000 --authority /keys/ca.crt --app /app
+      -c 'preset="deployment" dataset="widar3"'
+    volumes: *public-keys
+
+volumes: {keys: {}, state: {}, results: {}}

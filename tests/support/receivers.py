@@ -1,0 +1,14 @@
+"""A Receiver on the toy captures, set up as a default run would. Nothing here imports Flower."""
+
+from psan_flwr.csi.doppler import FeatureSpec
+from psan_flwr.data.manifest import manifest_catalog
+from psan_flwr.model.cnn import Cnn
+from psan_flwr.receiver.holdings import Selection
+from psan_flwr.receiver.receiver import Receiver, Task
+from psan_flwr.receiver.training import Sgd
+
+
+def receiver_at(data, name, self_label=False, **selection):
+    chosen = Selection(("pull", "push", "wave"), FeatureSpec(100, 1.41, True), **selection)
+    task = Task(chosen, Cnn(3), Sgd(2, 0.05, 6, True), self_label=self_label)
+    return Receiver(name, manifest_catalog(data).receivers[name], task)
