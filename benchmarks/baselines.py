@@ -10,37 +10,38 @@ import torch
 from scipy import signal
 from torch import nn
 
-from psan_flwr.receiver import architecture, network
-from psan_flwr.receiver.examples import Examples, random_timing
-from psan_flwr.receiver.training import Recipe
+from psan_flwr.model import cnn
+from psan_flwr.model.examples import Examples, random_timing
+from psan_flwr.receiver.batched_cnn import retime
+from psan_flwr.receiver.training import Sgd
 
 
 def plain_network(classes: int) -> nn.Module:
     """Build the same CNN from PyTorch's layers."""
-    shapes = architecture.shapes(classes)
+    shapes = cnn.Cnn(classes).shapes
     (hidden, first, bins), (channels, second, _) = shapes["conv1.weight"], shapes["conv2.weight"]
     return nn.Sequential(
-        nn.Conv1d(bins, hidden, first, architecture.STRIDE, first // 2),
+        nn.Conv1d(bins, hidden, first, cnn.STRIDE, first // 2),
         nn.ReLU(),
-        nn.Dropout(architecture.DROPOUT),
+        nn.Dropout(cnn.DROPOUT),
         nn.Conv1d(hidden, channels, second, 1, second // 2),
         nn.ReLU(),
-        nn.AdaptiveMaxPool1d(architecture.SEGMENTS),
+        nn.AdaptiveMaxPool1d(cnn.SEGMENTS),
         nn.Flatten(),
-        nn.Linear(channels * architecture.SEGMENTS, classes),
+        nn.Linear(channels * cnn.SEGMENTS, classes),
     )
 
 
-def plain_round(shared: nn.Module, sources: Sequence[Examples], recipe: Recipe) -> None:
+def plain_round(shared: nn.Module, sources: Sequence[Examples], sgd: Sgd) -> None:
     """Train the sources one after another, and average them into `shared`. No messages."""
     rng, states = np.random.default_rng(0), []
     for own in sources:
         model = copy.deepcopy(shared)
-        optimiser = torch.optim.SGD(model.parameters(), recipe.learning_rate)
+        optimiser = torch.optim.SGD(model.parameters(), sgd.learning_rate)
         inputs, labels = torch.from_numpy(own.spectrograms), torch.from_numpy(own.labels)
-        for _ in range(recipe.epochs):
-            retimed = network.retime(inputs, torch.from_numpy(random_timing(len(labels), rng))).mT
-            for batch in torch.randperm(len(labels)).split(recipe.batch_size):
+        for _ in range(sgd.epochs):
+            retimed = retime(inputs, torch.from_numpy(random_timing(len(labels), rng))).mT
+            for batch in torch.randperm(len(labels)).split(sgd.batch_size):
                 optimiser.zero_grad()
                 nn.functional.cross_entropy(model(retimed[batch]), labels[batch]).backward()
                 optimiser.step()

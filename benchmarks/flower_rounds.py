@@ -10,13 +10,13 @@ from flwr.serverapp import Grid, ServerApp
 from flwr.serverapp.strategy import FedAvg
 
 from psan_flwr import PSAN
+from psan_flwr.app import client
+from psan_flwr.app.run_folder import load_run
+from psan_flwr.app.server import run_federation
+from psan_flwr.app.settings import Settings
 from psan_flwr.data.catalog import open_catalog
-from psan_flwr.experiment import client
-from psan_flwr.experiment.run_folder import load_job
-from psan_flwr.experiment.server import run_federation
-from psan_flwr.experiment.settings import Settings, parse_settings
 from psan_flwr.federation.messages import CLIENT_NAME
-from psan_flwr.receiver.architecture import initial_weights
+from psan_flwr.model.cnn import Cnn
 from psan_flwr.report.files import write_json
 
 ROUNDS, TURNS = 20, 2
@@ -46,12 +46,12 @@ def main(grid: Grid, context: Context) -> None:
     """Write each strategy's mean seconds a round to `rounds.json` in the output folder."""
     # A short run first, so that every client has its features and torch is loaded.
     short = {"num-targets": 0, "num-server-rounds": 2}
-    job = load_job(run_federation(grid, parse_settings({**context.run_config, **short})))
-    weights = initial_weights(len(job.plan.classes), np.random.default_rng(0))
+    job = load_run(run_federation(grid, {**context.run_config, **short}))
+    weights = Cnn(len(job.plan.classes)).initial_weights(np.random.default_rng(0))
     seconds: dict[str, list[float]] = {"psan": [], "fedavg": [], "idle psan": [], "idle fedavg": []}
     for name in list(seconds) * TURNS:
         strategy = (
-            PSAN(warmup=0, fraction_evaluate=0, query_config=job.record())
+            PSAN(warmup=0, fraction_evaluate=0, query_config=job.for_nodes())
             if name.endswith("psan")
             else FedAvg(fraction_evaluate=0)
         )
@@ -60,7 +60,7 @@ def main(grid: Grid, context: Context) -> None:
             grid,
             ArrayRecord({"weights": Array(weights)}),
             ROUNDS,
-            train_config=ConfigRecord({**job.record(), "idle": name.startswith("idle")}),
+            train_config=ConfigRecord({**job.for_nodes(), "idle": name.startswith("idle")}),
             evaluate_fn=lambda *_, ends=ends: ends.append(time.perf_counter()),
         )
         seconds[name] += np.diff(ends).tolist()

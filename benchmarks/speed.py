@@ -1,4 +1,7 @@
-"""Measure each row of docs/performance.md beside its baseline. Name rows to run only those."""
+"""Measure each row of docs/performance.md beside its baseline. Name rows to run only those.
+
+The row `release` needs PSAN_RELEASE, a checkout of version 0.1.0, and is left out without it.
+"""
 
 import logging
 import os
@@ -8,39 +11,33 @@ import sys
 import time
 import timeit
 import tomllib
-import tracemalloc
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory, mkdtemp
 
 import baselines
 import numpy as np
-import psutil
 import tomli_w
 import torch
 from flwr.app import Message
 from threadpoolctl import threadpool_limits
 
-from psan_flwr.algorithm.mixing import MixingRule, mix
-from psan_flwr.algorithm.transfer import fit_transfer
-from psan_flwr.csi import doppler
+from psan_flwr import load_model
+from psan_flwr.app import client
+from psan_flwr.app.node import Memory
+from psan_flwr.app.run_folder import load_run
+from psan_flwr.app.server import run_federation
 from psan_flwr.csi.reading import read_capture
 from psan_flwr.data.cache import CACHE_VARIABLE
 from psan_flwr.data.catalog import DataSpec, open_catalog
 from psan_flwr.data.features import load_features, warm_cache
-from psan_flwr.experiment import client
-from psan_flwr.experiment.in_process import InProcessGrid
-from psan_flwr.experiment.local_flower import flwr_run
-from psan_flwr.experiment.run_folder import load_job
-from psan_flwr.experiment.server import run_federation
-from psan_flwr.experiment.site import Site
-from psan_flwr.federation.messages import LOG
-from psan_flwr.receiver.model_file import load_model
-from psan_flwr.receiver.prediction import classify
-from psan_flwr.receiver.training import Recipe
+from psan_flwr.log import FLOWER_LOG
+from psan_flwr.model.recipes import RECIPES
 from psan_flwr.report.files import read_json
+from psan_flwr.runs.in_process import InProcessGrid
+from psan_flwr.runs.local_flower import flwr_run
 
 HERE = Path(__file__).parent.absolute()
 PSAN = Path(sys.executable).with_name("psan")
@@ -55,19 +52,6 @@ def seconds(work: Callable[[], object], repeats: int = 1) -> float:
 def psan(*arguments: str) -> None:
     """Run the command, and keep its output out of the table."""
     subprocess.run([PSAN, *arguments], stdout=sys.stderr, check=True)
-
-
-def watched(*arguments: str) -> tuple[float, float]:
-    """Run the command, and give its seconds and the peak memory of all its processes in MB."""
-    started, peak = time.perf_counter(), 0
-    with psutil.Popen([PSAN, *arguments], stdout=sys.stderr) as p:
-        while p.poll() is None:
-            with suppress(psutil.Error):
-                peak = max(peak, sum(q.memory_info().rss for q in [p, *p.children(True)]))
-            with suppress(psutil.TimeoutExpired):
-                if p.wait(0.2):
-                    raise subprocess.CalledProcessError(p.returncode, arguments)
-    return time.perf_counter() - started, peak / 1e6
 
 
 def once(folder: str, *arguments: str) -> Path:
@@ -108,19 +92,17 @@ class TimedGrid(InProcessGrid):
 
 def local_round() -> Iterator[Row]:
     """Time whole rounds of `psan run`, with their messages, mixing and checkpoints."""
-    job = load_job(default_run())
-    settings = job.settings.changed({"output-dir": "rounds", "evaluate-every": 0})
-    catalog = open_catalog(settings.data)
-    sources = [Site(name, catalog.receivers[name], job).labelled for name in job.plan.sources]
-    recipe = Recipe(settings.local_epochs, settings.learning_rate, settings.batch_size, True)
+    job, memory = load_run(default_run()), Memory()
     node = {"partition-id": 0, "num-partitions": 1}
-    grid = TimedGrid(client.app, {2: node}, client.train_together)
+    grid = TimedGrid(client.build_app(memory), {2: node}, partial(client.train_batch, memory))
     grid.starts = []
     torch.set_num_threads(1)
     with threadpool_limits(1):
+        run_federation(grid, {"evaluate-every": 0}, has_nodes=False)
+        sources = [each for each in memory.receivers.values() if each.name in job.plan.sources]
         shared = baselines.plain_network(len(job.plan.classes))
-        plain = seconds(lambda: baselines.plain_round(shared, sources, recipe), 60)
-        run_federation(grid, settings)
+        examples, sgd = [source.examples for source in sources], sources[0].task.sgd
+        plain = seconds(lambda: baselines.plain_round(shared, examples, sgd), 30)
     yield "a round of psan run", 1e3 * plain, 1e3 * np.diff(grid.starts).mean(), "ms"
 
 
@@ -145,14 +127,15 @@ def flower_round() -> Iterator[Row]:
 def study() -> Iterator[Row]:
     """Time the whole command, with Ray's start and the report."""
     default_run()
-    psan("run", "-c", "test-fraction=0.9 num-server-rounds=1")  # every capture into the cache
-    alone = seconds(lambda: psan("study", "--workers", "1"))
-    yield "psan study", alone, seconds(lambda: psan("study")), "s"
+    psan("run", "-c", "test-fraction=0.7 num-server-rounds=1")  # every capture into the cache
+    command = "study", "--methods", "psan", "-c", "evaluate-every=0"
+    alone = seconds(lambda: psan(*command, "--workers", "1"))
+    yield "psan study", alone, seconds(lambda: psan(*command)), "s"
 
 
 def features() -> Iterator[Row]:
     """Time a capture's way from its file to its features."""
-    spec, folder = load_job(default_run()).plan.features, raw_captures()
+    spec, folder = load_run(default_run()).plan.features, raw_captures()
     catalog = open_catalog(DataSpec("widar3", str(folder)))
     recordings = [recording for each in catalog.receivers.values() for recording in each]
     some = recordings[::10]
@@ -162,49 +145,16 @@ def features() -> Iterator[Row]:
 
     with threadpool_limits(1):
         plain = each(baselines.widar3_recipe)
-        ours = each(lambda p: doppler.spectrogram(doppler.clean_for(read_capture(p), spec), spec))
+        ours = each(lambda p: RECIPES[1].analyse(read_capture(p), spec))
     yield "features, one core", plain, ours, "ms"
     usual = empty_cache()
-    cold, warm = (1e3 * seconds(lambda: load_features(some, spec)) / len(some) for _ in range(2))
+    cold, warm = (1e3 * seconds(lambda: load_features(some, 1, spec)) / len(some) for _ in range(2))
     yield "features, paths and caching, one core", plain, cold, "ms"
     yield "a warm cache, beside a cold one", cold, warm, "ms"
     empty_cache()
-    parallel = 1e3 * seconds(lambda: warm_cache(recordings, spec)) / len(recordings)
+    parallel = 1e3 * seconds(lambda: warm_cache(recordings, 1, spec)) / len(recordings)
     yield "all cores, beside one", cold, parallel, "ms"
     os.environ[CACHE_VARIABLE] = usual
-
-
-def server_step() -> Iterator[Row]:
-    """Time eq. 13-14 and eq. 12 for 1,000 sources of 100,000 parameters."""
-    rng = np.random.default_rng(0)
-    models = rng.standard_normal((1000, 100_000), np.float32)
-    semantics, weights = rng.random((1000, 1444)), rng.random((1000, 1000), np.float32)
-    products = seconds(lambda: (models @ models.T, weights @ models), 3)
-    yield "the server's step", products, seconds(lambda: mix(models, MixingRule(0.97)), 3), "s"
-    tracemalloc.start()
-    mix(models, MixingRule(0.97))
-    peak = models.nbytes + tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    yield "its memory, beside the models'", models.nbytes / 1e6, peak / 1e6, "MB"
-    fit = seconds(lambda: fit_transfer(semantics, models, "cosine"))
-    yield "fitting G, with its distances", products, fit, "s"
-
-
-def scale() -> Iterator[Row]:
-    """Time whole runs, each from an empty cache."""
-
-    def cold(config: str) -> tuple[float, float]:
-        usual = empty_cache()
-        measured = watched("run", "-c", config)
-        os.environ[CACHE_VARIABLE] = usual
-        return measured
-
-    usual_seconds, usual_memory = cold("")
-    larger = {"180 receivers": "simulation-rooms=30", "10x captures": "simulation-repetitions=50"}
-    for name, config in larger.items():
-        taken, memory = cold(config)
-        yield f"{name}, time", usual_seconds, taken, "s"
-        yield f"{name}, memory", usual_memory, memory, "MB"
 
 
 def predict() -> Iterator[Row]:
@@ -212,11 +162,40 @@ def predict() -> Iterator[Row]:
     model = load_model(default_run() / "models/room1-rx1.safetensors")
     paths = sorted(raw_captures().rglob("*.dat"))[:100]
     lengths = [read_capture(path).times[-1] for path in paths]
-    taken = [seconds(lambda path=path: classify(model, read_capture(path))) for path in paths]
+    taken = [seconds(lambda path=path: model.predict(path)) for path in paths]
     yield "psan predict, beside the capture", 1e3 * median(lengths), 1e3 * median(taken), "ms"
 
 
-ROWS = [local_round, flower_round, study, features, server_step, scale, predict]
+def release() -> Iterator[Row]:
+    """Time whole commands against an earlier release, taking turns on the same files."""
+    if "PSAN_RELEASE" not in os.environ:
+        return
+    model = HERE.parent / "tests/stored/version-1/models/rx4.safetensors"
+    capture = next(raw_captures().rglob("*.dat"))
+    taken: dict[str, list[list[float]]] = {os.environ["PSAN_RELEASE"]: [], str(HERE.parent): []}
+    for turn in range(5):
+        for checkout, figures in taken.items():
+            command = partial(_measured, checkout)
+            rounds = command("run")[2] if turn < 4 else np.nan
+            figures.append([*command("predict", str(model), str(capture))[:2], rounds])
+    old, new = (np.nanmedian(figures[1:], axis=0) for figures in taken.values())
+    yield "psan predict, the whole command", old[0], new[0], "s"
+    yield "its memory", old[1], new[1], "MB"
+    yield "a round of psan run, with its evaluations", old[2], new[2], "ms"
+
+
+def _measured(checkout: str, *arguments: str) -> tuple[float, float, float]:
+    """Run a checkout's command, and give its seconds, its peak MB, and its ms a round."""
+    started = time.perf_counter()
+    command = [sys.executable, HERE / "measured_command.py", *arguments]
+    printed = subprocess.check_output(
+        command, env={**os.environ, "PYTHONPATH": checkout}, text=True
+    )
+    megabytes, milliseconds = map(float, printed.splitlines()[-1].split())
+    return time.perf_counter() - started, megabytes, milliseconds
+
+
+ROWS = [local_round, flower_round, study, features, predict, release]
 
 
 def main() -> None:
@@ -224,7 +203,7 @@ def main() -> None:
     by_name = {measure.__name__: measure for measure in ROWS}
     if not set(sys.argv[1:]) <= by_name.keys():
         sys.exit(f"The rows are {', '.join(by_name)}.")
-    LOG.setLevel(logging.WARNING)
+    FLOWER_LOG.setLevel(logging.WARNING)
     with TemporaryDirectory() as scratch:
         os.chdir(scratch)
         os.environ[CACHE_VARIABLE] = f"{scratch}/cache"

@@ -170,10 +170,10 @@ def _from_neighbours(
     heard = {}
     for room in rooms:
         voters = [name for name in room if name in ballots]
-        for name in sorted(targets.intersection(voters)):
-            others = [ballots[other] for other in voters if other != name]
-            if others and (gathered := votes.gathered(ballots[name].ids, others)).voters.any():
-                heard[name] = gathered
+        if len(voters) > 1:
+            everyone = votes.gathered([ballots[name] for name in voters])
+            others = {n: everyone.without(ballots[n]) for n in voters if n in targets}
+            heard |= {name: each for name, each in others.items() if each.voters.any()}
     return heard
 
 

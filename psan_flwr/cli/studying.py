@@ -6,6 +6,7 @@ from argparse import Namespace
 from psan_flwr.app.methods import METHODS, USUAL_METHODS
 from psan_flwr.cli.config import read_config, read_values
 from psan_flwr.errors import SettingsError
+from psan_flwr.report.files import load_results
 from psan_flwr.report.page import write_report
 from psan_flwr.report.statistics import check_against
 from psan_flwr.report.text import describe_results
@@ -30,6 +31,8 @@ def study(options: Namespace) -> None:
 
 def report(options: Namespace) -> None:
     """Draw the report from the files in a folder."""
+    if options.against and not load_results(options.folder).is_study:
+        raise SettingsError("--against is for a study, and this is a single run.")
     write_feature_map(options.folder)
     page = write_report(options.folder, options.against)
     print(describe_results(options.folder, options.against))

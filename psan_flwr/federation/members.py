@@ -96,10 +96,10 @@ class Members:
     def exchange(self, sent: Iterable[Message]) -> tuple[list[Message], dict[str, str]]:
         """Send messages, whoever built them. Give the replies, and the clients that gave none."""
         sent = list(sent)
-        hosted: dict[int, list[str]] = {}
+        hosted: dict[int, set[str]] = {}
         for name in self.online:
-            hosted.setdefault(self._roster.nodes[name], []).append(name)
-        names = [_addressee(m, hosted.get(m.metadata.dst_node_id, [])) for m in sent]
+            hosted.setdefault(self._roster.nodes[name], set()).add(name)
+        names = [_addressee(m, hosted.get(m.metadata.dst_node_id, set())) for m in sent]
         replies = exchange.exchange(self._grid, sent, self._timeout)
         self._addressees = {m.metadata.message_id: n for m, n in zip(sent, names, strict=True)}
         silent = set(names) - {self.sender_of(reply) for reply in replies}
@@ -138,8 +138,8 @@ class Members:
         return answers, problems | dict.fromkeys(arrays.keys() - sent.keys(), "is offline")
 
 
-def _addressee(message: Message, hosted: list[str]) -> str:
-    name = hosted[0] if len(hosted) == 1 else messages.client_named_in(message)
+def _addressee(message: Message, hosted: set[str]) -> str:
+    name = min(hosted) if len(hosted) == 1 else messages.client_named_in(message)
     if name is None or name not in hosted:
         raise FederationError(
             f"A message for node {message.metadata.dst_node_id} names none of its clients. When "

@@ -6,6 +6,7 @@ from psan_flwr.csi.capture import Real
 
 _FEWEST = 12  # captures to judge by
 _LONELIEST = 0.1  # the share of the seen captures that set the limit
+_ALWAYS_NEAR = 0.6  # of the median distance, however alike the repetitions were
 _SLACK = 8  # over the count of seen captures: few of them cover less of a gesture's variety
 
 
@@ -15,6 +16,9 @@ def is_familiar(embedding: Real, seen: Real) -> bool:
         return True
     energies = (seen**2).sum(axis=1)
     squared = energies[:, None] + energies - 2 * seen @ seen.T
-    np.fill_diagonal(squared, np.inf)
-    usual = np.sqrt(np.quantile(squared.min(axis=1), 1 - _LONELIEST).clip(min=0))
-    return bool(np.linalg.norm(seen - embedding, axis=1).min() <= (1 + _SLACK / len(seen)) * usual)
+    distances = np.sqrt(squared.clip(min=0))
+    least = _ALWAYS_NEAR * float(np.median(distances))
+    np.fill_diagonal(distances, np.inf)
+    usual = float(np.quantile(distances.min(axis=1), 1 - _LONELIEST))
+    limit = max((1 + _SLACK / len(seen)) * usual, least)
+    return bool(np.linalg.norm(seen - embedding, axis=1).min() <= limit)

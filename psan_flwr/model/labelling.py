@@ -50,9 +50,14 @@ def guess_labels(
     # only a little, and in full only if the shares then come out nearly even.
     cautious = replace(balance, evenness=_CAUTION * balance.evenness)
     guessed = _propagated(kernel, shown, opinions, cautious, may_be_absent)
-    if np.log(guessed.shape[1]) - entropy(guessed.mean(axis=0)) > _NEARLY_EVEN:
+    if is_uneven(guessed):
         return guessed
     return _propagated(kernel, shown, opinions, balance, may_be_absent)
+
+
+def is_uneven(probabilities: Real) -> bool:
+    """Tell whether some classes seem far more common than others, from (captures, classes)."""
+    return bool(np.log(probabilities.shape[1]) - entropy(probabilities.mean(axis=0)) > _NEARLY_EVEN)
 
 
 def _propagated(

@@ -1,6 +1,6 @@
 """What receivers tell each other of performances that they all heard."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,7 +20,7 @@ class Votes:
     """One or more receivers' opinions of some performances."""
 
     ids: NDArray[np.int64]
-    """(performances,) times in milliseconds, or opaque numbers."""
+    """(performances,) times in milliseconds, or opaque numbers, in ascending order."""
     totals: Real
     """(performances, classes): the sums of the receivers' log-probabilities."""
     voters: NDArray[np.int64]
@@ -35,10 +35,18 @@ class Votes:
 
     def on(self, ids: NDArray[np.int64]) -> "Votes":
         """Give the votes on these performances, with no voters for those that are missing."""
-        places = {known: place for place, known in enumerate(self.ids.tolist())}
-        rows = [places.get(wanted, -1) for wanted in ids.tolist()]
-        totals = np.vstack([self.totals, np.zeros(self.totals.shape[1])])
-        return Votes(ids, totals[rows], np.append(self.voters, 0)[rows])
+        places = np.searchsorted(self.ids, ids)
+        is_known = places < len(self.ids)
+        is_known[is_known] = self.ids[places[is_known]] == ids[is_known]
+        totals, voters = np.zeros((len(ids), self.totals.shape[1])), np.zeros(len(ids), np.int64)
+        totals[is_known] = self.totals[places[is_known]]
+        voters[is_known] = self.voters[places[is_known]]
+        return Votes(ids, totals, voters)
+
+    def without(self, own: "Votes") -> "Votes":
+        """Give the others' votes on the performances of `own`, which is among these."""
+        everyone = self.on(own.ids)
+        return Votes(own.ids, everyone.totals - own.totals, everyone.voters - own.voters)
 
     def pooled_with(self, own: Real) -> Real:
         """Give probabilities: the geometric mean of these votes and `own` log-probabilities."""
@@ -46,11 +54,13 @@ class Votes:
         return np.exp(log_softmax(mean))
 
 
-def gathered(ids: NDArray[np.int64], ballots: Sequence[Votes]) -> Votes:
-    """Add up one or more receivers' votes on these performances."""
-    aligned = [ballot.on(ids) for ballot in ballots]
-    totals = np.sum([each.totals for each in aligned], axis=0)
-    return Votes(ids, totals, np.sum([each.voters for each in aligned], axis=0))
+def gathered(ballots: Collection[Votes]) -> Votes:
+    """Add up one or more receivers' votes."""
+    ids, places = np.unique(np.concatenate([each.ids for each in ballots]), return_inverse=True)
+    opinions = np.concatenate([each.totals for each in ballots])
+    totals = np.zeros((len(ids), opinions.shape[1]))
+    np.add.at(totals, places, opinions)
+    return Votes(ids, totals, np.bincount(places, minlength=len(ids)))
 
 
 def disagreeing(ballots: Mapping[str, Votes]) -> list[str]:
@@ -61,10 +71,8 @@ def disagreeing(ballots: Mapping[str, Votes]) -> list[str]:
     """
     trusted, named = dict(ballots), []
     while len(trusted) > 1:
-        scores = {
-            name: _agreement(own, gathered(own.ids, [v for n, v in trusted.items() if n != name]))
-            for name, own in trusted.items()
-        }
+        everyone = gathered(trusted.values())
+        scores = {name: _agreement(own, everyone.without(own)) for name, own in trusted.items()}
         worst = min(scores, key=scores.__getitem__)
         if scores[worst] >= _BEYOND_CHANCE:
             break

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from psan_flwr.csi.capture import Real
 from psan_flwr.model.examples import Examples
-from psan_flwr.model.labelling import Balance, guess_labels, worth_labelling
+from psan_flwr.model.labelling import Balance, guess_labels, is_uneven, worth_labelling
 from psan_flwr.model.model import Model
 from psan_flwr.model.network import as_arrays, log_softmax
 from psan_flwr.model.similarity import similarities
@@ -28,6 +28,7 @@ _WITH_NEIGHBOURS = Balance(3, 2, 1, 1)
 # For a model that names every demonstration for sure: what its opinion gains, and the share of
 # its weights that stays. With nothing to check it against, a fixed share stays.
 _OPINION_IF_TRUSTED, _HELD_IF_TRUSTED, _HELD_IF_ALONE = 0.6, 0.35, 0.25
+_HELD_IF_ALONE_AND_UNEVEN = 0.7  # a lopsided model and uneven use then look alike
 
 _STEPS, _STEPS_IF_NEW, _BATCH = 100, 300, 24
 _RATE, _MOMENTUM, _LONGEST_GRADIENT = 0.01, 0.9, 5.0
@@ -122,6 +123,8 @@ def guess_unlabelled(
     with threadpool_limits(1):  # the same bits on any number of cores
         similarity = similarities(spectrograms, outputs.embeddings)
         guessed = guess_labels(similarity, labels, opinions, balance, may_be_absent)
+    if balance is _ALONE and is_uneven(guessed):
+        held = _HELD_IF_ALONE_AND_UNEVEN
     return Guess(guessed, held, worth_labelling(similarity, guessed, _SUGGESTIONS))
 
 

@@ -7,7 +7,10 @@ import pandas as pd
 import pytest
 
 from psan_flwr import load_model, predict_room
-from tests.support.captures import GESTURES, as_dat, planted, write_manifest
+from psan_flwr.app import client
+from psan_flwr.app.node import Memory
+from psan_flwr.app.server import run_federation
+from tests.support.captures import GESTURES, as_dat, planted, read_manifest, write_manifest
 from tests.support.runs import (
     assert_same_models,
     config,
@@ -17,6 +20,7 @@ from tests.support.runs import (
     run_on_nodes,
     summary_in,
 )
+from tests.support.toy_app import UnrulyGrid
 
 
 def write_room(folder, clock_error=0.0, pace=None):
@@ -75,3 +79,24 @@ def test_a_room_outvotes_one_receiver_and_goes_on_without_a_bad_capture(toy_run,
     status, printed = psan("room", models[0], captures[0], models[1], "missing.dat")
     assert (status, printed[:5]) == (0, "push\t")
     assert "Left out at rx2: missing.dat does not exist" in printed
+
+
+def test_deployed_nodes_teach_each_other_under_ids_that_their_secret_keys(room, tmp_path):
+    def deployed(secret, **keys):
+        nodes = {}
+        for number in range(5):
+            name, folder = f"rx{number}", tmp_path / f"rx{number}"
+            rows = [row for row in read_manifest(room) if row[1] == name]
+            folder.mkdir(exist_ok=True)
+            write_manifest(folder, [[room / p, n, c, p[4:]] for p, n, c, *_ in rows], ["instance"])
+            nodes[2 + number] = {"name": name, "data-dir": str(folder), "neighbour-secret": secret}
+        grid = UnrulyGrid(client.build_app(Memory()), nodes)
+        folder = run_federation(grid, config("", secret, targets="rx4", **keys))
+        ballots = [m.content["votes"] for m in grid.carried if "votes" in m.content]
+        return receivers_in(folder), {each for b in ballots for each in b["ids"].numpy()}
+
+    (table, ids), (_, other_ids) = (deployed(secret, neighbours=True) for secret in "ab")
+    assert table.at["rx4", "accuracy"] > 0.9
+    assert len(ids) == 42
+    assert not ids & other_ids
+    assert not deployed("c")[1]  # nobody votes unless asked to
