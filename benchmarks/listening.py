@@ -159,7 +159,11 @@ def simulated(data: Path, scratch: Path, seeds: range) -> Iterator[Row]:
             else:
                 right.append([event.label for event, _ in near] == [name])
                 delays += [when - end for _, when in near[-1:]]
-    yield "simulated: gestures with one event and the right label", f"{np.mean(right):.1%}"
+    (when_cut,) = run.receivers.query("receiver == 'room1-rx1'")["accuracy"]
+    yield (
+        "simulated: gestures with one event and the right label",
+        f"{np.mean(right):.1%}, by a model that is right on {when_cut:.1%} of cut captures",
+    )
     yield "... passers-by that get a label", f"{sum(passers)} of {len(passers)}"
     yield (
         "... from a gesture's end to its event",

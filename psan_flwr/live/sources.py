@@ -25,6 +25,7 @@ from psan_flwr.log import Once
 _WAIT = 0.1  # seconds: the longest that any read blocks
 _BLOCK = 2**16  # bytes
 _QUEUED = 2048  # reads that may wait for the listener
+_LIVE_BLOCK = 2**11  # bytes, so that a writer that outruns the listener queues only 4 MB
 _STDIN = ("-", "/dev/stdin")
 
 Reads = Generator[bytes, None, None]
@@ -132,7 +133,7 @@ def _pipe(descriptor: int, waits_for_writers: bool) -> Reads:
     while True:
         if not select.select([descriptor], [], [], _WAIT)[0]:
             yield b""
-        elif data := os.read(descriptor, _BLOCK):
+        elif data := os.read(descriptor, _LIVE_BLOCK):
             yield data
         elif waits_for_writers:
             time.sleep(_WAIT)
@@ -146,7 +147,7 @@ def _growing(path: Path) -> Reads:
     while True:
         with path.open("rb", buffering=0) as file:
             while True:
-                data = file.read(_BLOCK)
+                data = file.read(_LIVE_BLOCK)
                 yield data
                 if not data:
                     time.sleep(_WAIT)

@@ -34,7 +34,7 @@ def capture(spectrogram: pd.DataFrame, static: pd.DataFrame, moving: pd.DataFram
 def stream(activity: pd.DataFrame, cuts: Sequence[tuple[float, float, str]]) -> Figure:
     """A stream's `level` and `threshold` over `time`, and its cuts: start, end and caption."""
     rows = int(np.clip(np.ceil(activity["time"].max() / 60), 1, 10))
-    figure, panels = panels_for(rows, 12, 0.8 + 1.9 * rows, stacked=True)
+    figure, panels = panels_for(rows, 12, 0.8 + 2.4 * rows, stacked=True)
     edges = np.linspace(0, activity["time"].max(), rows + 1)
     for axes, first, last in zip(panels, edges, edges[1:], strict=False):
         part = activity[activity["time"].between(first, last)]
@@ -43,8 +43,10 @@ def stream(activity: pd.DataFrame, cuts: Sequence[tuple[float, float, str]]) -> 
         for start, end, caption in (cut for cut in cuts if cut[0] < last and cut[1] > first):
             axes.axvspan(start, end, color="C2", alpha=0.2, linewidth=0)
             where = axes.get_xaxis_transform()
-            axes.text(max(start, first), 0.98, caption, transform=where, va="top", rotation=90)
+            axes.text(max(start, first), 1.02, caption, transform=where, rotation=20, size="small")
         axes.set(xlim=(first, last), ylabel="level")
+        axes.yaxis.set_major_formatter("{x:g}")  # the usual labels are formulas, which are off
+        axes.tick_params(which="minor", labelleft=False)
     panels[-1].set_xlabel("seconds of the stream; shaded: one movement")
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=2)
     return figure
