@@ -33,7 +33,8 @@ _HELD_IF_ALONE_AND_UNEVEN = 0.7  # a lopsided model and uneven use then look ali
 _STEPS, _STEPS_IF_NEW, _BATCH = 100, 300, 24
 _RATE, _MOMENTUM, _LONGEST_GRADIENT = 0.01, 0.9, 5.0
 _DEMONSTRATION_WEIGHT = 2.0
-_FEWEST_PER_CLASS = 2  # unlabelled captures, to learn without any label
+# Unlabelled captures of each class, to learn without any label. Fewer do more harm than good.
+_FEWEST_ALONE, _FEWEST_WITH_NEIGHBOURS = 4, 2
 _SUGGESTIONS = 5
 
 
@@ -71,7 +72,8 @@ def teach(
 
     The model's opinion counts for its first `known_classes` classes. With 0 it is a new model.
     """
-    shown, fewest = model.shown, _FEWEST_PER_CLASS * len(model.classes)
+    per_class = _FEWEST_ALONE if votes is None else _FEWEST_WITH_NEIGHBOURS
+    shown, fewest = model.shown, per_class * len(model.classes)
     if not len(shown) and len(unlabelled) < fewest:
         return Lesson(model, f"it has no labels, and only {len(unlabelled)} of {fewest} captures")
     guess = guess_unlabelled(model, unlabelled, rng, known_classes, votes)

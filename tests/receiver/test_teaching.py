@@ -70,7 +70,7 @@ def test_some_labels_or_none_will_do(labelled, toy_run, toy_data):
 
 def test_with_too_little_it_declines_and_says_why(toy_run, toy_data):
     own = write_manifest(Path(), [[toy_data / "rx4/push-0.dat", "rx4", ""]])
-    with pytest.raises(PSANError, match="no labels, and only 1 of 6 captures"):
+    with pytest.raises(PSANError, match="no labels, and only 1 of 12 captures"):
         psan_flwr.teach(load_model(toy_run / "models/rx4.safetensors"), own)
 
 

@@ -56,7 +56,7 @@ def test_a_seed_repeats_and_trial_transfers_steer_nothing(toy_data, toy_run, tmp
 
 
 @pytest.mark.parametrize("adapt", [False, True])
-def test_shuffling_a_targets_labels_changes_no_model(adapt, toy_data, tmp_path):
+def test_shuffling_a_targets_labels_changes_no_model(adapt, toy_data, toy_run, tmp_path):
     def shuffle(rows):
         labels = iter(np.random.default_rng(0).permutation([r[2] for r in rows if r[1] == "rx4"]))
         return [[path, name, next(labels) if name == "rx4" else old] for path, name, old in rows]
@@ -64,6 +64,8 @@ def test_shuffling_a_targets_labels_changes_no_model(adapt, toy_data, tmp_path):
     true = run(toy_data, tmp_path / "true", adapt=adapt)
     false = run(edited_copy(toy_data, tmp_path / "data", shuffle), tmp_path / "false", adapt=adapt)
     assert_same_models(true, false)
+    own, delivered = (models_in(folder / "models")["rx4"] for folder in (true, toy_run))
+    assert np.array_equal(own, delivered) != adapt
     assert (
         receivers_in(false).at["rx4", "accuracy"] < 0.7 < receivers_in(true).at["rx4", "accuracy"]
     )
