@@ -42,7 +42,8 @@ img { max-width: 100% } h2 { margin: 2.2rem 0 .3rem } p { margin: .4rem 0 }
 .verdict { border-left: 4px solid #0072b2; padding: .4rem .8rem; background: #f3f8fb }
 </style></head><body>
 <h1>{{ title }}</h1>
-<p>{{ origin }} Sources have labels; targets are delivered a model without any.
+<p>{{ origin }} Sources have labels. Targets use none, except under local, the demo methods and
+target-labels.
 Guessing would score {{ "%.1f" % (100 / classes) }}%.</p>
 {% if verdict %}<p class="verdict">{{ verdict }}</p>{% endif %}
 {% macro show(table) %}<table>
@@ -124,7 +125,7 @@ def _confusions(counts: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
 
 def _sections(results: Results, correlation: float | None) -> Iterator[_Section]:
     if results.is_study and (everyone := results.table("receivers"))["accuracy"].notna().any():
-        caption = "Means over the seeds. Here and below, bars are 95% intervals, given 3 seeds."
+        caption = "Means over the seeds. Bars are 95% intervals, and need three seeds or more."
         if results.varied:
             caption += f" The other plots are for the first value of {results.varied}."
         means = summary(everyone, None, results.varied)

@@ -118,7 +118,7 @@ def accuracy_by_round(history: pd.DataFrame, distance: str) -> Figure:
     other = "euclidean" if distance == "cosine" else "cosine"
     methods = list(history["method"].unique())
     roles = list(history.groupby("role"))
-    figure, panels = panels_for(len(roles), 10, 3.4)
+    figure, panels = panels_for(len(roles), 10, 4)
     for axes, (role, rows) in zip(panels, roles, strict=True):
         for method, of_method in rows.groupby("method", sort=False):
             curves = 100 * of_method.pivot_table("accuracy", "round", "stage")
@@ -134,7 +134,7 @@ def accuracy_by_round(history: pd.DataFrame, distance: str) -> Figure:
             axes.errorbar(means.index, means, errors, fmt="-o", **style)  # type: ignore[arg-type]
         axes.set(title=f"{role!s}s".capitalize(), xlabel="round", ylabel="mean accuracy (%)")
         axes.grid(alpha=0.3)
-        axes.legend()
+        axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.2), ncols=3)
     return figure
 
 
