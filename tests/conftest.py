@@ -1,9 +1,16 @@
+import signal
+
 import pytest
 
 from psan_flwr.cli.main import main
 from psan_flwr.data.cache import CACHE_VARIABLE
 from tests.support.captures import write_manifest_folder
 from tests.support.runs import run
+
+
+def pytest_configure():
+    # A shell's background job ignores Ctrl-C, and so would every command that a test interrupts.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True, scope="session")
