@@ -35,7 +35,6 @@ VARIANTS: dict[str, tuple[dict[str, object], list[str], str]] = {
     "no-mixing": (NO_MIXING, ["psan"], "default"),
     "only-paths": ({"semantics": "paths"}, ["psan"], "default"),
     "only-doppler": ({"semantics": "doppler"}, ["psan"], "default"),
-    "self-label": ({"self-label": True}, ["psan"], "default"),
     "short-warmup": ({"warmup": 0.2}, ["psan"], "default"),
     "short-warmup-no-mixing": ({"warmup": 0.2, **NO_MIXING}, ["psan"], "short-warmup"),
     "six-labels": ({"labels-per-class": 6}, ["psan"], "default"),

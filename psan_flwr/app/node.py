@@ -145,7 +145,6 @@ class Node:
             settings.labels_per_class,
             settings.semantics,
             settings.device,
-            settings.self_label,
         )
 
     def _recordings(self, name: str) -> list[Recording]:

@@ -53,7 +53,6 @@ _TRAINED_WITH = {
     "learning-rate",
     "batch-size",
     "augment",
-    "self-label",
     "proximal-mu",
     "warmup",
     "self-weight",

@@ -157,7 +157,6 @@ class Settings(BaseModel):
     learning_rate: float = Field(default=0.05, gt=0)
     batch_size: int = Field(default=6, ge=1)
     augment: bool = True
-    self_label: bool = False
     proximal_mu: float = Field(default=0.01, ge=0)
     device: Literal["auto", "cpu", "cuda"] = "auto"
     evaluate_every: int = Field(default=10, ge=0)

@@ -38,7 +38,6 @@ class Task:
     labels_per_class: int = 3
     semantics: Parts = "both"
     device: str = "cpu"
-    self_label: bool = False
 
 
 @dataclass(frozen=True)
@@ -76,23 +75,6 @@ class Receiver:
             raise DataError("has no usable labelled capture outside its test split")
         return drawn.examples(self.task.selection.classes)
 
-    @cached_property
-    def _self_labelled(self) -> Examples:
-        """Its examples, and its unlabelled captures under the labels that their likes suggest."""
-        drawn, rng = self.holdings.labelled(self.task.labels_per_class), seeded("guess", self.name)
-        unlabelled = self.holdings.sample.without(drawn).spectrograms
-        untrained = replace(self.model(self.task.network.initial_weights(rng)), shown=self.examples)
-        guess = teaching.guess_unlabelled(untrained, unlabelled, rng, 0, None)
-        return Examples.joined([self.examples, Examples(unlabelled, guess.probabilities.argmax(1))])
-
-    def examples_in(self, round_number: int) -> Examples:
-        """Give a round's examples. Self-labelling draws as many as there are labels."""
-        if not self.task.self_label:
-            return self.examples
-        pool, rng = self._self_labelled, seeded("draw", self.name, round_number)
-        drawn = rng.permutation(len(pool))[: len(self.examples)]
-        return Examples(pool.spectrograms[drawn], pool.labels[drawn])
-
     def describe(self) -> Real:
         """Give `phi`, made without labels."""
         sample = self.holdings.sample
@@ -104,7 +86,7 @@ class Receiver:
         self, weights: Real, round_number: int, helpers: Sequence["Receiver"] = ()
     ) -> Trained:
         """Run a round's epochs (eq. 8). The baseline `central` adds the labels of `helpers`."""
-        examples = Examples.joined([each.examples_in(round_number) for each in (self, *helpers)])
+        examples = Examples.joined([each.examples for each in (self, *helpers)])
         return _train([self], [examples], weights[None], round_number)[0]
 
     def choose(self, candidates: Sequence[Real]) -> int:
@@ -206,7 +188,7 @@ def train_together(
     receivers: Sequence[Receiver], weights: Real, round_number: int
 ) -> list[Trained]:
     """Do `train` for receivers of one task, from `weights` (K, parameters), but faster."""
-    examples = [receiver.examples_in(round_number) for receiver in receivers]
+    examples = [receiver.examples for receiver in receivers]
     return _train(receivers, examples, weights, round_number)
 
 

@@ -76,7 +76,7 @@ def teach(
     shown, fewest = model.shown, per_class * len(model.classes)
     if not len(shown) and len(unlabelled) < fewest:
         return Lesson(model, f"it has no labels, and only {len(unlabelled)} of {fewest} captures")
-    guess = guess_unlabelled(model, unlabelled, rng, known_classes, votes)
+    guess = _guess_unlabelled(model, unlabelled, rng, known_classes, votes)
     guessed = guess.probabilities
     inputs = np.concatenate([shown.spectrograms, unlabelled])
     sharpened = guessed**2 / (guessed**2).sum(axis=1, keepdims=True)
@@ -93,10 +93,10 @@ def teach(
     return Lesson(taught, worth_labelling=guess.worth_labelling)
 
 
-def guess_unlabelled(
+def _guess_unlabelled(
     model: Model, unlabelled: Real, rng: np.random.Generator, known: int, votes: Votes | None
 ) -> Guess:
-    """Do the first half of `teach`, which trains nothing."""
+    """Weigh the demonstrations, the model's opinion and `votes`. Nothing is trained."""
     if not len(unlabelled):
         return Guess(np.zeros((0, len(model.classes))))
     compared = np.sort(rng.permutation(len(model.shown))[:MOST_CAPTURES])

@@ -37,19 +37,6 @@ def test_a_receivers_whole_life_needs_no_flower(toy_data, tmp_path):
     assert done.returncode == 0, done.stderr
 
 
-def test_self_labelling_shows_more_captures_in_as_many_steps(toy_data):
-    source = receiver_at(toy_data, "rx0", self_label=True)
-    truth = source.holdings.sample.examples(source.task.selection.classes)
-    labels = {x.tobytes(): y for x, y in zip(truth.spectrograms, truth.labels, strict=True)}
-    rounds = [source.examples_in(number) for number in range(5)]
-    drawn = {
-        (x.tobytes(), y) for r in rounds for x, y in zip(r.spectrograms, r.labels, strict=True)
-    }
-    assert {len(each) for each in rounds} == {9}
-    assert len(drawn) > 9
-    assert drawn <= set(labels.items())
-
-
 def test_uneven_classes_thin_the_sample_and_weigh_the_score(toy_data):
     even, uneven = (receiver_at(toy_data, "rx0", class_ratio=ratio) for ratio in (1.0, 0.1))
     commonest = max(uneven.holdings.shares, key=uneven.holdings.shares.get)

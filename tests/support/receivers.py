@@ -8,7 +8,7 @@ from psan_flwr.receiver.receiver import Receiver, Task
 from psan_flwr.receiver.training import Sgd
 
 
-def receiver_at(data, name, self_label=False, **selection):
+def receiver_at(data, name, **selection):
     chosen = Selection(("pull", "push", "wave"), FeatureSpec(100, 1.41, True), **selection)
-    task = Task(chosen, Cnn(3), Sgd(2, 0.05, 6, True), self_label=self_label)
+    task = Task(chosen, Cnn(3), Sgd(2, 0.05, 6, True))
     return Receiver(name, manifest_catalog(data).receivers[name], task)
