@@ -167,7 +167,7 @@ def _from_neighbours(
     rooms: list[list[str]], ballots: Mapping[str, Votes], targets: set[str]
 ) -> dict[str, Votes]:
     """Give each target the others' votes on its own performances, if they have any."""
-    heard = {}
+    heard: dict[str, Votes] = {}
     for room in rooms:
         voters = [name for name in room if name in ballots]
         if len(voters) > 1:
