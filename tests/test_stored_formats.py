@@ -31,7 +31,9 @@ def test_its_model_predicts_as_it_did(stored, toy_data, psan):
 def test_its_federation_serves_the_same_model(stored, toy_data, tmp_path, psan):
     keys = {"from-run": "stored", "data-dir": str(toy_data), "targets": "rx4", "output-dir": "late"}
     assert psan("run", "-c", as_argument(keys))[0] == 0
-    assert_same_models(tmp_path / "late", stored, tolerance=1e-5)
+    # A taught model went through SGD, which amplifies another processor's rounding.
+    is_taught = json.loads((stored / "run.json").read_text())["settings"].get("target-labels")
+    assert_same_models(tmp_path / "late", stored, tolerance=5e-3 if is_taught else 1e-5)
 
 
 def test_its_report_is_drawn_again(stored, psan):
