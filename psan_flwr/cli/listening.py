@@ -126,9 +126,10 @@ def _password(options: Namespace) -> str | None:
     if not options.mqtt_password_file:
         return os.environ.get(PASSWORD_VARIABLE)
     try:
-        return str(options.mqtt_password_file.read_text("utf-8-sig").strip("\r\n"))
+        text: str = options.mqtt_password_file.read_text("utf-8-sig")
     except UnicodeDecodeError as error:
         raise SettingsError(f"{options.mqtt_password_file} is not UTF-8 text.") from error
+    return text.lstrip("\n").partition("\n")[0]
 
 
 def _line(event: Event) -> str:
