@@ -16,7 +16,8 @@ x-node: &node
   command:
     - >-
       psan deploy check --server proxy:8443 --authority /node-keys/ca.crt --key /node-keys/$$NAME.key
-      --wait && exec flower-supernode --superlink proxy:8443 --root-certificates /node-keys/ca.crt
+      --wait && exec python -m psan_flwr.deploy.supernode
+      --superlink proxy:8443 --root-certificates /node-keys/ca.crt
       --auth-supernode-private-key /node-keys/$$NAME.key --port 9094
       --node-config "name='$$NAME' data-dir='/data' model-dir='/models'"
   volumes: ["node-keys:/node-keys:ro", "${DATA_DIR:-./datasets}:/data:ro", "models:/models", /state]

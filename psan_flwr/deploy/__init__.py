@@ -1,1 +1,1 @@
-"""Keys, certificates and compose folders for a deployment."""
+"""Keys, certificates and compose folders for a deployment, and the start of its nodes."""

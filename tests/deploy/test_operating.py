@@ -17,8 +17,8 @@ NODES = [*SOURCES, "rx4"]
 
 # Makes the node's next reply to a train message hang once it has been announced.
 HANG_WHILE_UPLOADING = """
-import os, sys, time
-if os.path.basename(sys.argv[0]) == "flower-supernode":
+import sys, time
+if "--node-config" in sys.argv:
     from flwr.supernode.fleet_http_client import FleetHttpClient as Client
     push = Client.PushMessages
     def announce(self, request):
@@ -28,6 +28,20 @@ if os.path.basename(sys.argv[0]) == "flower-supernode":
             time.sleep(999)
         return response
     Client.PushMessages = announce
+"""
+
+# Holds back one of the calls by which the node downloads a message, until a file `go` appears.
+PAUSE_WHILE_DOWNLOADING = """
+import pathlib, sys, time
+if "--node-config" in sys.argv:
+    from flwr.supernode.fleet_http_client import FleetHttpClient as Client
+    call = Client.{call}
+    def pause(self, request):
+        while not pathlib.Path(__file__).with_name("go").exists():
+            print("Paused while downloading", flush=True)
+            time.sleep(1)
+        return call(self, request)
+    Client.{call} = pause
 """
 
 
@@ -49,16 +63,20 @@ def finish(fleet, name, *nodes):
     return fleet.finish(name)
 
 
-def test_a_node_that_dies_while_uploading_takes_the_blame_alone_and_comes_back(fleet):
-    node = fleet.machines["rx1"]
-    (node.volume("hook") / "sitecustomize.py").write_text(HANG_WHILE_UPLOADING)
-    stop = node.running["node"]
+def restart_with(hook, fleet, name):
+    node = fleet.machines[name]
+    (node.volume("hook") / "sitecustomize.py").write_text(hook)
     wait_until(lambda: node.is_healthy("node"))
-    stop.terminate()
-    stop.wait(60)
+    node.running["node"].terminate()
+    node.running["node"].wait(60)
     node.environment = fleet.environment | {"PYTHONPATH": str(node.volume("hook"))}
     node.start("node")
     node.environment = fleet.environment
+    return node
+
+
+def test_a_node_that_dies_while_uploading_takes_the_blame_alone_and_comes_back(fleet):
+    node = restart_with(HANG_WHILE_UPLOADING, fleet, "rx1")
     fleet.submit("hang", num_server_rounds=4, round_timeout=60.0)
     wait_until(lambda: "Hanging while uploading" in node.log("node"))
     node.kill()
@@ -68,6 +86,22 @@ def test_a_node_that_dies_while_uploading_takes_the_blame_alone_and_comes_back(f
     trained = list(pd.read_csv(results / "history.csv").query("stage == 'train'")["receivers"])
     assert (trained[0], trained[-1]) == (2, 3)
     assert list(models_in(node.volume("models"))) == ["rx1"]
+
+
+def test_nodes_that_were_downloading_when_a_run_was_stopped_answer_the_next_run(fleet):
+    nodes = [
+        restart_with(PAUSE_WHILE_DOWNLOADING.format(call=call), fleet, name)
+        for name, call in {"rx0": "ConfirmMessageReceived", "rx4": "PullObject"}.items()
+    ]
+    fleet.submit("stopped")
+    wait_until(lambda: all("Paused while downloading" in node.log("node") for node in nodes))
+    fleet.server.operate("stop")
+    for node in nodes:
+        (node.volume("hook") / "go").touch()
+    fleet.submit("next", num_server_rounds=1, round_timeout=60.0)
+    results = finish(fleet, "next")
+    assert "did not reply" not in fleet.server.log("submit")
+    assert sorted(models_in(results / "models")) == NODES
 
 
 def test_ctrl_c_stop_and_a_dead_server_each_leave_a_run_that_resumes(fleet):

@@ -28,7 +28,8 @@ services:
       - -c
       - >-
         {{ check }} --wait &&
-        exec flower-supernode --superlink {{ address }} --root-certificates /keys/ca.crt
+        exec python -m psan_flwr.deploy.supernode
+        --superlink {{ address }} --root-certificates /keys/ca.crt
         --auth-supernode-private-key /keys/node.key --port 9094
         --node-config 'name="{{ name }}" data-dir="/data" model-dir="/models"
         neighbour-secret="{{ secret }}"'
