@@ -11,9 +11,10 @@ from scipy import signal
 from torch import nn
 
 from psan_flwr.model import cnn
-from psan_flwr.model.examples import Examples, random_timing
-from psan_flwr.receiver.batched_cnn import retime
-from psan_flwr.receiver.training import Sgd
+from psan_flwr.model.examples import Examples
+from psan_flwr.recipes.augmentation import random_timing
+from psan_flwr.training.batched_cnn import retime
+from psan_flwr.training.sgd import Sgd
 
 
 def plain_network(classes: int) -> nn.Module:

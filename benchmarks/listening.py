@@ -29,8 +29,9 @@ from psan_flwr.data.recording import Recording
 from psan_flwr.data.simulator.dataset import performances_in
 from psan_flwr.data.simulator.stream import PASSER_BY, simulated_stream
 from psan_flwr.data.splits import shuffled
-from psan_flwr.live.ear import Ear
+from psan_flwr.live.listener import judge
 from psan_flwr.live.sources import Source
+from psan_flwr.live.stream import Ear
 from psan_flwr.log import LOG
 
 Row = tuple[str, str]
@@ -150,7 +151,7 @@ def simulated(data: Path, scratch: Path, seeds: range) -> Iterator[Row]:
             heard = []
             for cut in ear:
                 began = time.perf_counter()
-                event = model.judge(cut, ear.troubles).event
+                event = judge(model, cut, ear.troubles).event
                 heard.append((event, ear.seconds_heard + time.perf_counter() - began))
         for start, end, name in (piece.event for piece in pieces[:-1] if piece.event):
             near = [(e, when) for e, when in heard if e.start < end and e.end > start]

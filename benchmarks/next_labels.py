@@ -20,10 +20,10 @@ from psan_flwr.cli.config import read_config
 from psan_flwr.log import FLOWER_LOG, LOG
 from psan_flwr.model.model import Model
 from psan_flwr.model.model_file import model_path
-from psan_flwr.receiver import teaching
 from psan_flwr.receiver.receiver import Receiver
 from psan_flwr.report.statistics import interval
 from psan_flwr.runs.in_process import run_in_process
+from psan_flwr.teaching import lesson as teaching
 
 RANDOM_DRAWS = 2
 

@@ -19,9 +19,9 @@ if TYPE_CHECKING:
     from psan_flwr.live.events import Event
     from psan_flwr.model.model import Model, Prediction
     from psan_flwr.model.room import predict_room
-    from psan_flwr.receiver.loading import load_model
-    from psan_flwr.receiver.own_folder import teach
     from psan_flwr.runs.api import RunResult, StudyResult, run, study
+    from psan_flwr.teaching.folder import teach
+    from psan_flwr.training.loading import load_model
 
 __all__ = [
     "PSAN",
@@ -61,8 +61,8 @@ _HOMES = {
     "live.events": ("Event",),
     "model.model": ("Model", "Prediction"),
     "model.room": ("predict_room",),
-    "receiver.loading": ("load_model",),
-    "receiver.own_folder": ("teach",),
+    "training.loading": ("load_model",),
+    "teaching.folder": ("teach",),
     "runs.api": ("RunResult", "StudyResult", "run", "study"),
 }
 

@@ -10,9 +10,9 @@ from flwr.app import Context, RecordDict
 from flwr.supercore.object_ref import validate
 
 from psan_flwr import PSAN, PSANResult, load_model
-from psan_flwr.app.methods import METHODS
+from psan_flwr.methods import METHODS
 from psan_flwr.model.network import NETWORKS
-from psan_flwr.model.recipes import RECIPES
+from psan_flwr.recipes import RECIPES
 from psan_flwr.runs.in_process import InProcessGrid
 from tests.support.captures import as_dat, planted_stream
 from tests.support.places import ROOT

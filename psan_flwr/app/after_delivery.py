@@ -17,8 +17,8 @@ from psan_flwr.federation.arrays import Layout
 from psan_flwr.federation.exchange import ask
 from psan_flwr.federation.messages import BadReplyError, Parsed
 from psan_flwr.federation.roster import Roster
-from psan_flwr.model import votes
-from psan_flwr.model.votes import Votes
+from psan_flwr.teaching import votes
+from psan_flwr.teaching.votes import Votes
 
 
 @dataclass

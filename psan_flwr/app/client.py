@@ -19,11 +19,11 @@ from psan_flwr.errors import DataError
 from psan_flwr.federation import messages
 from psan_flwr.federation.messages import PROBLEM, Profile
 from psan_flwr.log import LOG
-from psan_flwr.model.votes import Votes
 from psan_flwr.receiver import keeping
 from psan_flwr.receiver.capture_table import write_capture_table
-from psan_flwr.receiver.devices import select_device
 from psan_flwr.receiver.receiver import Receiver, Trained, train_together
+from psan_flwr.teaching.votes import Votes
+from psan_flwr.training.devices import select_device
 
 _NAMED_SKIPS = 5
 

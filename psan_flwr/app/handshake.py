@@ -5,7 +5,6 @@ from typing import NamedTuple
 from flwr.serverapp import Grid
 
 from psan_flwr.app import run_folder, wire
-from psan_flwr.app.methods import METHODS
 from psan_flwr.app.plan import check_no_copies, make_plan
 from psan_flwr.app.run_folder import RunRecord
 from psan_flwr.app.settings import Settings
@@ -15,6 +14,7 @@ from psan_flwr.errors import FederationError, SettingsError
 from psan_flwr.federation.messages import listed
 from psan_flwr.federation.roster import Roster
 from psan_flwr.log import FLOWER_LOG
+from psan_flwr.methods import METHODS
 from psan_flwr.text import items
 
 

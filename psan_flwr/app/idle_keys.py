@@ -2,9 +2,9 @@
 
 from collections.abc import Collection, Sequence
 
-from psan_flwr.app.methods import METHODS
 from psan_flwr.app.settings import DEFAULTS, Settings
 from psan_flwr.log import LOG
+from psan_flwr.methods import METHODS
 
 _WIDAR3_FILTERS = ("rooms", "dates", "users", "locations", "orientations")
 _SIMULATION = ("simulation-seed", "simulation-rooms", "simulation-repetitions")

@@ -17,11 +17,11 @@ from psan_flwr.data.recording import Catalog, Recording
 from psan_flwr.data.splits import split
 from psan_flwr.errors import DataError, SettingsError
 from psan_flwr.model.network import Network
-from psan_flwr.model.recipes import RECIPES
-from psan_flwr.receiver.holdings import Selection
-from psan_flwr.receiver.loading import Builder, open_network
+from psan_flwr.receiver.local_data import Selection
 from psan_flwr.receiver.receiver import Receiver, Task
-from psan_flwr.receiver.training import Sgd
+from psan_flwr.recipes import RECIPES
+from psan_flwr.training.loading import Builder, open_network
+from psan_flwr.training.sgd import Sgd
 
 
 class Memory:

@@ -10,7 +10,6 @@ from typing import Any
 
 from pydantic import Field, ValidationError
 
-from psan_flwr.app.methods import METHODS
 from psan_flwr.app.settings import DEFAULTS, Settings
 from psan_flwr.app.ties import Ties
 from psan_flwr.app.wire import Job
@@ -18,6 +17,7 @@ from psan_flwr.errors import DataError, SettingsError, StorageError
 from psan_flwr.federation.checkpoint import check_same_settings, config_setting
 from psan_flwr.federation.state import Federation
 from psan_flwr.log import LOG
+from psan_flwr.methods import METHODS
 from psan_flwr.model.network import NETWORKS
 from psan_flwr.report.files import RUN, STUDY, read_json, write_json
 from psan_flwr.seeds import stable_hash

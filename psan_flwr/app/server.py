@@ -21,12 +21,12 @@ from psan_flwr.federation.messages import listed
 from psan_flwr.federation.strategy import PSAN
 from psan_flwr.log import FLOWER_LOG
 from psan_flwr.model.network import Network
-from psan_flwr.model.recipes import RECIPES
-from psan_flwr.receiver.loading import Builder, open_network
+from psan_flwr.recipes import RECIPES
 from psan_flwr.report.page import write_report
 from psan_flwr.report.text import describe_results
 from psan_flwr.seeds import seeded
 from psan_flwr.text import items
+from psan_flwr.training.loading import Builder, open_network
 
 _IN_PROCESS_SECONDS = 1.0  # nobody can come later, and every reply is there at once
 

@@ -18,15 +18,15 @@ from pydantic import (
 
 from psan_flwr.algorithm.distances import Distance
 from psan_flwr.algorithm.mixing import LARGEST_STEP
-from psan_flwr.app.methods import METHODS
-from psan_flwr.csi.semantics import Parts
 from psan_flwr.data import widar3_facts as widar3
 from psan_flwr.data.catalog import DataSpec
 from psan_flwr.data.manifest import tidy
 from psan_flwr.data.recording import Filters
 from psan_flwr.data.simulator.dataset import Simulation
 from psan_flwr.errors import SettingsError
-from psan_flwr.model.recipes import RECIPES
+from psan_flwr.methods import METHODS
+from psan_flwr.recipes import RECIPES
+from psan_flwr.recipes.semantics import Parts
 from psan_flwr.text import items
 
 _MOST_SIMULATED = 1_000_000  # captures: listing them takes about 1 GB

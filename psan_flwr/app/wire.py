@@ -7,17 +7,17 @@ import numpy as np
 from flwr.app import Array, ArrayRecord, ConfigRecord
 from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
 
-from psan_flwr.app.methods import METHODS
-from psan_flwr.app.methods.method import Method
 from psan_flwr.app.settings import Settings
 from psan_flwr.csi.capture import Real
 from psan_flwr.csi.doppler import FeatureSpec
 from psan_flwr.csi.timing import Radio
 from psan_flwr.data.recording import Place
 from psan_flwr.federation.messages import BadReplyError
+from psan_flwr.methods import METHODS
+from psan_flwr.methods.method import Method
 from psan_flwr.model.network import Network
 from psan_flwr.model.scoring import Score
-from psan_flwr.model.votes import Votes
+from psan_flwr.teaching.votes import Votes
 
 HANDSHAKE, VOTE, LEARN, REVIEW = "psan_handshake", "psan_vote", "psan_learn", "psan_review"
 STATISTICS = "statistics"  # the array of a model that is mixed but not compared

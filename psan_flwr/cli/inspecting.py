@@ -15,7 +15,7 @@ from psan_flwr.data.plain_folder import write_manifest
 from psan_flwr.errors import CaptureError, DataError
 from psan_flwr.log import LOG
 from psan_flwr.model import model_file
-from psan_flwr.model.recipes import RECIPES
+from psan_flwr.recipes import RECIPES
 
 
 def inspect(options: Namespace) -> None:

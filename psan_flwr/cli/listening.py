@@ -12,15 +12,15 @@ from pathlib import Path
 from psan_flwr.cli.recording import drawn_on_exit, open_ear, report_full
 from psan_flwr.data.recorder import Recorder
 from psan_flwr.errors import ModelError, SettingsError
-from psan_flwr.live.ear import Ear
 from psan_flwr.live.events import Event
+from psan_flwr.live.listener import Verdict, judge
 from psan_flwr.live.mqtt import PASSWORD_VARIABLE, Publisher
+from psan_flwr.live.room import Room
+from psan_flwr.live.stream import Ear
 from psan_flwr.log import LOG
-from psan_flwr.model.model import Verdict
 from psan_flwr.model.room import shared_classes
-from psan_flwr.model.room_listening import Room
-from psan_flwr.receiver.loading import load_model
 from psan_flwr.text import items
+from psan_flwr.training.loading import load_model
 
 
 class _Station:
@@ -50,7 +50,7 @@ class _Station:
         """Hear a little more, and judge the movements that have ended."""
         self._take_up_new_model()
         for cut in self.ear.step():
-            yield self.model.judge(cut, self.ear.troubles)
+            yield judge(self.model, cut, self.ear.troubles)
             began = self.ear.clock_time(cut.capture_start)
             if self._recorder and not self._recorder.add(cut.capture, began):
                 report_full()

@@ -20,7 +20,7 @@ from psan_flwr.log import LOG
 from psan_flwr.model import scoring
 from psan_flwr.model.model import Model, Prediction
 from psan_flwr.model.room import predict_room
-from psan_flwr.receiver.loading import load_model
+from psan_flwr.training.loading import load_model
 
 
 def predict(options: Namespace) -> None:

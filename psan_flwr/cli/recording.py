@@ -12,9 +12,9 @@ from pathlib import Path
 from psan_flwr.data.manifest import FILE_NAME, tidy
 from psan_flwr.data.recorder import Recorder
 from psan_flwr.errors import SettingsError, StreamError
-from psan_flwr.live.ear import Ear
 from psan_flwr.live.segmenter import Cut
 from psan_flwr.live.sources import Source
+from psan_flwr.live.stream import Ear
 from psan_flwr.log import LOG, filtered
 from psan_flwr.text import items
 

@@ -3,9 +3,9 @@
 import os
 from argparse import Namespace
 
-from psan_flwr.app.methods import METHODS, USUAL_METHODS
 from psan_flwr.cli.config import read_config, read_values
 from psan_flwr.errors import SettingsError
+from psan_flwr.methods import METHODS, USUAL_METHODS
 from psan_flwr.report.files import load_results
 from psan_flwr.report.page import write_report
 from psan_flwr.report.statistics import check_against

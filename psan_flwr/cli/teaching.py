@@ -4,8 +4,8 @@ from argparse import Namespace
 
 from psan_flwr.errors import SettingsError
 from psan_flwr.model import model_file
-from psan_flwr.receiver.loading import load_model
-from psan_flwr.receiver.own_folder import teach_from_folder
+from psan_flwr.teaching.folder import teach_from_folder
+from psan_flwr.training.loading import load_model
 
 
 def teach(options: Namespace) -> None:

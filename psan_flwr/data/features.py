@@ -23,7 +23,7 @@ from psan_flwr.data.recording import Recording
 from psan_flwr.data.splits import shuffled
 from psan_flwr.data.widar3_facts import PACKET_RATE
 from psan_flwr.errors import CaptureError, DataError
-from psan_flwr.model.recipes import RECIPES
+from psan_flwr.recipes import RECIPES
 
 _SURVEYED = 7  # captures that stand for a receiver at the handshake
 _WORTH_PROCESSES = 200  # captures: fewer are done before more processes have started

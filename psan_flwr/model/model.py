@@ -1,10 +1,10 @@
 """One receiver's gesture model."""
 
-import re
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from os import fspath
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,17 +13,15 @@ from psan_flwr.csi.capture import UNKNOWN_RADIO, Capture, Real
 from psan_flwr.csi.doppler import BINS, FRAMES, FeatureSpec
 from psan_flwr.csi.reading import AnyPath, naming, read_capture
 from psan_flwr.csi.timing import Radio
-from psan_flwr.errors import CaptureError, ModelError
-from psan_flwr.live.ear import Ear
-from psan_flwr.live.events import Event
-from psan_flwr.live.segmenter import Cut
-from psan_flwr.live.sources import Source
-from psan_flwr.log import LOG, Once
+from psan_flwr.errors import ModelError
+from psan_flwr.log import LOG
 from psan_flwr.model import model_file
 from psan_flwr.model.examples import Examples
-from psan_flwr.model.familiarity import is_familiar
 from psan_flwr.model.network import Network, as_arrays, log_softmax
-from psan_flwr.model.recipes import RECIPES
+from psan_flwr.recipes import RECIPES
+
+if TYPE_CHECKING:
+    from psan_flwr.live.events import Event
 
 _FAR = 2.5  # times longer or shorter than the model's own captures
 _LARGEST_LOGIT = 1e3  # on noise: trained models stay under 30
@@ -53,15 +51,6 @@ class Prediction:
     def probability(self) -> float:
         """The probability of `label`."""
         return self.probabilities[self.label]
-
-
-@dataclass(frozen=True)
-class Verdict:
-    """What a model makes of a movement in a stream."""
-
-    event: Event
-    probabilities: dict[str, float]
-    """Of its gestures. It is empty if the model could not be asked."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -120,7 +109,7 @@ class Model:
         follow: bool = False,
         sender: str | None = None,
         baud: int = 921_600,
-    ) -> Iterator[Event]:
+    ) -> Iterator["Event"]:
         """Yield an event for each movement, soon after it ends. Troubles are logged once each.
 
         Parameters
@@ -134,10 +123,9 @@ class Model:
         baud : int
             A serial port's speed.
         """
-        with Ear(Source(fspath(source), follow, sender, baud), self.usual_seconds) as ear:
-            ear.spec = self.spec
-            for cut in ear:
-                yield self.judge(cut, ear.troubles).event
+        from psan_flwr.live import listener, sources  # only listening needs the ports
+
+        return listener.listen(self, sources.Source(fspath(source), follow, sender, baud))
 
     def save(self, path: AnyPath) -> None:
         """Write the model as a safetensors file, whole or not at all."""
@@ -166,29 +154,6 @@ class Model:
     def gestures(self) -> list[str]:
         """The classes that an event can have."""
         return [name for name in self.classes if name != self.other]
-
-    def judge(self, cut: Cut, troubles: Once) -> Verdict:
-        """Name a movement, unless it is too long, of the class `other`, or unfamiliar."""
-        start, end = round(float(cut.start), 2), round(float(cut.end), 2)
-        try:
-            radio = replace(Radio.of(cut.capture), seconds=self.usual_seconds)
-            image = RECIPES[self.recipe].analyse(cut.capture, self.spec, is_moving=True)[0]
-        except CaptureError as error:
-            topic = "rate" if "packets/s" in str(error) else re.sub(r"[\d.]", "", str(error))
-            troubles.warn(f"a movement got no label, since it {error}", topic)
-            return Verdict(Event(start, end, None, 0.0), {})
-        for mismatch in self.mismatches(radio):
-            troubles.warn(f"it {mismatch}")
-        outputs = self.network.outputs(self.weights, image[None])
-        values = np.exp(log_softmax(outputs.logits[0].astype(float))).tolist()
-        answer = Prediction(dict(zip(self.classes, values, strict=True)))
-        is_gesture = (
-            not cut.is_too_long
-            and answer.label != self.other
-            and is_familiar(outputs.embeddings[0], self.seen)
-        )
-        event = Event(start, end, answer.label if is_gesture else None, answer.probability)
-        return Verdict(event, {name: answer.probabilities[name] for name in self.gestures})
 
     def probabilities(self, spectrograms: Real) -> Real:
         """Give (captures, classes) for `spectrograms` (captures, bins, frames)."""

@@ -10,7 +10,8 @@ from psan_flwr.errors import CaptureError, ModelError, SettingsError
 from psan_flwr.log import LOG
 from psan_flwr.model.model import Model, Prediction
 from psan_flwr.model.network import log_softmax
-from psan_flwr.model.votes import FLOOR
+
+FLOOR = -10.0  # of a log-probability, so that no one receiver has a veto
 
 
 def shared_classes(models: Sequence[Model]) -> list[str]:

@@ -1,1 +1,1 @@
-"""A receiver, and all training. It knows nothing of Flower, and alone imports torch."""
+"""One receiver's part in a federation. It knows nothing of Flower."""

@@ -10,11 +10,11 @@ from psan_flwr.errors import ModelError
 from psan_flwr.log import LOG
 from psan_flwr.model import model_file
 from psan_flwr.model.model import Model
-from psan_flwr.receiver import teaching
-from psan_flwr.receiver.devices import select_device
 from psan_flwr.receiver.receiver import Receiver
 from psan_flwr.seeds import seeded
 from psan_flwr.storage import write_file
+from psan_flwr.teaching import lesson as teaching
+from psan_flwr.training.devices import select_device
 
 
 def keep(model: Model, folder: Path, receiver: Receiver) -> None:

@@ -8,7 +8,6 @@ from functools import cached_property
 import numpy as np
 
 from psan_flwr.csi.capture import Real
-from psan_flwr.csi.semantics import Parts
 from psan_flwr.csi.timing import Radio
 from psan_flwr.data.features import survey
 from psan_flwr.data.recording import Recording
@@ -17,13 +16,16 @@ from psan_flwr.model import scoring
 from psan_flwr.model.examples import Examples
 from psan_flwr.model.model import Model
 from psan_flwr.model.network import Network
-from psan_flwr.model.recipes import RECIPES
-from psan_flwr.model.votes import Votes
-from psan_flwr.receiver import teaching, training
-from psan_flwr.receiver.devices import select_device
-from psan_flwr.receiver.holdings import Holdings, Part, Selection
-from psan_flwr.receiver.training import Sgd
+from psan_flwr.receiver.local_data import Holdings, Part, Selection
+from psan_flwr.recipes import RECIPES
+from psan_flwr.recipes.semantics import Parts
 from psan_flwr.seeds import seeded, stable_hash
+from psan_flwr.teaching import confidence
+from psan_flwr.teaching import lesson as teaching
+from psan_flwr.teaching.votes import Votes
+from psan_flwr.training import sgd as training
+from psan_flwr.training.devices import select_device
+from psan_flwr.training.sgd import Sgd
 
 _DIVERGED_LOSS = 30.0  # a round's mean, in nats: guessing among 20 classes costs 3
 
@@ -93,7 +95,7 @@ class Receiver:
         """Pick the model that is most confident yet varied on its captures, without labels."""
         spectrograms = self.holdings.sample.spectrograms
         predictions = [self.model(weights).probabilities(spectrograms) for weights in candidates]
-        return int(np.argmax([scoring.information(each) for each in predictions]))
+        return int(np.argmax([confidence.information(each) for each in predictions]))
 
     def model(self, weights: Real) -> Model:
         """Give these weights as this receiver's model."""
@@ -146,7 +148,9 @@ class Receiver:
 
     def doubt(self, weights: Real) -> str:
         """Flag a model that is unsure or lopsided on this receiver's captures, or give ""."""
-        return scoring.doubt(self.model(weights).probabilities(self.holdings.sample.spectrograms))
+        return confidence.doubt(
+            self.model(weights).probabilities(self.holdings.sample.spectrograms)
+        )
 
     def check_captures(self, per_class: int | None) -> list[str]:
         """Read all that a run uses, with `per_class` labels or none, and say what is amiss."""

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from psan_flwr.model.scoring import ADVICE
 from psan_flwr.report.files import Results, load_results
 from psan_flwr.report.statistics import ENOUGH_SEEDS, method_table
+from psan_flwr.teaching.confidence import ADVICE
 
 _PERCENTAGES = {"accuracy": "accuracy", "balanced_accuracy": "by class", "room_accuracy": "room"}
 _NAMED = 10

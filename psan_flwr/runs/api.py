@@ -10,18 +10,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from psan_flwr.app.methods import USUAL_METHODS
 from psan_flwr.errors import SettingsError
 from psan_flwr.log import LOG, filtered
+from psan_flwr.methods import USUAL_METHODS
 from psan_flwr.model.model import Model
 from psan_flwr.model.model_file import model_path
-from psan_flwr.receiver.loading import Builder, load_model, network_name
 from psan_flwr.report import files, statistics
 from psan_flwr.report.page import write_report
 from psan_flwr.report.text import cautions
 from psan_flwr.runs.feature_map import write_feature_map
 from psan_flwr.runs.study import Study, run_study
 from psan_flwr.text import items
+from psan_flwr.training.loading import Builder, load_model, network_name
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,9 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 
 from psan_flwr.errors import FederationError, SettingsError
-from psan_flwr.receiver.loading import Builder
 from psan_flwr.runs.local_flower import SHOW_GPUS, offline_environment
 from psan_flwr.runs.training_task import Done, code_identity
+from psan_flwr.training.loading import Builder
 
 Work = tuple[Mapping[str, object], Sequence[str], Builder | None]
 

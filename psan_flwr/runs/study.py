@@ -10,16 +10,16 @@ from joblib import cpu_count
 
 from psan_flwr.app import run_folder
 from psan_flwr.app.idle_keys import warn_of_idle_keys
-from psan_flwr.app.methods import METHODS
 from psan_flwr.app.settings import DEFAULTS, Settings, parse_settings, with_absolute_paths
 from psan_flwr.data.catalog import open_catalog
 from psan_flwr.data.identity import fingerprint
 from psan_flwr.errors import DataError, SettingsError
 from psan_flwr.log import FLOWER_LOG, LOG, Once
-from psan_flwr.receiver.loading import Builder
+from psan_flwr.methods import METHODS
 from psan_flwr.report import files
 from psan_flwr.runs.training_task import Done, Texts, train_and_serve
 from psan_flwr.storage import write_file
+from psan_flwr.training.loading import Builder
 
 _MOST_SEEDS = 10_000
 _NEVER_VARIED = ("seed", "method", "output-dir", "resume", "from-run")

@@ -12,8 +12,8 @@ from threadpoolctl import threadpool_limits
 
 from psan_flwr import __version__
 from psan_flwr.log import filtered
-from psan_flwr.receiver.loading import Builder
 from psan_flwr.report import files
+from psan_flwr.training.loading import Builder
 
 Texts = dict[str, str]  # a run's tables and JSON files, by their paths within its folder
 

@@ -3,7 +3,7 @@ import pytest
 
 from psan_flwr.csi import doppler
 from psan_flwr.csi.paths import AMPLITUDE, estimate_paths
-from psan_flwr.csi.semantics import embed
+from psan_flwr.recipes.semantics import embed
 from tests.support.captures import GESTURES, changed, path, planted
 
 SPEC = doppler.FeatureSpec(100, 1.4, use_phase=True)

@@ -20,8 +20,8 @@ import pytest
 
 import psan_flwr
 from psan_flwr import PSANError, load_model
-from psan_flwr.live.ear import Ear
 from psan_flwr.live.sources import Chunk, Source
+from psan_flwr.live.stream import Ear
 from psan_flwr.runs.local_flower import free_port
 from tests.support import logs
 from tests.support.captures import RECORD, as_dat, as_npz, planted, planted_stream

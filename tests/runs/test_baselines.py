@@ -6,8 +6,8 @@ from psan_flwr import PSANError
 from psan_flwr.app.handshake import check_deployable
 from psan_flwr.app.settings import parse_settings
 from psan_flwr.model.examples import Examples
-from psan_flwr.receiver import training
 from psan_flwr.seeds import seeded
+from psan_flwr.training import sgd as training
 from tests.support.receivers import receiver_at
 from tests.support.runs import assert_same_models, models_in, run, summary_in
 

@@ -6,7 +6,7 @@ import pytest
 from psan_flwr import FederationError
 from psan_flwr.errors import SettingsError
 from psan_flwr.federation import strategy
-from psan_flwr.receiver import training
+from psan_flwr.training import sgd as training
 from tests.support.runs import assert_same_models, contents, edited_copy, models_in, run
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from psan_flwr.app.methods import USUAL_METHODS
+from psan_flwr.methods import USUAL_METHODS
 from psan_flwr.runs import study
 from tests.support.runs import as_argument, config, run
 

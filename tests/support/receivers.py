@@ -3,9 +3,9 @@
 from psan_flwr.csi.doppler import FeatureSpec
 from psan_flwr.data.manifest import manifest_catalog
 from psan_flwr.model.cnn import Cnn
-from psan_flwr.receiver.holdings import Selection
+from psan_flwr.receiver.local_data import Selection
 from psan_flwr.receiver.receiver import Receiver, Task
-from psan_flwr.receiver.training import Sgd
+from psan_flwr.training.sgd import Sgd
 
 
 def receiver_at(data, name, **selection):

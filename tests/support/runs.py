@@ -11,8 +11,8 @@ from psan_flwr.app import client
 from psan_flwr.app.node import Memory
 from psan_flwr.app.server import run_federation
 from psan_flwr.model.model import read_model
-from psan_flwr.receiver.loading import open_network
 from psan_flwr.runs.in_process import run_in_process
+from psan_flwr.training.loading import open_network
 from tests.support.captures import read_manifest, write_manifest
 from tests.support.toy_app import UnrulyGrid
 

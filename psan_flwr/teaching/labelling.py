@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from psan_flwr.csi.capture import Real
 from psan_flwr.model.network import log_softmax
-from psan_flwr.model.scoring import entropy
+from psan_flwr.teaching.confidence import entropy
 
 _ROUNDS = 12
 _RIDGE = 0.1

@@ -11,8 +11,8 @@ from psan_flwr.csi.capture import Real
 from psan_flwr.csi.doppler import BINS, FRAMES
 from psan_flwr.errors import ModelError
 from psan_flwr.model.network import Network, Outputs, as_arrays
-from psan_flwr.receiver.batched_cnn import CnnModule
-from psan_flwr.receiver.devices import one_thread, repeatable
+from psan_flwr.training.batched_cnn import CnnModule
+from psan_flwr.training.devices import one_thread, repeatable
 
 _CPU = torch.device("cpu")
 

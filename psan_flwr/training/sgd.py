@@ -11,10 +11,11 @@ from torch.nn import functional
 
 from psan_flwr.csi.capture import Real
 from psan_flwr.model.cnn import Cnn
-from psan_flwr.model.examples import Examples, random_timing
+from psan_flwr.model.examples import Examples
 from psan_flwr.model.network import Network
-from psan_flwr.receiver import batched_cnn, modules
-from psan_flwr.receiver.devices import one_thread, repeatable
+from psan_flwr.recipes.augmentation import random_timing
+from psan_flwr.training import batched_cnn, modules
+from psan_flwr.training.devices import one_thread, repeatable
 
 _MODELS_AT_ONCE = 12  # more no longer fit a processor's cache
 

@@ -9,10 +9,11 @@ from torch.nn import functional
 from psan_flwr import PSANError
 from psan_flwr.model.cnn import Cnn
 from psan_flwr.model.examples import Examples
-from psan_flwr.model.scoring import information
-from psan_flwr.receiver import batched_cnn, modules, training
-from psan_flwr.receiver.devices import select_device
-from psan_flwr.receiver.training import Sgd
+from psan_flwr.teaching.confidence import information
+from psan_flwr.training import batched_cnn, modules
+from psan_flwr.training import sgd as training
+from psan_flwr.training.devices import select_device
+from psan_flwr.training.sgd import Sgd
 
 CPU, CNN = torch.device("cpu"), Cnn(3)
 START = CNN.initial_weights(np.random.default_rng(0))

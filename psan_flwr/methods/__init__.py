@@ -1,7 +1,7 @@
 """The methods by name."""
 
-from psan_flwr.app.methods import baselines, controls
-from psan_flwr.app.methods.method import AVERAGED, PERSONAL, Method
+from psan_flwr.methods import baselines, controls
+from psan_flwr.methods.method import AVERAGED, PERSONAL, Method
 
 METHODS: dict[str, Method] = {
     "psan": Method(PERSONAL),

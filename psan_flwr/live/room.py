@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from psan_flwr.live.ear import Ear
 from psan_flwr.live.events import Event
-from psan_flwr.model.model import Verdict
+from psan_flwr.live.listener import Verdict
+from psan_flwr.live.stream import Ear
 from psan_flwr.model.room import pooled_by_name
 
 _NEAR = 0.3  # seconds between two receivers' movements that still count as one

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from psan_flwr.receiver.loading import open_network
+from psan_flwr.training.loading import open_network
 from tests.support.captures import write_manifest_folder
 from tests.support.receivers import receiver_at
 

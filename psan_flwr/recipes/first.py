@@ -1,7 +1,8 @@
 """Recipe 1, which files without an id have: Doppler spectrograms, the CNN, paths and statistics."""
 
-from psan_flwr.csi import doppler, semantics
-from psan_flwr.model.recipes.recipe import Recipe
+from psan_flwr.csi import doppler
+from psan_flwr.recipes import semantics
+from psan_flwr.recipes.recipe import Recipe
 
 RECIPE = Recipe(
     network="cnn",

@@ -4,20 +4,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-import torch
 from threadpoolctl import threadpool_limits
-from torch.nn import functional
 
 from psan_flwr.csi.capture import Real
 from psan_flwr.model.examples import Examples
-from psan_flwr.model.labelling import Balance, guess_labels, is_uneven, worth_labelling
 from psan_flwr.model.model import Model
 from psan_flwr.model.network import as_arrays, log_softmax
-from psan_flwr.model.similarity import similarities
-from psan_flwr.model.votes import Votes
-from psan_flwr.receiver import modules
-from psan_flwr.receiver.devices import repeatable
-from psan_flwr.receiver.training import augmented
+from psan_flwr.recipes.similarity import similarities
+from psan_flwr.teaching.labelling import Balance, guess_labels, is_uneven, worth_labelling
+from psan_flwr.teaching.votes import Votes
+from psan_flwr.training.devices import Device
+from psan_flwr.training.fine_tuning import fine_tuned
 
 MOST_CAPTURES = 400  # of each kind, labelled or not: comparing them grows with the square
 
@@ -30,8 +27,7 @@ _WITH_NEIGHBOURS = Balance(3, 2, 1, 1)
 _OPINION_IF_TRUSTED, _HELD_IF_TRUSTED, _HELD_IF_ALONE = 0.6, 0.35, 0.25
 _HELD_IF_ALONE_AND_UNEVEN = 0.7  # a lopsided model and uneven use then look alike
 
-_STEPS, _STEPS_IF_NEW, _BATCH = 100, 300, 24
-_RATE, _MOMENTUM, _LONGEST_GRADIENT = 0.01, 0.9, 5.0
+_STEPS, _STEPS_IF_NEW = 100, 300
 _DEMONSTRATION_WEIGHT = 2.0
 # Unlabelled captures of each class, to learn without any label. Fewer do more harm than good.
 _FEWEST_ALONE, _FEWEST_WITH_NEIGHBOURS = 4, 2
@@ -64,7 +60,7 @@ def teach(
     model: Model,
     unlabelled: Real,
     rng: np.random.Generator,
-    device: torch.device,
+    device: Device,
     known_classes: int,
     votes: Votes | None = None,
 ) -> Lesson:
@@ -83,7 +79,7 @@ def teach(
     targets = np.vstack([np.eye(len(model.classes))[shown.labels], sharpened])
     shares = np.repeat([_DEMONSTRATION_WEIGHT, 1.0], [len(shown), len(unlabelled)])
     steps = _STEPS if known_classes else _STEPS_IF_NEW
-    weights = _fine_tuned(model, inputs, targets, shares, max(steps, len(shown)), rng, device)
+    weights = fine_tuned(model, inputs, targets, shares, max(steps, len(shown)), rng, device)
     weights += np.float32(guess.held) * (model.weights - weights)
 
     is_gesture = np.array(model.classes)[targets.argmax(axis=1)] != model.other
@@ -128,39 +124,6 @@ def _guess_unlabelled(
     if balance is _ALONE and is_uneven(guessed):
         held = _HELD_IF_ALONE_AND_UNEVEN
     return Guess(guessed, held, worth_labelling(similarity, guessed, _SUGGESTIONS))
-
-
-def _fine_tuned(
-    model: Model,
-    inputs: Real,
-    targets: Real,
-    shares: Real,
-    steps: int,
-    rng: np.random.Generator,
-    device: torch.device,
-) -> Real:
-    """Train on probabilities `targets` (captures, classes), drawn in proportion to `shares`."""
-    with repeatable(rng, device):
-        module = modules.trainable(model.network, model.weights, device)
-        parameters = [parameter for parameter in module.parameters() if parameter.requires_grad]
-        velocities = [torch.zeros_like(parameter) for parameter in parameters]
-        images = torch.tensor(inputs, device=device)
-        wanted = torch.tensor(targets, dtype=torch.float32, device=device)
-        for step in range(steps):
-            batch = rng.choice(len(images), _BATCH, p=shares / shares.sum())
-            loss = functional.cross_entropy(module(augmented(images[batch], rng)), wanted[batch])
-            gradients = torch.autograd.grad(loss, parameters, materialize_grads=True)
-            length = float(torch.nn.utils.get_total_norm(gradients))
-            rate = _RATE * min((step + 1) / 10, 1, 2 * (1 - step / steps))
-            # By hand, since importing torch.optim's machinery takes longer than all these steps.
-            with torch.no_grad():
-                for parameter, velocity, gradient in zip(
-                    parameters, velocities, gradients, strict=True
-                ):
-                    velocity.mul_(_MOMENTUM)
-                    velocity.add_(gradient, alpha=min(1, _LONGEST_GRADIENT / (length + 1e-12)))
-                    parameter.sub_(velocity, alpha=rate)
-        return modules.weights_of(module)
 
 
 def with_demonstrations(

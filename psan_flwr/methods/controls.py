@@ -2,10 +2,10 @@
 
 from bisect import bisect_left
 
-from psan_flwr.app.methods.method import PERSONAL, TRANSFER_KEYS, Method
 from psan_flwr.federation.messages import Profile
 from psan_flwr.federation.offers import Candidate, Offers
 from psan_flwr.federation.strategy import PSAN
+from psan_flwr.methods.method import PERSONAL, TRANSFER_KEYS, Method
 from psan_flwr.seeds import seeded
 
 

@@ -7,8 +7,8 @@ from psan_flwr.csi import doppler, movement
 from psan_flwr.csi.capture import Capture, Real
 from psan_flwr.csi.cleaning import Channel
 from psan_flwr.csi.doppler import FeatureSpec
-from psan_flwr.csi.semantics import Parts
 from psan_flwr.errors import CaptureError
+from psan_flwr.recipes.semantics import Parts
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from psan_flwr.csi.capture import Real
 from psan_flwr.model.network import log_softmax
+from psan_flwr.model.room import FLOOR
 
-FLOOR = -10.0  # of a log-probability, so that no one receiver has a veto
 _FEWEST_SHARED = 8  # performances to judge agreement by
 _BEYOND_CHANCE = 2.0  # standard errors
 _OF_THE_BEST_LAG = 0.7

@@ -46,7 +46,7 @@ def open_network(network: str | Builder, classes: int) -> Network:
     build = _imported(NETWORKS.get(network, network)) if isinstance(network, str) else network
     if build is Cnn:
         return Cnn(classes)
-    from psan_flwr.receiver.modules import ModuleNetwork  # torch is slow to import, or absent
+    from psan_flwr.training.modules import ModuleNetwork  # torch is slow to import, or absent
 
     return ModuleNetwork(network_name(network), build, classes)
 

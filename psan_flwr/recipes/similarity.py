@@ -10,7 +10,7 @@ import numpy as np
 
 from psan_flwr.csi.capture import Real
 from psan_flwr.csi.doppler import FRAMES
-from psan_flwr.model.examples import frame_positions
+from psan_flwr.recipes.augmentation import frame_positions
 
 _SHIFTS = (-4, -2, 0, 2, 4)  # frames
 _STRETCHES = (-0.2, 0, 0.2)  # logarithms of a change of speed

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from psan_flwr.app.methods.method import AVERAGED, MIXING_KEYS, TRANSFER_KEYS, Method, Training
 from psan_flwr.federation.messages import Profile
 from psan_flwr.federation.offers import Candidate, Offers
 from psan_flwr.federation.strategy import PSAN
+from psan_flwr.methods.method import AVERAGED, MIXING_KEYS, TRANSFER_KEYS, Method, Training
 
 
 class _SharedOnly(PSAN):

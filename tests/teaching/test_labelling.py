@@ -3,10 +3,11 @@ import pytest
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.metrics import balanced_accuracy_score, log_loss
 
-from psan_flwr.model import labelling, scoring
-from psan_flwr.model.familiarity import is_familiar
-from psan_flwr.model.labelling import Balance
-from psan_flwr.model.similarity import similarities
+from psan_flwr.live.familiarity import is_familiar
+from psan_flwr.model import scoring
+from psan_flwr.recipes.similarity import similarities
+from psan_flwr.teaching import confidence, labelling
+from psan_flwr.teaching.labelling import Balance
 
 SHOWN = Balance(7, 0.08, 4, 0.5, starts_from_demonstrations=True)
 
@@ -54,7 +55,7 @@ def test_scores_equal_scikit_learns():
 def test_doubt_flags_unsure_and_lopsided_models_only():
     sure = np.eye(4)[np.arange(40) % 4]
     answers = sure, 0.5 * sure + 0.125, np.eye(4)[np.arange(40) % 2]
-    assert list(map(scoring.doubt, answers)) == ["", "unsure", "lopsided"]
+    assert list(map(confidence.doubt, answers)) == ["", "unsure", "lopsided"]
 
 
 def test_a_movement_far_from_all_that_were_seen_is_unfamiliar():

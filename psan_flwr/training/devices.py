@@ -8,6 +8,8 @@ import torch
 
 from psan_flwr.errors import SettingsError
 
+Device = torch.device
+
 
 def select_device(name: str) -> torch.device:
     """Resolve "auto", "cpu" or "cuda"."""

@@ -17,14 +17,14 @@ from psan_flwr.data.recording import Recording
 from psan_flwr.data.splits import shuffled
 from psan_flwr.errors import DataError, SettingsError
 from psan_flwr.log import LOG
-from psan_flwr.model import scoring
 from psan_flwr.model.examples import stacked
 from psan_flwr.model.model import Model
-from psan_flwr.model.recipes import RECIPES
-from psan_flwr.receiver import teaching
-from psan_flwr.receiver.devices import select_device
-from psan_flwr.receiver.loading import Builder, open_network
+from psan_flwr.recipes import RECIPES
 from psan_flwr.seeds import seeded
+from psan_flwr.teaching import confidence
+from psan_flwr.teaching import lesson as teaching
+from psan_flwr.training.devices import select_device
+from psan_flwr.training.loading import Builder, open_network
 
 
 @dataclass(frozen=True)
@@ -105,8 +105,8 @@ def teach_from_folder(
     lesson = teaching.teach(model, images, rng, select_device("auto"), known)
     if lesson.declined:
         raise DataError(f"The model can't be taught: {lesson.declined}. Record or label more.")
-    if flag := scoring.doubt(lesson.model.probabilities(images)):
-        LOG.warning("The taught model is %s on %s's captures. %s", flag, name, scoring.ADVICE)
+    if flag := confidence.doubt(lesson.model.probabilities(images)):
+        LOG.warning("The taught model is %s on %s's captures. %s", flag, name, confidence.ADVICE)
     suggested = [unlabelled[place][0] for place in lesson.worth_labelling]
     return Taught(lesson.model, len(shown), len(unlabelled), suggested)
 

@@ -1,0 +1,1 @@
+"""Improving a model at its receiver: demonstrations, guessed labels and neighbours."""

@@ -1,0 +1,1 @@
+"""Local SGD, and networks in torch. No other folder imports torch."""

@@ -1,0 +1,47 @@
+"""The few steps of SGD by which a model is taught at its receiver."""
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from psan_flwr.csi.capture import Real
+from psan_flwr.model.model import Model
+from psan_flwr.training import modules
+from psan_flwr.training.devices import repeatable
+from psan_flwr.training.sgd import augmented
+
+_BATCH = 24
+_RATE, _MOMENTUM, _LONGEST_GRADIENT = 0.01, 0.9, 5.0
+
+
+def fine_tuned(
+    model: Model,
+    inputs: Real,
+    targets: Real,
+    shares: Real,
+    steps: int,
+    rng: np.random.Generator,
+    device: torch.device,
+) -> Real:
+    """Train on probabilities `targets` (captures, classes), drawn in proportion to `shares`."""
+    with repeatable(rng, device):
+        module = modules.trainable(model.network, model.weights, device)
+        parameters = [parameter for parameter in module.parameters() if parameter.requires_grad]
+        velocities = [torch.zeros_like(parameter) for parameter in parameters]
+        images = torch.tensor(inputs, device=device)
+        wanted = torch.tensor(targets, dtype=torch.float32, device=device)
+        for step in range(steps):
+            batch = rng.choice(len(images), _BATCH, p=shares / shares.sum())
+            loss = functional.cross_entropy(module(augmented(images[batch], rng)), wanted[batch])
+            gradients = torch.autograd.grad(loss, parameters, materialize_grads=True)
+            length = float(torch.nn.utils.get_total_norm(gradients))
+            rate = _RATE * min((step + 1) / 10, 1, 2 * (1 - step / steps))
+            # By hand, since importing torch.optim's machinery takes longer than all these steps.
+            with torch.no_grad():
+                for parameter, velocity, gradient in zip(
+                    parameters, velocities, gradients, strict=True
+                ):
+                    velocity.mul_(_MOMENTUM)
+                    velocity.add_(gradient, alpha=min(1, _LONGEST_GRADIENT / (length + 1e-12)))
+                    parameter.sub_(velocity, alpha=rate)
+        return modules.weights_of(module)
