@@ -30,8 +30,8 @@ from psan_flwr.data.simulator.dataset import performances_in
 from psan_flwr.data.simulator.stream import PASSER_BY, simulated_stream
 from psan_flwr.data.splits import shuffled
 from psan_flwr.live.listener import judge
-from psan_flwr.live.sources import Source
-from psan_flwr.live.stream import Ear
+from psan_flwr.live.sources import StreamSource
+from psan_flwr.live.stream import Stream
 from psan_flwr.log import LOG
 
 Row = tuple[str, str]
@@ -99,7 +99,7 @@ def rooms(data: Path, scratch: Path, seeds: range) -> Iterator[Row]:
                 spans.append((float(row["start"]), float(row["end"])))
     false_events, hits, windows = 0, [], []
     for name, spans in truth.items():
-        with Ear(Source(str(data / "streams" / name)), 3.0) as ear:
+        with Stream(StreamSource(str(data / "streams" / name)), 3.0) as ear:
             cuts = list(ear)
         if spans:
             hits.append(any(c.start < end and c.end > start for c in cuts for start, end in spans))
@@ -147,7 +147,7 @@ def simulated(data: Path, scratch: Path, seeds: range) -> Iterator[Row]:
     for seed in seeds:
         pieces = list(islice(simulated_stream(0, own, 1, seed), 20))
         (scratch / "stream.dat").write_bytes(b"".join(piece.log for piece in pieces))
-        with Ear(Source(str(scratch / "stream.dat")), model.usual_seconds) as ear:
+        with Stream(StreamSource(str(scratch / "stream.dat")), model.usual_seconds) as ear:
             heard = []
             for cut in ear:
                 began = time.perf_counter()

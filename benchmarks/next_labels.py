@@ -30,8 +30,8 @@ RANDOM_DRAWS = 2
 
 def accuracies(target: Receiver, delivered: Model, rng: np.random.Generator) -> dict[str, float]:
     """Score a target after one demonstration, and after either kind of further labels."""
-    shown, first = target.holdings.labelled(1), target.learn(delivered.weights, per_class=1)
-    rest = target.holdings.sample.without(shown)
+    shown, first = target.local_data.labelled(1), target.learn(delivered.weights, per_class=1)
+    rest = target.local_data.sample.without(shown)
     named = first.worth_labelling
 
     def after(places: list[int]) -> float:

@@ -13,7 +13,7 @@ from psan_flwr.app.ties import neighbourhoods
 from psan_flwr.app.wire import Hello, Review
 from psan_flwr.data.timeline import could_be_off
 from psan_flwr.federation import messages
-from psan_flwr.federation.arrays import Layout
+from psan_flwr.federation.arrays import ArrayLayout
 from psan_flwr.federation.exchange import ask
 from psan_flwr.federation.messages import BadReplyError, Parsed
 from psan_flwr.federation.roster import Roster
@@ -92,7 +92,7 @@ class AfterDelivery:
                 learners = [name for name in learners if name in heard]
         if not learners:
             return
-        layout = Layout.of(outcome.models[learners[0]])
+        layout = ArrayLayout.of(outcome.models[learners[0]])
 
         def lesson_in(content: RecordDict) -> tuple[ArrayRecord, object]:
             model = layout.restore(layout.flatten(messages.only_arrays(content)))

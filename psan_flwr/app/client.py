@@ -119,14 +119,14 @@ def _describe(memory: Memory, message: Message, context: Context) -> Message:
     if settings.from_run and len(hosted) > 1:
         hosted = [name for name in hosted if name not in job.plan.sources]
     if context.node_config.get("all-cores"):
-        needed = [r for name in hosted for r in node.receiver(name, job).holdings.needed]
+        needed = [r for name in hosted for r in node.receiver(name, job).local_data.needed]
         warm_cache(needed, settings.recipe, job.plan.features)
 
     def profile(name: str) -> ConfigRecord:
         receiver = node.receiver(name, job)
         if cause := misfit(receiver.radio, job.plan.features):
             raise DataError(cause)
-        trains = job.is_learner(name, receiver.holdings.has_labels)
+        trains = job.is_learner(name, receiver.local_data.has_labels)
         if not trains and job.method.training.learners == "everyone":
             raise DataError(f'has no labels, so method="{settings.method}" gives it no model')
         vector = receiver.describe()
@@ -141,7 +141,7 @@ def _describe(memory: Memory, message: Message, context: Context) -> Message:
 def _labels_used(job: Job, receiver: Receiver) -> int | None:
     """Give the labels per class that a receiver learns from: 0 for all, and None for none."""
     name = receiver.name
-    if name in job.plan.sources or job.is_learner(name, receiver.holdings.has_labels):
+    if name in job.plan.sources or job.is_learner(name, receiver.local_data.has_labels):
         return job.settings.labels_per_class
     return (job.settings.switched_on("target-labels") or None) if job.is_taught(name) else None
 
@@ -214,7 +214,7 @@ def _review(request: _Request) -> Message:
         score=receiver.evaluate(weights),
         room_accuracy=room.accuracy if room else None,
         doubt=receiver.doubt(weights),
-        skipped=len(receiver.holdings.unusable),
+        skipped=len(receiver.local_data.unusable),
         notes=list(receiver.unknown_classes()),
     )
     return request.reply(review=review.record())

@@ -18,7 +18,7 @@ from psan_flwr.methods import METHODS
 from psan_flwr.text import items
 
 
-class Agreement(NamedTuple):
+class Handshake(NamedTuple):
     """What a run goes on with."""
 
     run: RunRecord
@@ -30,7 +30,7 @@ class Agreement(NamedTuple):
 
 def agree_on_run(
     grid: Grid, settings: Settings, earlier: RunRecord | None, timeout: float, patience: float
-) -> Agreement:
+) -> Handshake:
     """Hear from the receivers, and plan a new run or check that the `earlier` one still fits."""
     roster = _shake_hands(grid, settings, earlier, timeout, patience)
     is_deployed = any(hello.is_deployed for hello in roster.answers.values())
@@ -62,7 +62,7 @@ def agree_on_run(
     if earlier and settings.resume:
         run_folder.check_same_data(earlier.fingerprints, fingerprints, is_all=not is_deployed)
     _check_feasible(run, roster)
-    return Agreement(run, roster, grid, _to_serve(run, roster) if settings.from_run else [])
+    return Handshake(run, roster, grid, _to_serve(run, roster) if settings.from_run else [])
 
 
 def check_deployable(settings: Settings) -> None:

@@ -15,8 +15,8 @@ from psan_flwr.errors import ModelError, SettingsError
 from psan_flwr.live.events import Event
 from psan_flwr.live.listener import Verdict, judge
 from psan_flwr.live.mqtt import PASSWORD_VARIABLE, Publisher
-from psan_flwr.live.room import Room
-from psan_flwr.live.stream import Ear
+from psan_flwr.live.room import RoomListener
+from psan_flwr.live.stream import Stream
 from psan_flwr.log import LOG
 from psan_flwr.model.room import shared_classes
 from psan_flwr.text import items
@@ -36,7 +36,7 @@ class _Station:
                 time.sleep(0.5)
         self._version = self._version_now()
         self.model = load_model(path, self._network)
-        self.ear: Ear = open_ear(source, sender, options, self.model.usual_seconds, now)
+        self.ear: Stream = open_ear(source, sender, options, self.model.usual_seconds, now)
         self.ear.spec = self.model.spec
         self._recorder = None
         if options.record:
@@ -90,7 +90,7 @@ def listen(options: Namespace) -> None:
             name = options.name or options.room or "+".join(model.receiver for model in models)
             publisher = Publisher(options.mqtt, name, models[0].gestures, _password(options))
             stack.enter_context(closing(publisher))
-        room = Room(list(stations))
+        room = RoomListener(list(stations))
         cuts = stack.enter_context(drawn_on_exit(next(iter(stations)), options.plot))
 
         while ear := room.furthest_behind():

@@ -12,9 +12,9 @@ from pathlib import Path
 from psan_flwr.data.manifest import FILE_NAME, tidy
 from psan_flwr.data.recorder import Recorder
 from psan_flwr.errors import SettingsError, StreamError
-from psan_flwr.live.segmenter import Cut
-from psan_flwr.live.sources import Source
-from psan_flwr.live.stream import Ear
+from psan_flwr.live.segmenter import Segment
+from psan_flwr.live.sources import StreamSource
+from psan_flwr.live.stream import Stream
 from psan_flwr.log import LOG, filtered
 from psan_flwr.text import items
 
@@ -25,9 +25,11 @@ Captions = MutableSequence[tuple[float, float, str]]
 
 def open_ear(
     source: str, sender: str | None, options: Namespace, seconds: float, began: float | None
-) -> Ear:
+) -> Stream:
     """Set up to hear a source as the flags say."""
-    return Ear(Source(source, options.follow, sender or None, options.baud), seconds, began)
+    return Stream(
+        StreamSource(source, options.follow, sender or None, options.baud), seconds, began
+    )
 
 
 def report_full() -> None:
@@ -36,7 +38,7 @@ def report_full() -> None:
 
 
 @contextmanager
-def drawn_on_exit(ear: Ear, image: Path | None) -> Iterator[Captions]:
+def drawn_on_exit(ear: Stream, image: Path | None) -> Iterator[Captions]:
     """Collect the cuts with their captions, and in the end draw them over the signal."""
     if image is None:
         yield deque(maxlen=0)
@@ -101,7 +103,7 @@ def _beginning(options: Namespace) -> float | None:
     return Path(options.source).expanduser().stat().st_mtime - ear.seconds_heard
 
 
-def _prompted(ear: Ear, labels: list[str]) -> Iterator[tuple[Cut, str]]:
+def _prompted(ear: Stream, labels: list[str]) -> Iterator[tuple[Segment, str]]:
     """Ask for each gesture in turn, until the person is content with it."""
     cuts, place = iter(ear), 0
     has_person = sys.stdin.isatty() and not ear.source.is_finished

@@ -46,13 +46,13 @@ class Slot:
 
 
 @dataclass(frozen=True)
-class Layout:
+class ArrayLayout:
     """The names, shapes, types and order of a model's arrays."""
 
     slots: tuple[Slot, ...]
 
     @classmethod
-    def of(cls, record: ArrayRecord) -> "Layout":
+    def of(cls, record: ArrayRecord) -> "ArrayLayout":
         """Take the layout of `record`."""
         return cls(tuple(Slot(name, tuple(a.shape), a.dtype) for name, a in record.items()))
 

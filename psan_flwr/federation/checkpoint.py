@@ -13,7 +13,7 @@ import numpy as np
 
 from psan_flwr import storage
 from psan_flwr.errors import FederationError
-from psan_flwr.federation.arrays import Layout, Slot
+from psan_flwr.federation.arrays import ArrayLayout, Slot
 from psan_flwr.federation.metrics import Report
 from psan_flwr.federation.state import Federation
 
@@ -67,7 +67,7 @@ def load_checkpoint(path: Path) -> Federation:
             raise ValueError("its models are not finite")
         slots = (Slot(s["name"], tuple(s["shape"]), s["dtype"]) for s in facts["layout"])
         return Federation(
-            Layout(tuple(slots)),
+            ArrayLayout(tuple(slots)),
             facts["settings"],
             arrays["shared"],
             arrays["models"],
@@ -80,7 +80,7 @@ def load_checkpoint(path: Path) -> Federation:
         raise FederationError(f"The checkpoint {path} can't be read: {error}") from error
 
 
-def resume(path: Path, layout: Layout, settings: Mapping[str, Any]) -> Federation:
+def resume(path: Path, layout: ArrayLayout, settings: Mapping[str, Any]) -> Federation:
     """Read a checkpoint to carry on from, if it has these arrays and settings.
 
     It may be given more rounds. They lengthen the warm-up only if that has not yet ended.

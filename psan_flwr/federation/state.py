@@ -10,7 +10,7 @@ from flwr.app import Array
 
 from psan_flwr.algorithm.distances import Real
 from psan_flwr.algorithm.mixing import combine
-from psan_flwr.federation.arrays import Layout
+from psan_flwr.federation.arrays import ArrayLayout
 from psan_flwr.federation.metrics import Report
 
 
@@ -18,7 +18,7 @@ from psan_flwr.federation.metrics import Report
 class Federation:
     """A federation, keyed by client name throughout."""
 
-    layout: Layout
+    layout: ArrayLayout
     settings: dict[str, Any]
     """What a resumed run must agree on."""
     shared: Real

@@ -24,7 +24,7 @@ from psan_flwr.algorithm.distances import Distance, Real, pairwise_distances
 from psan_flwr.algorithm.mixing import LARGEST_STEP, MixingRule, mix, mixing_weights
 from psan_flwr.errors import FederationError, SettingsError
 from psan_flwr.federation import checkpoint, delivery, messages, metrics
-from psan_flwr.federation.arrays import Layout
+from psan_flwr.federation.arrays import ArrayLayout
 from psan_flwr.federation.members import Members
 from psan_flwr.federation.messages import BadReplyError, Profile, listed
 from psan_flwr.federation.metrics import Report, RoundReport, Stage
@@ -341,7 +341,7 @@ class PSAN(FedAvg):
             self._current = None
 
     def _new_or_resumed(self, arrays: ArrayRecord, rounds: int, config: ConfigRecord) -> Federation:
-        layout = Layout.of(arrays)
+        layout = ArrayLayout.of(arrays)
         shared = _flattened(layout, arrays, "start")
         settings = {
             "num_rounds": rounds,
@@ -509,7 +509,7 @@ class PSAN(FedAvg):
             self._on_round(RoundReport(number, self._reports_of_round(), trained, evaluated))
 
 
-def _flattened(layout: Layout, arrays: ArrayRecord, method: str) -> Real:
+def _flattened(layout: ArrayLayout, arrays: ArrayRecord, method: str) -> Real:
     try:
         return layout.flatten(arrays)
     except BadReplyError as error:

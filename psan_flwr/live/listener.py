@@ -10,9 +10,9 @@ from psan_flwr.csi.timing import Radio
 from psan_flwr.errors import CaptureError
 from psan_flwr.live.events import Event
 from psan_flwr.live.familiarity import is_familiar
-from psan_flwr.live.segmenter import Cut
-from psan_flwr.live.sources import Source
-from psan_flwr.live.stream import Ear
+from psan_flwr.live.segmenter import Segment
+from psan_flwr.live.sources import StreamSource
+from psan_flwr.live.stream import Stream
 from psan_flwr.log import Once
 from psan_flwr.model.model import Model, Prediction
 from psan_flwr.model.network import log_softmax
@@ -28,7 +28,7 @@ class Verdict:
     """Of its gestures. It is empty if the model could not be asked."""
 
 
-def judge(model: Model, cut: Cut, troubles: Once) -> Verdict:
+def judge(model: Model, cut: Segment, troubles: Once) -> Verdict:
     """Name a movement, unless it is too long, of the class `other`, or unfamiliar."""
     start, end = round(float(cut.start), 2), round(float(cut.end), 2)
     try:
@@ -52,9 +52,9 @@ def judge(model: Model, cut: Cut, troubles: Once) -> Verdict:
     return Verdict(event, {name: answer.probabilities[name] for name in model.gestures})
 
 
-def listen(model: Model, source: Source) -> Iterator[Event]:
+def listen(model: Model, source: StreamSource) -> Iterator[Event]:
     """Yield an event for each movement in a source."""
-    with Ear(source, model.usual_seconds) as ear:
+    with Stream(source, model.usual_seconds) as ear:
         ear.spec = model.spec
         for cut in ear:
             yield judge(model, cut, ear.troubles).event

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from psan_flwr.live.events import Event
 from psan_flwr.live.listener import Verdict
-from psan_flwr.live.stream import Ear
+from psan_flwr.live.stream import Stream
 from psan_flwr.model.room import pooled_by_name
 
 _NEAR = 0.3  # seconds between two receivers' movements that still count as one
@@ -22,20 +22,20 @@ class _Heard:
     end: float
 
 
-class Room:
+class RoomListener:
     """Gathers its receivers' verdicts, and merges those that overlap in time."""
 
-    def __init__(self, ears: Sequence[Ear]) -> None:
+    def __init__(self, ears: Sequence[Stream]) -> None:
         self._ears = ears
         self._pending: list[_Heard] = []
         self._last_end = -math.inf
 
-    def furthest_behind(self) -> Ear | None:
+    def furthest_behind(self) -> Stream | None:
         """Give the ear to step next, or None once all streams are over."""
         going = [ear for ear in self._ears if not ear.is_over]
         return min(going, key=lambda ear: ear.position, default=None)
 
-    def add(self, ear: Ear, verdict: Verdict) -> None:
+    def add(self, ear: Stream, verdict: Verdict) -> None:
         """Take one receiver's verdict."""
         start, end = ear.clock_time(verdict.event.start), ear.clock_time(verdict.event.end)
         if verdict.event.label is not None or start > self._last_end:  # or it has had its event
@@ -59,7 +59,7 @@ class Room:
         return events
 
 
-def _settled(ear: Ear) -> float:
+def _settled(ear: Stream) -> float:
     """Give the time before which no further gesture of this ear's can have begun."""
     if ear.is_over or ear.is_stopped:
         return math.inf

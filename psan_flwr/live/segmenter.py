@@ -30,7 +30,7 @@ _MARGIN = 0.2  # seconds that a cut has at least on either side of its movement
 
 
 @dataclass(frozen=True)
-class Cut:
+class Segment:
     """One movement, in seconds of the stream, and the packets around it."""
 
     start: float
@@ -80,7 +80,7 @@ class Segmenter:
         span = self._packets[-1].time - self._packets[0].time if self._packets else 0
         return (len(self._packets) - 1) / span if span > LONGEST_PAUSE else None
 
-    def add(self, packet: Packet) -> Cut | None:
+    def add(self, packet: Packet) -> Segment | None:
         """Take the next packet, and give the movement that is thereby over."""
         cut, last = None, self._packets[-1] if self._packets else packet
         if packet.time - last.time > LONGEST_PAUSE or packet.layout != last.layout:
@@ -95,7 +95,7 @@ class Segmenter:
             self._packets.popleft()
         return cut or self._hop(packet.time)
 
-    def flush(self) -> Cut | None:
+    def flush(self) -> Segment | None:
         """End the movement that is under way, since no packets follow."""
         movement, self._movement = self._movement, None
         if movement is None or movement.certain_hops < _CERTAIN_HOPS:
@@ -106,9 +106,11 @@ class Segmenter:
         recent = list(takewhile(lambda packet: packet.time >= first, reversed(self._packets)))
         packets = [packet for packet in reversed(recent) if packet.time <= last] or recent[::-1]
         packets, is_too_long = _between_switches(packets, movement), self._is_too_long(movement)
-        return Cut(movement.start, movement.end, assemble(packets), packets[0].time, is_too_long)
+        return Segment(
+            movement.start, movement.end, assemble(packets), packets[0].time, is_too_long
+        )
 
-    def _hop(self, now: float) -> Cut | None:
+    def _hop(self, now: float) -> Segment | None:
         window = self._window(now)
         if window is None:
             return None

@@ -41,7 +41,7 @@ class Chunk(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Source:
+class StreamSource:
     """A stream, as a user names it."""
 
     name: str

@@ -10,18 +10,18 @@ from psan_flwr.csi.packets import Packet
 from psan_flwr.errors import CaptureError, StreamError
 from psan_flwr.live.decoding import StreamDecoder
 from psan_flwr.live.link import LONGEST_PAUSE, Clock, Link
-from psan_flwr.live.segmenter import Cut, Segmenter
-from psan_flwr.live.sources import Chunk, Source
+from psan_flwr.live.segmenter import Segment, Segmenter
+from psan_flwr.live.sources import Chunk, StreamSource
 from psan_flwr.log import Once
 
 _DRIFT = 2e-4  # seconds per second: more than any crystal strays
 _RECOVERED = 60  # seconds of sound stream, after which another stop is worth a word
 
 
-class Ear:
+class Stream:
     """Hears a source until it ends. As a context manager it lets go of the source."""
 
-    def __init__(self, source: Source, seconds: float, began: float | None = None) -> None:
+    def __init__(self, source: StreamSource, seconds: float, began: float | None = None) -> None:
         """`seconds` is a capture's usual length. `began` is when a finished file did."""
         self.source, self.troubles = source, Once(f"{source.name}: ")
         self.segmenter = Segmenter(seconds)
@@ -35,7 +35,7 @@ class Ear:
         self._origin = self._last_arrival if began is None else began
         self._leaps, self._resumed, self._silent_until = -1, 0.0, -math.inf
 
-    def __enter__(self) -> "Ear":
+    def __enter__(self) -> "Stream":
         return self
 
     def __exit__(
@@ -43,7 +43,7 @@ class Ear:
     ) -> None:
         self._chunks.close()
 
-    def __iter__(self) -> Iterator[Cut]:
+    def __iter__(self) -> Iterator[Segment]:
         while not self.is_over:
             yield from self.step()
 
@@ -56,7 +56,7 @@ class Ear:
         """Turn recent seconds of the stream into seconds since 1970."""
         return self._origin + seconds
 
-    def step(self) -> Iterator[Cut]:
+    def step(self) -> Iterator[Segment]:
         """Take the next bytes, after waiting a moment at most, and yield the movements they end."""
         chunk = next(self._chunks, None)
         self.is_over, chunk = chunk is None, chunk or Chunk(b"", None)
@@ -73,7 +73,7 @@ class Ear:
         if (self.is_over or self.is_stopped) and (cut := self.segmenter.flush()):
             yield cut
 
-    def _take(self, packet: Packet, arrival: float | None) -> Iterator[Cut]:
+    def _take(self, packet: Packet, arrival: float | None) -> Iterator[Segment]:
         seconds = self._clock.seconds(packet.time)
         if seconds is None:
             return

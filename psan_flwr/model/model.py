@@ -125,7 +125,7 @@ class Model:
         """
         from psan_flwr.live import listener, sources  # only listening needs the ports
 
-        return listener.listen(self, sources.Source(fspath(source), follow, sender, baud))
+        return listener.listen(self, sources.StreamSource(fspath(source), follow, sender, baud))
 
     def save(self, path: AnyPath) -> None:
         """Write the model as a safetensors file, whole or not at all."""

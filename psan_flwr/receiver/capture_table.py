@@ -14,11 +14,11 @@ def write_capture_table(
     receiver: Receiver, weights: Real, per_class: int | None, folder: Path
 ) -> None:
     """Write `RECEIVER.csv`. `per_class` is how many labels it learned from, if any."""
-    holdings, model = receiver.holdings, receiver.model(weights)
-    parts = {"test": holdings.test, "unlabelled": holdings.sample}
+    local_data, model = receiver.local_data, receiver.model(weights)
+    parts = {"test": local_data.test, "unlabelled": local_data.sample}
     if per_class is not None:
-        parts["trained"] = holdings.labelled(per_class)
-        parts["unlabelled"] = holdings.sample.without(parts["trained"])
+        parts["trained"] = local_data.labelled(per_class)
+        parts["unlabelled"] = local_data.sample.without(parts["trained"])
     rows = [["capture", "use", "label", "predicted_label", "probability"]]
     for use, part in parts.items():
         for recording, answer in zip(
@@ -26,7 +26,7 @@ def write_capture_table(
         ):
             texts = recording.name, use, recording.label or "", model.classes[answer.argmax()]
             rows.append([*map(as_cell, texts), f"{answer.max():.3f}"])
-    rows += [[as_cell(name), "unusable", "", "", ""] for name in holdings.unusable]
+    rows += [[as_cell(name), "unusable", "", "", ""] for name in local_data.unusable]
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(rows)
     write_file(folder / f"{as_file_stem(receiver.name)}.csv", text.getvalue())

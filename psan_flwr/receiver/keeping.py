@@ -19,7 +19,7 @@ from psan_flwr.training.devices import select_device
 
 def keep(model: Model, folder: Path, receiver: Receiver) -> None:
     """Save a receiver's new model, unless it is useless, after teaching it earlier lessons."""
-    sample = receiver.holdings.sample.spectrograms
+    sample = receiver.local_data.sample.spectrograms
     if len(sample) > 1 and np.ptp(model.log_probabilities(sample), axis=0).max() < 1e-6:
         raise ModelError(
             "its model gives every capture the same answer, so training has diverged; lower the "
@@ -53,6 +53,6 @@ def _with_earlier_lessons(model: Model, path: Path, receiver: Receiver) -> Model
         return model
     rng = seeded("keep", model.receiver)
     shown = teaching.with_demonstrations(replace(model, other=facts["other"]), earlier, rng)
-    unlabelled = receiver.holdings.sample.spectrograms
+    unlabelled = receiver.local_data.sample.spectrograms
     device = select_device(receiver.task.device)
     return teaching.teach(shown, unlabelled, rng, device, len(model.classes)).model

@@ -52,7 +52,7 @@ class Part:
         return Part([self.recordings[i] for i in kept], [self.features[i] for i in kept])
 
 
-class Holdings:
+class LocalData:
     """The captures at one receiver. Only `test` holds any from the test split."""
 
     def __init__(self, name: str, recordings: list[Recording], selection: Selection) -> None:

@@ -16,7 +16,7 @@ from psan_flwr.model import scoring
 from psan_flwr.model.examples import Examples
 from psan_flwr.model.model import Model
 from psan_flwr.model.network import Network
-from psan_flwr.receiver.local_data import Holdings, Part, Selection
+from psan_flwr.receiver.local_data import LocalData, Part, Selection
 from psan_flwr.recipes import RECIPES
 from psan_flwr.recipes.semantics import Parts
 from psan_flwr.seeds import seeded, stable_hash
@@ -62,24 +62,24 @@ class Receiver:
     ) -> None:
         """`secret` keys the ids of performances. With None, their times serve as their ids."""
         self.name, self.task, self._secret = name, task, secret
-        self.holdings = Holdings(name, recordings, task.selection)
+        self.local_data = LocalData(name, recordings, task.selection)
 
     @cached_property
     def radio(self) -> Radio:
         """What its captures are like."""
-        return survey(self.holdings.recordings)
+        return survey(self.local_data.recordings)
 
     @cached_property
     def examples(self) -> Examples:
         """The labelled captures that it trains on, if it is a source."""
-        drawn = self.holdings.labelled(self.task.labels_per_class)
+        drawn = self.local_data.labelled(self.task.labels_per_class)
         if not drawn.recordings:
             raise DataError("has no usable labelled capture outside its test split")
         return drawn.examples(self.task.selection.classes)
 
     def describe(self) -> Real:
         """Give `phi`, made without labels."""
-        sample = self.holdings.sample
+        sample = self.local_data.sample
         paths = [features.paths for features in sample.features if features.paths]
         recipe = RECIPES[self.task.selection.recipe]
         return recipe.embed(sample.spectrograms, paths, self.task.semantics)
@@ -93,7 +93,7 @@ class Receiver:
 
     def choose(self, candidates: Sequence[Real]) -> int:
         """Pick the model that is most confident yet varied on its captures, without labels."""
-        spectrograms = self.holdings.sample.spectrograms
+        spectrograms = self.local_data.sample.spectrograms
         predictions = [self.model(weights).probabilities(spectrograms) for weights in candidates]
         return int(np.argmax([confidence.information(each) for each in predictions]))
 
@@ -107,10 +107,10 @@ class Receiver:
 
     def vote(self, weights: Real, on_test: bool = False) -> Votes:
         """Say what it makes of performances that neighbours heard too. It uses no label."""
-        part = self.holdings.test if on_test else self.holdings.shared_sample
+        part = self.local_data.test if on_test else self.local_data.shared_sample
         ids = self._performance_ids(part)
-        opinions = self.model(weights).log_probabilities(part.spectrograms)
-        return Votes.of_one_receiver(ids[ids > 0], opinions[ids > 0])
+        log_probabilities = self.model(weights).log_probabilities(part.spectrograms)
+        return Votes.of_one_receiver(ids[ids > 0], log_probabilities[ids > 0])
 
     def learn(
         self, weights: Real | None, per_class: int = 0, neighbours: Votes | None = None
@@ -121,8 +121,8 @@ class Receiver:
         """
         rng, is_new = seeded("learn", self.task.selection.seed, self.name), weights is None
         model = self.model(self.task.network.initial_weights(rng) if weights is None else weights)
-        shown = self.holdings.labelled(per_class) if per_class else Part([], [])
-        sample = self.holdings.sample if neighbours is None else self.holdings.shared_sample
+        shown = self.local_data.labelled(per_class) if per_class else Part([], [])
+        sample = self.local_data.sample if neighbours is None else self.local_data.shared_sample
         unlabelled = sample.without(shown)
         return teaching.teach(
             replace(model, shown=shown.examples(self.task.selection.classes)),
@@ -135,34 +135,36 @@ class Receiver:
 
     def evaluate(self, weights: Real, neighbours: Votes | None = None) -> scoring.Score | None:
         """Score on the test captures, if any. With `neighbours`' votes, score the room's answer."""
-        test, classes = self.holdings.test, self.task.selection.classes
+        test, classes = self.local_data.test, self.task.selection.classes
         if not test.recordings:
             return None
-        opinions = self.model(weights).log_probabilities(test.spectrograms)
+        log_probabilities = self.model(weights).log_probabilities(test.spectrograms)
         if neighbours is None:
-            probabilities = np.exp(opinions)
+            probabilities = np.exp(log_probabilities)
         else:
-            probabilities = neighbours.on(self._performance_ids(test)).pooled_with(opinions)
-        shares = np.array([self.holdings.shares[name] for name in classes])
+            probabilities = neighbours.on(self._performance_ids(test)).pooled_with(
+                log_probabilities
+            )
+        shares = np.array([self.local_data.shares[name] for name in classes])
         return scoring.score(probabilities, test.examples(classes).labels, shares)
 
     def doubt(self, weights: Real) -> str:
         """Flag a model that is unsure or lopsided on this receiver's captures, or give ""."""
         return confidence.doubt(
-            self.model(weights).probabilities(self.holdings.sample.spectrograms)
+            self.model(weights).probabilities(self.local_data.sample.spectrograms)
         )
 
     def check_captures(self, per_class: int | None) -> list[str]:
         """Read all that a run uses, with `per_class` labels or none, and say what is amiss."""
-        holdings, remarks = self.holdings, []
-        used = [holdings.sample, holdings.test]
+        local_data, remarks = self.local_data, []
+        used = [local_data.sample, local_data.test]
         if per_class is not None:
-            used.append(holdings.labelled(per_class))
+            used.append(local_data.labelled(per_class))
             drawn = Counter(recording.label for recording in used[-1].recordings)
             classes, wanted = self.task.selection.classes, max(1, per_class)
             if few := [f"{drawn[name]} of {name!r}" for name in classes if drawn[name] < wanted]:
                 remarks.append(f"{self.name} has too few labels, and trains with {', '.join(few)}")
-        remarks += [f"Skipped at {self.name}: {n} {why}" for n, why in holdings.unusable.items()]
+        remarks += [f"Skipped at {self.name}: {n} {why}" for n, why in local_data.unusable.items()]
         for part in used:
             for recording, features in zip(part.recordings, part.features, strict=True):
                 remarks += [f"{recording.name} {doubt}" for doubt in features.doubts]
@@ -170,9 +172,9 @@ class Receiver:
 
     def unknown_classes(self) -> Iterator[str]:
         """Name the labels that the federation has no class for, with their counts."""
-        holdings = self.holdings
-        counts = Counter(recording.label for recording in holdings.recordings)
-        in_test = Counter(recording.label for recording in holdings.split.test)
+        local_data = self.local_data
+        counts = Counter(recording.label for recording in local_data.recordings)
+        in_test = Counter(recording.label for recording in local_data.split.test)
         for label in sorted(filter(None, counts.keys() - set(self.task.selection.classes))):
             yield (
                 f"has {counts[label]} captures of {label!r}, a class that no source can train. "

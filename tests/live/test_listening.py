@@ -20,8 +20,8 @@ import pytest
 
 import psan_flwr
 from psan_flwr import PSANError, load_model
-from psan_flwr.live.sources import Chunk, Source
-from psan_flwr.live.stream import Ear
+from psan_flwr.live.sources import Chunk, StreamSource
+from psan_flwr.live.stream import Stream
 from psan_flwr.runs.local_flower import free_port
 from tests.support import logs
 from tests.support.captures import RECORD, as_dat, as_npz, planted, planted_stream
@@ -80,7 +80,7 @@ def test_any_chopping_gives_the_same_events(seed, model, monkeypatch):
     sizes = rng.choice([0, 1, 2, 30, 215, 4000], len(data) // 100)
     cuts = np.cumsum([0, *sizes, len(data)])
     pieces = (Chunk(data[a:b], None) for a, b in pairwise(cuts))
-    monkeypatch.setattr(Source, "chunks", lambda *_: pieces)
+    monkeypatch.setattr(StreamSource, "chunks", lambda *_: pieces)
     assert list(model.listen("stream")) == whole
     assert labels(whole) == NAMES
 
@@ -88,7 +88,7 @@ def test_any_chopping_gives_the_same_events(seed, model, monkeypatch):
 def test_noise_and_breathing_give_nothing_and_take_bounded_memory(tmp_path):
     breathing = 0.3 * np.sin(np.arange(1200) * 2 * np.pi / 40)  # Hz
     (tmp_path / "still").write_bytes(as_dat(planted(breathing, seconds=120)))
-    ear = Ear(Source("still"), 1.4)
+    ear = Stream(StreamSource("still"), 1.4)
     assert spans(ear) == []
     assert len(ear.segmenter._packets) < 1000
 
@@ -142,9 +142,9 @@ def test_other_senders_are_left_out_unless_picked(tmp_path, caplog):
         if index % 2:
             rows.append(logs.esp32_row(BINS[index % 100], 10_000 * index + 99, 25, other))
     (tmp_path / "two").write_bytes(b"".join(rows))
-    assert len(spans(Ear(Source("two"), 1.4))) == 1
+    assert len(spans(Stream(StreamSource("two"), 1.4))) == 1
     assert caplog.text.count(f"only packets from {logs.SENDER}") == 1
-    assert spans(Ear(Source("two", sender=other.replace(":", "-")), 1.4)) == []
+    assert spans(Stream(StreamSource("two", sender=other.replace(":", "-")), 1.4)) == []
 
 
 def test_a_serial_port_is_framed_and_survives_a_pulled_cable(tmp_path, caplog):
@@ -171,7 +171,7 @@ def test_a_serial_port_is_framed_and_survives_a_pulled_cable(tmp_path, caplog):
 
     cuts = []
     later(radio_twice, plug_in())
-    with Ear(Source("tty"), 1.4) as ear:
+    with Stream(StreamSource("tty"), 1.4) as ear:
         cuts.extend(islice(ear, 2))
     assert [cut.end - cut.start for cut in cuts] == pytest.approx([1.4, 1.4], abs=0.5)
     assert caplog.text.count("is the cable pulled?") == 1
@@ -189,7 +189,7 @@ def test_nexmons_datagrams_are_heard_only_at_the_given_address(caplog):
                     time.sleep(0.01)
 
     later(send)
-    with Ear(Source("udp://{}:{}".format(*address)), 1.4) as ear:
+    with Stream(StreamSource("udp://{}:{}".format(*address)), 1.4) as ear:
         cut = next(iter(ear))
         with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as neighbour:
             neighbour.bind(("127.0.0.2", address[1]))  # which a wider binding would prevent
@@ -197,7 +197,7 @@ def test_nexmons_datagrams_are_heard_only_at_the_given_address(caplog):
     assert cut.capture.radio == "Nexmon 43455c0"
     assert caplog.text.count("not Nexmon's") == 1
     with pytest.raises(PSANError, match="is not udp://HOST:PORT"):
-        spans(Ear(Source("udp://:5500"), 1.4))
+        spans(Stream(StreamSource("udp://:5500"), 1.4))
 
 
 def test_a_growing_file_is_followed_through_a_stop(model, tmp_path, caplog):
@@ -254,7 +254,7 @@ def test_the_command_takes_up_a_new_model_and_ends_cleanly(ending, model, tmp_pa
 
 def test_a_simulated_streams_movements_are_found_at_their_true_times(psan):
     assert psan("simulate", "s.dat", "--stream", "room1-rx3", "--seconds", 40)[0] == 0
-    truth, found = pd.read_csv("s.events.csv"), spans(Ear(Source("s.dat"), 1.6))
+    truth, found = pd.read_csv("s.events.csv"), spans(Stream(StreamSource("s.dat"), 1.6))
     assert len(truth) > 4
     assert np.mean(found, axis=1) == pytest.approx(truth[["start", "end"]].mean(axis=1), abs=0.6)
     assert psan("simulate", "s.dat", "--stream", "room1-rx3")[0] == 1
@@ -264,4 +264,4 @@ def test_a_simulated_streams_movements_are_found_at_their_true_times(psan):
 def test_real_quiet_rooms_give_nothing_and_busy_ones_something():
     for kind, is_busy in (("quiet", False), ("empty-room", False), ("moving", True)):
         for path in (REAL / "streams" / kind).iterdir():
-            assert bool(spans(Ear(Source(str(path)), 3.0))) == is_busy, path
+            assert bool(spans(Stream(StreamSource(str(path)), 3.0))) == is_busy, path

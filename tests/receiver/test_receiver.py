@@ -39,8 +39,8 @@ def test_a_receivers_whole_life_needs_no_flower(toy_data, tmp_path):
 
 def test_uneven_classes_thin_the_sample_and_weigh_the_score(toy_data):
     even, uneven = (receiver_at(toy_data, "rx0", class_ratio=ratio) for ratio in (1.0, 0.1))
-    commonest = max(uneven.holdings.shares, key=uneven.holdings.shares.get)
-    labels = [recording.label for recording in uneven.holdings.sample.recordings]
+    commonest = max(uneven.local_data.shares, key=uneven.local_data.shares.get)
+    labels = [recording.label for recording in uneven.local_data.sample.recordings]
     assert labels.count(commonest) > 0.7 * len(labels)
     stubborn = even.task.network.initial_weights(np.random.default_rng(0))
     stubborn[even.task.selection.classes.index(commonest) - 3] = 20

@@ -106,7 +106,7 @@ def test_test_labels_undrawn_labels_and_test_captures_change_no_model(demo_run, 
     tables = pd.concat(pd.read_csv(path) for path in (demo_run / "captures").iterdir())
     tested = set(tables.query("use == 'test'")["capture"])
     # Captures are drawn in a fixed order, so these are not drawn under any label.
-    order = [each.name for each in receiver_at(toy_data, "rx4").holdings.split.rest]
+    order = [each.name for each in receiver_at(toy_data, "rx4").local_data.split.rest]
     drawn = set(tables.query("use == 'trained'")["capture"])
     undrawn = order[max(map(order.index, drawn.intersection(order))) + 1 :]
     assert len(undrawn) > 5
