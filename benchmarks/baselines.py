@@ -14,7 +14,7 @@ from psan_flwr.model import cnn
 from psan_flwr.model.examples import Examples
 from psan_flwr.recipes.augmentation import random_timing
 from psan_flwr.training.batched_cnn import retime
-from psan_flwr.training.sgd import Sgd
+from psan_flwr.training.settings import Sgd
 
 
 def plain_network(classes: int) -> nn.Module:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from psan_flwr.live.events import Event
     from psan_flwr.model.model import Model, Prediction
     from psan_flwr.model.room import predict_room
+    from psan_flwr.recipes.recipe import Recipe
     from psan_flwr.runs.api import RunResult, StudyResult, run, study
     from psan_flwr.teaching.folder import teach
     from psan_flwr.training.loading import load_model
@@ -35,6 +36,7 @@ __all__ = [
     "PSANResult",
     "Prediction",
     "Profile",
+    "Recipe",
     "RoundReport",
     "RunResult",
     "StudyResult",
@@ -46,7 +48,7 @@ __all__ = [
     "study",
     "teach",
 ]
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 _HOMES = {
     "csi.capture": ("Capture",),
@@ -63,6 +65,7 @@ _HOMES = {
     "model.room": ("predict_room",),
     "training.loading": ("load_model",),
     "teaching.folder": ("teach",),
+    "recipes.recipe": ("Recipe",),
     "runs.api": ("RunResult", "StudyResult", "run", "study"),
 }
 

@@ -8,6 +8,37 @@ class PSANError(Exception):
 class CaptureError(PSANError, ValueError):
     """A capture can't be used. Inside the package, the message continues the file's name."""
 
+    advice = "`psan inspect` on one of them shows more"
+    """What to do when many captures fail in this way."""
+
+
+class RateError(CaptureError):
+    """Packets come too seldom, or too unevenly, for a model's band."""
+
+    advice = (
+        "Send packets faster and more evenly, or make a new model from these captures with "
+        "recipe 2; in a run, lower packet-rate"
+    )
+
+
+class StillError(CaptureError):
+    """Nothing moves in a capture, and the model has no class for that."""
+
+    advice = (
+        "Move closer to the line between the radios. If stillness is meant, give it a label of "
+        "its own and use recipe 2"
+    )
+
+
+class PhaseError(CaptureError):
+    """A model needs the phase between antennas, and a capture has none."""
+
+    advice = 'Make a model from these captures alone; in a run, set signal="amplitude"'
+
+
+class RecipeError(PSANError, ValueError):
+    """A recipe can't be found, or its code has failed. No capture is skipped for that."""
+
 
 class DataError(PSANError, ValueError):
     """A data set or a manifest can't be used."""

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections.abc import Iterable
 
 _FORMULA = re.compile(r"^(?=[=+\-@\t\r'])")
 _LONGEST_STEM = 200  # bytes
@@ -27,3 +28,8 @@ def as_file_stem(name: str) -> str:
 def items(text: str) -> list[str]:
     """Split a list written with commas, since Flower's config has no lists."""
     return [item.strip() for item in text.split(",") if item.strip()]
+
+
+def spelled_as(name: str, known: Iterable[str]) -> str | None:
+    """Find a name among those `known`. Names that differ only in case are the same name."""
+    return next((each for each in known if each.casefold() == name.casefold()), None)

@@ -5,18 +5,13 @@ import shutil
 import subprocess
 from pathlib import Path
 
-import pytest
 from flwr.app import Context, RecordDict
 from flwr.supercore.object_ref import validate
 
-from psan_flwr import PSAN, PSANResult, load_model
-from psan_flwr.methods import METHODS
-from psan_flwr.model.network import NETWORKS
-from psan_flwr.recipes import RECIPES
+from psan_flwr import PSAN, PSANResult
 from psan_flwr.runs.in_process import InProcessGrid
 from tests.support.captures import as_dat, planted_stream
 from tests.support.places import ROOT
-from tests.support.runs import run, summary_in
 
 GUIDE = (ROOT / "docs/strategy.md").read_text()
 
@@ -66,18 +61,3 @@ def test_links_lead_to_files_and_headings():
             if anchor:
                 headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.M)
                 assert anchor in [h.replace(" ", "-") for h in headings], f"{page}: {anchor}"
-
-
-def test_contributings_method_network_and_recipe_need_only_be_registered(toy_data, monkeypatch):
-    method, recipe = {}, {}
-    examples = re.findall(r"```python\n(.*?)```", (ROOT / "CONTRIBUTING.md").read_text(), re.S)
-    for example, names in zip(examples, (method, recipe), strict=True):
-        exec(example, names)
-    monkeypatch.setitem(METHODS, "two-nearest", method["METHOD"])
-    monkeypatch.setitem(RECIPES, 2, recipe["RECIPE"])
-    monkeypatch.setitem(NETWORKS, "batch-norm", "networks.batch_norm:build")
-    folder = run(toy_data, "run", method="two-nearest", recipe=2, network="batch-norm")
-    assert summary_in(folder)["choices"] == {"rx4": "two", "rx5": "two"}
-    model = load_model(folder / "models/rx4.safetensors")
-    assert model.features(toy_data / "rx4/push-0.dat").mean(axis=1) == pytest.approx(0, abs=1e-5)
-    assert model.predict(toy_data / "rx4/push-0.dat").label == "push"

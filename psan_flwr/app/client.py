@@ -11,6 +11,7 @@ from flwr.clientapp import ClientApp
 from psan_flwr.app import wire
 from psan_flwr.app.node import Memory, Node
 from psan_flwr.app.plan import misfit
+from psan_flwr.app.tasks import recipe_of
 from psan_flwr.app.ties import TIMELINES
 from psan_flwr.app.wire import Greeting, Job, Review
 from psan_flwr.csi.capture import Real
@@ -19,7 +20,6 @@ from psan_flwr.errors import DataError
 from psan_flwr.federation import messages
 from psan_flwr.federation.messages import PROBLEM, Profile
 from psan_flwr.log import LOG
-from psan_flwr.receiver import keeping
 from psan_flwr.receiver.capture_table import write_capture_table
 from psan_flwr.receiver.receiver import Receiver, Trained, train_together
 from psan_flwr.teaching.votes import Votes
@@ -120,11 +120,11 @@ def _describe(memory: Memory, message: Message, context: Context) -> Message:
         hosted = [name for name in hosted if name not in job.plan.sources]
     if context.node_config.get("all-cores"):
         needed = [r for name in hosted for r in node.receiver(name, job).local_data.needed]
-        warm_cache(needed, settings.recipe, job.plan.features)
+        warm_cache(needed, recipe_of(settings), job.plan.features)
 
     def profile(name: str) -> ConfigRecord:
         receiver = node.receiver(name, job)
-        if cause := misfit(receiver.radio, job.plan.features):
+        if cause := misfit(receiver.radio, job.plan.features, receiver.task.selection.recipe):
             raise DataError(cause)
         trains = job.is_learner(name, receiver.local_data.has_labels)
         if not trains and job.method.training.learners == "everyone":
@@ -170,7 +170,7 @@ def _trained_reply(request: _Request, trained: Trained) -> Message:
 
 def _evaluate(request: _Request) -> Message:
     metrics = MetricRecord({"num-examples": 0})
-    if score := request.receiver.evaluate(request.weights):
+    if score := request.receiver.evaluate(request.receiver.model(request.weights)):
         metrics.update(
             {"num-examples": score.count, "accuracy": score.accuracy, "loss": score.loss}
         )
@@ -184,7 +184,7 @@ def _choose(request: _Request) -> Message:
 
 def _deliver(request: _Request) -> Message:
     receiver = request.receiver
-    keeping.keep(receiver.model(request.weights), request.node.model_folder, receiver)
+    receiver.keep(receiver.model(request.weights), request.node.model_folder)
     return messages.delivery_reply(request.message)
 
 
@@ -197,7 +197,7 @@ def _learn(request: _Request) -> Message:
     receiver, job = request.receiver, request.job
     start = None if job.method.forgets else request.weights
     lesson = receiver.learn(start, job.settings.switched_on("target-labels"), request.votes)
-    keeping.keep(lesson.model, request.node.model_folder, receiver)
+    receiver.keep(lesson.model, request.node.model_folder)
     return request.reply(
         arrays=wire.model_record(lesson.model.weights, receiver.task.network),
         config=ConfigRecord({"declined": lesson.declined}),
@@ -205,17 +205,25 @@ def _learn(request: _Request) -> Message:
 
 
 def _review(request: _Request) -> Message:
-    receiver, weights, votes = request.receiver, request.weights, request.votes
+    receiver, votes = request.receiver, request.votes
     labels_used = _labels_used(request.job, receiver)
     receiver.check_captures(labels_used)
-    write_capture_table(receiver, weights, labels_used, request.node.table_folder)
-    room = None if votes is None else receiver.evaluate(weights, votes)
+    model = receiver.kept(request.weights, request.node.model_folder)
+    write_capture_table(receiver, model, labels_used, request.node.table_folder)
+    notes = list(receiver.unknown_classes())
+    if not np.array_equal(model.weights, request.weights):
+        notes.append(
+            "was taught its earlier demonstrations again. Its figures are of that model, which "
+            "only the receiver has, on the test captures that are new to it"
+        )
+    room = None if votes is None else receiver.evaluate(model, votes)
     review = Review(
-        score=receiver.evaluate(weights),
+        score=receiver.evaluate(model),
         room_accuracy=room.accuracy if room else None,
-        doubt=receiver.doubt(weights),
+        doubt=receiver.doubt(model),
         skipped=len(receiver.local_data.unusable),
-        notes=list(receiver.unknown_classes()),
+        notes=notes,
+        scale=receiver.local_data.scale,
     )
     return request.reply(review=review.record())
 

@@ -8,6 +8,7 @@ from psan_flwr.app import run_folder, wire
 from psan_flwr.app.plan import check_no_copies, make_plan
 from psan_flwr.app.run_folder import RunRecord
 from psan_flwr.app.settings import Settings
+from psan_flwr.app.tasks import own_code_of
 from psan_flwr.app.ties import TellingGrid, Ties, neighbourhoods
 from psan_flwr.app.wire import Greeting, Hello
 from psan_flwr.errors import FederationError, SettingsError
@@ -32,6 +33,7 @@ def agree_on_run(
     grid: Grid, settings: Settings, earlier: RunRecord | None, timeout: float, patience: float
 ) -> Handshake:
     """Hear from the receivers, and plan a new run or check that the `earlier` one still fits."""
+    own_code_of(settings)  # what can't be imported is said here, and not by every node
     roster = _shake_hands(grid, settings, earlier, timeout, patience)
     is_deployed = any(hello.is_deployed for hello in roster.answers.values())
     if is_deployed:
@@ -56,6 +58,7 @@ def agree_on_run(
             fingerprints=fingerprints,
             sketches={name: sketches[name] for name in plan.sources},
             ties=ties,
+            code=own_code_of(settings),
         ).identified()
     else:
         run = earlier.model_copy(update={"settings": settings, "ties": ties})

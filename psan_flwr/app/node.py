@@ -1,27 +1,26 @@
 """A node's receivers: one when deployed, or several in a small simulation."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from flwr.app import Context, Message
 
 from psan_flwr.app.plan import feature_spec, misfit
 from psan_flwr.app.settings import Settings
+from psan_flwr.app.tasks import recipe_of, task_of
 from psan_flwr.app.ties import TIMELINES
 from psan_flwr.app.wire import Hello, Job, Timelines
-from psan_flwr.data import identity, timeline
+from psan_flwr.csi.timing import Radio
+from psan_flwr.data import identity, timeline, usability
 from psan_flwr.data.catalog import DataSpec, open_catalog
-from psan_flwr.data.features import load_features, survey
+from psan_flwr.data.features import Loaded, load_features, survey
 from psan_flwr.data.recording import Catalog, Recording
 from psan_flwr.data.splits import split
 from psan_flwr.errors import DataError, SettingsError
-from psan_flwr.model.network import Network
-from psan_flwr.receiver.local_data import Selection
-from psan_flwr.receiver.receiver import Receiver, Task
-from psan_flwr.recipes import RECIPES
-from psan_flwr.training.loading import Builder, open_network
-from psan_flwr.training.sgd import Sgd
+from psan_flwr.receiver.receiver import Receiver
+from psan_flwr.receiver.task import Task
+
+_TRIED = 3  # labelled captures by which a class is judged still
 
 
 class Memory:
@@ -30,12 +29,10 @@ class Memory:
     A simulation's worker serves many nodes, so everything is keyed by what it was made from.
     """
 
-    def __init__(self, builder: Builder | None = None) -> None:
-        """`builder` takes the place of the function that the key `network` names."""
-        self.builder = builder
+    def __init__(self) -> None:
         self.catalogs: dict[DataSpec, Catalog] = {}
-        self.networks: dict[tuple[str, int], Network] = {}
-        self.receivers: dict[tuple[DataSpec, Task, str, bool], Receiver] = {}
+        self.tasks: dict[str, Task] = {}
+        self.receivers: dict[tuple[DataSpec, str, str, bool], Receiver] = {}
 
 
 class Node:
@@ -82,24 +79,14 @@ class Node:
         """Say what a receiver has."""
         settings, recordings = self._settings, self._recordings(name)
         own, place = self.catalog.receivers[name], self.catalog.places[name]
-        radio, rest = (
-            survey(own),
-            split(name, recordings, settings.seed, settings.test_fraction).rest,
-        )
-        labels = sorted({recording.label for recording in rest if recording.label is not None})
-        classes = labels
-        with suppress(SettingsError):  # the server names settings that no capture can meet
-            spec = feature_spec(settings, [radio])
-
-            def any_is_usable(queue: Sequence[Recording]) -> bool:
-                return any(load_features([r], settings.recipe, spec).usable for r in queue)
-
-            if not misfit(radio, spec):
-                classes = [c for c in labels if any_is_usable([r for r in rest if r.label == c])]
+        radio = survey(own)
+        rest = split(name, recordings, settings.seed, settings.test_fraction).rest
+        stillness, unusable = _try_each_class(rest, settings, radio)
         is_timed = place.room and not place.names_performances
         return Hello(
-            classes=classes,
-            unusable_classes=[label for label in labels if label not in classes],
+            classes=sorted(stillness),
+            unusable_classes=unusable,
+            stillness=stillness,
             radio=radio,
             place=place,
             times=sorted(r.time for r in own if r.time is not None) if is_timed else [],
@@ -110,42 +97,15 @@ class Node:
 
     def receiver(self, name: str, job: Job) -> Receiver:
         """Give a hosted receiver, set up for `job`."""
-        task, is_tied = self._task(job), name in self._timelines
-        key = self._data, task, name, is_tied
+        tasks, is_tied = self._memory.tasks, name in self._timelines
+        if job.task_key not in tasks:
+            tasks[job.task_key] = task_of(job)
+        key = self._data, job.task_key, name, is_tied
         if key not in self._memory.receivers:
             secret = None if is_tied else str(self._config.get("neighbour-secret", ""))
-            self._memory.receivers[key] = Receiver(name, self._recordings(name), task, secret)
+            receiver = Receiver(name, self._recordings(name), tasks[job.task_key], secret)
+            self._memory.receivers[key] = receiver
         return self._memory.receivers[key]
-
-    def _task(self, job: Job) -> Task:
-        settings, plan, networks = job.settings, job.plan, self._memory.networks
-        key = settings.network or RECIPES[settings.recipe].network, len(plan.classes)
-        if key not in networks:
-            networks[key] = open_network(self._memory.builder or key[0], len(plan.classes))
-        selection = Selection(
-            plan.classes,
-            plan.features,
-            settings.recipe,
-            settings.seed,
-            settings.test_fraction,
-            settings.semantic_captures,
-            settings.class_ratio,
-        )
-        sgd = Sgd(
-            settings.local_epochs,
-            settings.learning_rate,
-            settings.batch_size,
-            settings.augment,
-            settings.proximal_mu if job.method.training.is_proximal else 0.0,
-        )
-        return Task(
-            selection,
-            networks[key],
-            sgd,
-            settings.labels_per_class,
-            settings.semantics,
-            settings.device,
-        )
 
     def _recordings(self, name: str) -> list[Recording]:
         catalog = self.catalog
@@ -157,3 +117,26 @@ class Node:
             return catalog.receivers[name]
         room = catalog.places[name].room
         return timeline.tied(catalog.receivers[name], room, self._timelines[name])
+
+
+def _try_each_class(
+    recordings: Sequence[Recording], settings: Settings, radio: Radio
+) -> tuple[dict[str, tuple[int, int]], dict[str, str]]:
+    """Give the stillness of each class that has a usable capture, and why the others have none."""
+    labels = sorted({recording.label for recording in recordings if recording.label})
+    recipe, tried = recipe_of(settings), Loaded([], {})
+    try:
+        spec = feature_spec(settings, [radio])
+    except SettingsError:
+        spec = None
+    if spec is None or misfit(radio, spec, recipe):  # the server names such settings
+        return dict.fromkeys(labels, (0, 1)), {}
+    for label in labels:
+        wanted = len(tried.usable) + min(settings.labels_per_class or _TRIED, _TRIED)
+        for recording in (each for each in recordings if each.label == label):
+            loaded = load_features([recording], recipe, spec)
+            loaded = loaded if recipe.has_still_classes else loaded.without_still()
+            tried = Loaded(tried.usable + loaded.usable, tried.unusable | loaded.unusable)
+            if len(tried.usable) == wanted:
+                break
+    return usability.stillness(tried), usability.lost_classes(recordings, tried.unusable)

@@ -3,13 +3,16 @@
 from collections.abc import Mapping
 
 from psan_flwr.app.settings import Settings
+from psan_flwr.app.tasks import recipe_of
 from psan_flwr.app.wire import Hello, Plan
 from psan_flwr.csi.doppler import FeatureSpec
 from psan_flwr.csi.timing import Radio
 from psan_flwr.data.splits import draw_targets
+from psan_flwr.data.usability import still_classes
 from psan_flwr.errors import CaptureError, DataError, SettingsError
 from psan_flwr.federation.messages import listed
 from psan_flwr.log import LOG
+from psan_flwr.recipes.pipeline import Pipeline
 from psan_flwr.text import items
 
 MIN_SOURCES = 3  # G needs more than one pair
@@ -20,10 +23,11 @@ def make_plan(settings: Settings, hellos: Mapping[str, Hello], problems: Mapping
     targets = _targets(settings, hellos, problems)
     sources = {name: hello for name, hello in sorted(hellos.items()) if name not in targets}
     classes = sorted({name for hello in sources.values() for name in hello.classes})
-    unusable = {name for hello in hellos.values() for name in hello.unusable_classes} - set(classes)
+    unusable = {c: why for hello in hellos.values() for c, why in hello.unusable_classes.items()}
     hints = ""
-    if unusable:
-        hints += f" No capture of {', '.join(sorted(unusable))} is usable; `psan inspect` says why."
+    if lost := sorted(unusable.keys() - set(classes)):
+        hints += f" No capture of {', '.join(lost)} is usable, so no model has that class: "
+        hints += "; ".join(unusable[name] for name in lost) + "."
     if settings.test_fraction > 0.75:
         hints += f" test-fraction={settings.test_fraction:g} leaves few captures to train on."
     if len(sources) < MIN_SOURCES:
@@ -45,14 +49,23 @@ def make_plan(settings: Settings, hellos: Mapping[str, Hello], problems: Mapping
         LOG.warning("gestures names %s, which no source has", ", ".join(sorted(absent)))
 
     features = feature_spec(settings, [hello.radio for hello in sources.values()])
-    misfits = {n: cause for n, hello in hellos.items() if (cause := misfit(hello.radio, features))}
+    recipe = recipe_of(settings)
+    misfits = {
+        n: why for n, hello in hellos.items() if (why := misfit(hello.radio, features, recipe))
+    }
     if misfits:
         raise SettingsError(f"These receivers can't share a model with the rest:{listed(misfits)}")
+    still = still_classes(hello.stillness for hello in sources.values())
+    if still:
+        LOG.warning(
+            "Still captures are used, since these classes show no movement: %s", ", ".join(still)
+        )
     return Plan(
         sources=tuple(sources),
         targets=tuple(sorted(targets)),
         classes=tuple(classes),
         features=features,
+        still=still,
     )
 
 
@@ -86,18 +99,19 @@ def _targets(
 def feature_spec(settings: Settings, radios: list[Radio]) -> FeatureSpec:
     """Give the feature setting for such receivers, with what the settings fix."""
     try:
-        return FeatureSpec.for_receivers(
+        return recipe_of(settings).spec_for(
             radios, settings.packet_rate, settings.feature_seconds, settings.signal
         )
     except CaptureError as error:
         raise SettingsError(f"A capture {error}. Raise packet-rate or feature-seconds.") from error
 
 
-def misfit(radio: Radio, features: FeatureSpec) -> str | None:
+def misfit(radio: Radio, features: FeatureSpec, recipe: Pipeline) -> str | None:
     """Say why a receiver's captures can't give these features, and what would help."""
-    if features.use_phase and radio.antennas < 2:
-        return 'has one antenna, so no phase. A run with signal="amplitude" can include it.'
-    if not features.suits(radio.rate):
+    if features.use_phase and not radio.has_phase:
+        lack = "one antenna" if radio.antennas < 2 else "only amplitudes"
+        return f'has {lack}, so no phase. A run with signal="amplitude" can include it.'
+    if radio.rate < recipe.lowest_rate(features):
         return (
             f"gets {radio.rate:.0f} packets/s, too few for Doppler shifts of {features.band:g} Hz. "
             f"A run with packet-rate={radio.rate:.0f} can include it."

@@ -15,9 +15,9 @@ from psan_flwr.app.after_delivery import Outcome
 from psan_flwr.app.wire import Hello, Job, Review
 from psan_flwr.federation.result import PSANResult
 from psan_flwr.federation.roster import Roster
-from psan_flwr.model.model import Model
-from psan_flwr.model.model_file import SEEN, holds, model_path
-from psan_flwr.model.network import Network
+from psan_flwr.model.model_file import EMBEDDINGS, holds, model_path
+from psan_flwr.receiver.task import Task
+from psan_flwr.recipes.scale import Scale
 from psan_flwr.report.files import COLUMNS, SUMMARY, write_json, write_table
 
 Row = tuple[object, ...]
@@ -25,7 +25,7 @@ Row = tuple[object, ...]
 
 def write_results(
     job: Job,
-    network: Network,
+    task: Task,
     result: PSANResult,
     outcome: Outcome,
     roster: Roster[Hello],
@@ -34,7 +34,7 @@ def write_results(
 ) -> None:
     """Write the models, the tables and, last of all, the summary."""
     folder, plan = Path(job.settings.output_dir), job.plan
-    _write_models(job, network, {**result.models, **outcome.models}, roster.answers)
+    _write_models(folder / "models", task, result.models, outcome, roster.answers)
 
     # Not the strategy's roles, which under some baselines differ from the plan's.
     sources, names = set(plan.sources), sorted({*expected, *result.models})
@@ -72,15 +72,22 @@ def write_results(
 
 
 def _write_models(
-    job: Job, network: Network, records: Mapping[str, ArrayRecord], hellos: Mapping[str, Hello]
+    folder: Path,
+    task: Task,
+    models: Mapping[str, ArrayRecord],
+    outcome: Outcome,
+    hellos: Mapping[str, Hello],
 ) -> None:
-    plan, recipe = job.plan, job.settings.recipe
-    for name, record in records.items():
-        path = model_path(Path(job.settings.output_dir, "models"), name)
-        # A simulated receiver saves to this same file, with lessons that we never see.
-        if not holds(path, SEEN):
-            weights, radio = wire.weights_in(record), hellos[name].radio if name in hellos else None
-            Model(name, plan.classes, plan.features, network, weights, recipe, radio).save(path)
+    for name, record in {**models, **outcome.models}.items():
+        path, review = model_path(folder, name), outcome.reviews.get(name)
+        if holds(path, EMBEDDINGS):  # a simulated receiver has saved it, with its lessons
+            continue
+        if review or not task.selection.recipe.has_scale:
+            radio = hellos[name].radio if name in hellos else None
+            scale = review.scale if review else Scale()
+            task.model(name, wire.weights_in(record), radio, scale).save(path)
+        else:
+            outcome.note(name, "never sent its scale, so the server has no copy of its model")
 
 
 def _figures(review: Review | None) -> Row:

@@ -11,14 +11,16 @@ from typing import Any
 from pydantic import Field, ValidationError
 
 from psan_flwr.app.settings import DEFAULTS, Settings
+from psan_flwr.app.tasks import own_code_of
 from psan_flwr.app.ties import Ties
 from psan_flwr.app.wire import Job
+from psan_flwr.code_digest import has_changed
 from psan_flwr.errors import DataError, SettingsError, StorageError
 from psan_flwr.federation.checkpoint import check_same_settings, config_setting
 from psan_flwr.federation.state import Federation
 from psan_flwr.log import LOG
 from psan_flwr.methods import METHODS
-from psan_flwr.model.network import NETWORKS
+from psan_flwr.own_code import OWN_CODE_KEYS, is_own
 from psan_flwr.report.files import RUN, STUDY, read_json, write_json
 from psan_flwr.seeds import stable_hash
 from psan_flwr.storage import locked
@@ -63,6 +65,10 @@ _TRAINED_WITH = {
 _SPLIT = {"seed", "test-fraction", "labels-per-class", "class-ratio", "num-targets", "hold-out"}
 
 
+RELEASED_DEFAULTS = DEFAULTS | {"recipe": 1}
+"""What stored work means by a key that it lacks."""
+
+
 class RunRecord(Job):
     """A job, and what it was made from. Version 1 stored only the job."""
 
@@ -73,6 +79,8 @@ class RunRecord(Job):
     sketches: dict[str, list[str]] = Field(default_factory=dict)
     """Of each source's files."""
     ties: Ties = Ties()
+    code: dict[str, str] = Field(default_factory=dict)
+    """A digest of each piece of the user's own code."""
 
     def identified(self) -> "RunRecord":
         """Give a new run its id."""
@@ -133,8 +141,26 @@ def holds_work(folder: Path) -> bool:
 
 def check_unchanged(stored: Mapping[str, Any], current: Settings) -> None:
     """Refuse to carry on under settings that would give other models."""
-    kept = {key: value for key, value in {**DEFAULTS, **stored}.items() if key not in _OPERATING}
+    kept = {
+        key: value
+        for key, value in {**RELEASED_DEFAULTS, **stored}.items()
+        if key not in _OPERATING
+    }
     check_same_settings(kept, current.model_dump())
+
+
+def with_stored_recipe(settings: Settings, typed: Mapping[str, object], recipe: object) -> Settings:
+    """Go on with the built-in recipe of stored work, unless the user has named one."""
+    return settings if "recipe" in typed or is_own(recipe) else settings.changed({"recipe": recipe})
+
+
+def check_same_code(stored: Mapping[str, str], now: Mapping[str, str]) -> None:
+    """Refuse to carry on with other code of the user's own."""
+    if changed := [name for name in now if has_changed(stored.get(name, ""), now[name])]:
+        raise SettingsError(
+            f"The code of {', '.join(changed)} has changed since this began. Restore it, or start "
+            "again in another output-dir."
+        )
 
 
 def check_same_data(stored: Mapping[str, str], now: Mapping[str, str], is_all: bool) -> None:
@@ -162,7 +188,9 @@ def save_run(run: RunRecord) -> None:
 def load_run(folder: Path) -> RunRecord:
     """Read the record of an earlier run."""
     try:
-        return RunRecord.model_validate_json(json.dumps(read_json(folder / RUN)))
+        stored = read_json(folder / RUN, "settings")
+        stored["settings"] = RELEASED_DEFAULTS | stored["settings"]
+        return RunRecord.model_validate_json(json.dumps(stored))
     except ValidationError as error:
         raise StorageError(f"{folder / RUN} is damaged: {error.errors()[0]['msg']}") from error
 
@@ -173,8 +201,10 @@ def earlier_run(settings: Settings, typed: Mapping[str, object]) -> RunRecord | 
     has_work = bool(settings.output_dir) and holds_work(folder)
     if settings.resume and has_work:
         stored = load_run(folder)
+        settings = with_stored_recipe(settings, typed, stored.settings.recipe)
         rounds = max(stored.settings.num_server_rounds, settings.num_server_rounds)
         check_unchanged(stored.settings.model_dump() | {"num-server-rounds": rounds}, settings)
+        check_same_code(stored.code, own_code_of(settings))
         return stored.model_copy(update={"settings": settings})
     if has_work:
         raise SettingsError(
@@ -197,11 +227,13 @@ def _served(stored: RunRecord, typed: Mapping[str, object]) -> RunRecord:
             f"from-run can't change {', '.join(clashes)}: that would change the split, and could "
             "score captures that were trained on."
         )
-    if settings.network and settings.network not in NETWORKS and "network" not in typed:
-        raise SettingsError(
-            f'A stored run never decides what is imported. Set network="{settings.network}" if '
-            "you trust that code."
-        )
+    for key in OWN_CODE_KEYS:
+        if is_own(before[key]) and typed.get(key) != before[key]:
+            raise SettingsError(
+                f'A stored run never decides what is imported. Set {key}="{before[key]}" if you '
+                "trust that code."
+            )
+    check_same_code(stored.code, own_code_of(settings))
     training = stored.method.training
     if training.learners == "everyone":
         raise SettingsError(f'A run of method="{training.name}" has nothing to give a target.')

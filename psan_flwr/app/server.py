@@ -15,18 +15,18 @@ from psan_flwr.app.idle_keys import warn_of_idle_keys
 from psan_flwr.app.results import write_results
 from psan_flwr.app.run_folder import RunRecord
 from psan_flwr.app.settings import parse_settings, typed_keys
+from psan_flwr.app.tasks import recipe_of, task_of
+from psan_flwr.data.cache import own_cache
 from psan_flwr.errors import FederationError, PSANError
 from psan_flwr.federation.checkpoint import load_checkpoint
 from psan_flwr.federation.messages import listed
 from psan_flwr.federation.strategy import PSAN
 from psan_flwr.log import FLOWER_LOG
 from psan_flwr.model.network import Network
-from psan_flwr.recipes import RECIPES
 from psan_flwr.report.page import write_report
 from psan_flwr.report.text import describe_results
 from psan_flwr.seeds import seeded
 from psan_flwr.text import items
-from psan_flwr.training.loading import Builder, open_network
 
 _IN_PROCESS_SECONDS = 1.0  # nobody can come later, and every reply is there at once
 
@@ -50,16 +50,15 @@ def run_federation(
     typed: Mapping[str, object],
     *,
     has_nodes: bool = True,
-    builder: Builder | None = None,
     names_idle_keys: bool = True,
 ) -> Path:
     """Shake hands, train or serve, and write the results. Returns their folder.
 
     `typed` holds the keys that the user set. Without `has_nodes`, the receivers are in this
-    process. `builder` takes the place of the function that the key `network` names.
+    process.
     """
     started, settings = time.monotonic(), parse_settings(typed)
-    with run_folder.claimed(settings.output_dir) as folder:
+    with run_folder.claimed(settings.output_dir) as folder, own_cache():
         earlier = run_folder.earlier_run(settings, typed)
         settings = (earlier.settings if earlier else settings).changed({"output-dir": str(folder)})
         if names_idle_keys:
@@ -67,9 +66,8 @@ def run_federation(
         timeout = settings.round_timeout if has_nodes else _IN_PROCESS_SECONDS
         patience = settings.connect_timeout if has_nodes else 0
         run, roster, grid, served = agree_on_run(grid, settings, earlier, timeout, patience)
-        plan = run.plan
-        name = settings.network or RECIPES[settings.recipe].network
-        network = open_network(builder or name, len(plan.classes))
+        plan, task = run.plan, task_of(run)
+        network = task.network
         checkpoint = Path(settings.from_run or folder) / run_folder.CHECKPOINT
         sources = _stored_models(run, checkpoint)
         run_folder.save_run(run)
@@ -95,7 +93,7 @@ def run_federation(
         outcome = AfterDelivery(grid, roster, run, timeout).finish(delivered, voters)
         timings = {"handshake": ready - started, "federation": time.monotonic() - ready}
         expected = served or [*plan.sources, *plan.targets]
-        write_results(run, network, result, outcome, roster, expected, timings)
+        write_results(run, task, result, outcome, roster, expected, timings)
     return folder
 
 
@@ -142,7 +140,7 @@ def _announce(run: RunRecord, targets: int) -> None:
         len(plan.classes),
         run.settings.output_dir,
     )
-    if not plan.features.use_phase:
+    if not plan.features.use_phase and not recipe_of(run.settings).code:
         FLOWER_LOG.warning(
             "Using amplitudes only: without phase there are no angles and no Doppler sign."
         )

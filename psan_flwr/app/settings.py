@@ -25,7 +25,8 @@ from psan_flwr.data.recording import Filters
 from psan_flwr.data.simulator.dataset import Simulation
 from psan_flwr.errors import SettingsError
 from psan_flwr.methods import METHODS
-from psan_flwr.recipes import RECIPES
+from psan_flwr.own_code import is_own
+from psan_flwr.recipes.registry import DEFAULT_RECIPE
 from psan_flwr.recipes.semantics import Parts
 from psan_flwr.text import items
 
@@ -66,6 +67,14 @@ def _one_of(allowed: Collection[object]) -> AfterValidator:
         return value
 
     return AfterValidator(check)
+
+
+def _recipe_name(value: object) -> object:
+    if str(value) in ("1", "2"):
+        return int(str(value))
+    if not is_own(value):
+        raise ValueError('should be 1, 2 or "module:NAME"')
+    return value
 
 
 def _gesture_names(text: str, dataset: str) -> tuple[str, ...]:
@@ -142,9 +151,10 @@ class Settings(BaseModel):
     hold_out: Literal["receiver", "room", "position"] = "receiver"
     labels_per_class: int = Field(default=3, ge=0)
     test_fraction: float = Field(default=0.4, ge=0, lt=1)
+    other: str = "other"
     class_ratio: float = Field(default=1.0, ge=0.01, le=1)
 
-    recipe: Annotated[int, _one_of(RECIPES)] = 1
+    recipe: Annotated[int | str, BeforeValidator(_recipe_name)] = DEFAULT_RECIPE
     signal: Literal["auto", "phase", "amplitude"] = "auto"
     packet_rate: float = Field(default=0.0, ge=0)
     feature_seconds: float = Field(default=0.0, ge=0, le=60)
@@ -247,11 +257,16 @@ def typed_keys(run_config: Mapping[str, object], overrides: Collection[str]) -> 
     `overrides` are the keys of `flwr run -c`. A value in `pyproject.toml` counts as set only if
     it differs from its default.
     """
-    return {
+    typed = {
         key: value
         for key, value in run_config.items()
         if key in overrides or key not in DEFAULTS or value != DEFAULTS[key]
     }
+    # An upgraded deployment's own default, which is for new runs only.
+    is_new_run = not (typed.get("from-run") or typed.get("resume"))
+    if typed.get("recipe") == 1 and "recipe" not in overrides and not is_new_run:
+        del typed["recipe"]
+    return typed
 
 
 def _checked(config: Mapping[str, object]) -> Settings:

@@ -1,6 +1,6 @@
 """What the Wi-Fi app adds to the strategy's messages. Small things travel as checked JSON."""
 
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, Self
 
 import numpy as np
@@ -17,6 +17,7 @@ from psan_flwr.methods import METHODS
 from psan_flwr.methods.method import Method
 from psan_flwr.model.network import Network
 from psan_flwr.model.scoring import Score
+from psan_flwr.recipes.scale import Scale
 from psan_flwr.teaching.votes import Votes
 
 HANDSHAKE, VOTE, LEARN, REVIEW = "psan_handshake", "psan_vote", "psan_learn", "psan_review"
@@ -59,7 +60,10 @@ class Hello(Checked):
 
     classes: list[str]
     """Those with a usable capture outside its test split. There are none if it has no labels."""
-    unusable_classes: list[str]
+    unusable_classes: dict[str, str]
+    """Those without one, each with the cause."""
+    stillness: dict[str, tuple[int, int]]
+    """By class, how many of the labelled captures that it tried are still, and of how many."""
     radio: Radio
     place: Place
     times: list[float]
@@ -84,6 +88,8 @@ class Plan(Checked):
     targets: tuple[str, ...]
     classes: tuple[str, ...]
     features: FeatureSpec
+    still: tuple[str, ...] = ()
+    """The classes that show no movement."""
 
 
 class Job(Checked):
@@ -96,6 +102,12 @@ class Job(Checked):
     def method(self) -> Method:
         """How sources train, and how targets get their models."""
         return METHODS[self.settings.method]
+
+    @cached_property
+    def task_key(self) -> str:
+        """The same for jobs in which a receiver reads and trains alike."""
+        settings = self.settings.model_dump_json(exclude={"method", "output_dir", "from_run"})
+        return f"{settings} {self.plan.model_dump_json()} {self.method.training.name}"
 
     def is_learner(self, name: str, has_labels: bool) -> bool:
         """Tell whether a receiver trains in the rounds, and so is a source to the strategy."""
@@ -134,6 +146,8 @@ class Review(Checked):
     doubt: str
     skipped: int
     notes: list[str]
+    scale: Scale
+    """Which the server needs for its copy of the model."""
 
 
 def model_record(weights: Real, network: Network) -> ArrayRecord:

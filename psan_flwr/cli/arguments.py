@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import os
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeAlias
@@ -25,6 +26,11 @@ def build_parser() -> argparse.ArgumentParser:
     deploy = commands.add_parser("deploy", help="set up and operate a deployment")
     _add_deploy_commands(deploy.add_subparsers(required=True, metavar="COMMAND"))
     return parser
+
+
+def _path(text: str) -> Path:
+    """Expand `~` once, before any check: a shell doesn't in `--out=~/FILE` or within quotes."""
+    return Path(os.path.expanduser(text))
 
 
 def _positive(text: str) -> int:
@@ -57,31 +63,34 @@ def _command(
     return parser
 
 
-def _add_network(parser: argparse.ArgumentParser) -> None:
+def _add_own_code(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--network", metavar="MODULE:FUNCTION", help="a network of your own")
+    parser.add_argument(
+        "--recipe", metavar="MODULE:NAME", help="a recipe of your own; for a new model also 1 or 2"
+    )
 
 
 def _add_data_commands(commands: Commands) -> None:
     summary = "show what is in a capture, a data folder or a model"
     inspect = _command(commands, "inspect", "inspecting", summary, config=True)
-    inspect.add_argument("path", type=Path)
+    inspect.add_argument("path", type=_path)
     inspect.add_argument(
         "--plot", nargs="?", const="", metavar="FILE", help="draw a capture, as .png, .pdf or .svg"
     )
 
     summary = "list RECEIVER/LABEL/file or RECEIVER/LABEL-01.dat in a new manifest"
-    _command(commands, "manifest", "inspecting", summary).add_argument("folder", type=Path)
+    _command(commands, "manifest", "inspecting", summary).add_argument("folder", type=_path)
 
     summary = "write simulated captures as a Widar3 folder, or a simulated stream"
     simulate = _command(commands, "simulate", "simulating", summary, config=True)
-    simulate.add_argument("folder", type=Path, help="with --stream a file, or - for stdout")
+    simulate.add_argument("folder", type=_path, help="with --stream a file, or - for stdout")
     simulate.add_argument(
         "--stream", metavar="RECEIVER", help="one receiver's endless view, such as room1-rx1"
     )
     simulate.add_argument("--seconds", type=_amount, help="the stream's length (default: 60)")
     simulate.add_argument("--play", action="store_true", help="write the stream in real time")
     simulate.add_argument(
-        "--events", type=Path, metavar="CSV", help="for the true events (default: beside the file)"
+        "--events", type=_path, metavar="CSV", help="for the true events (default: beside the file)"
     )
 
 
@@ -91,7 +100,7 @@ def _add_run_commands(commands: Commands) -> None:
     summary = "run `flwr run` on a private SuperLink"
     flower = _command(commands, "flwr-run", "running", summary, config=True)
     flower.add_argument(
-        "app", nargs="?", type=Path, default=Path(), help="the checkout (default: .)"
+        "app", nargs="?", type=_path, default=Path(), help="the checkout (default: .)"
     )
     flower.add_argument("--nodes", type=_positive, default=18, help="SuperNodes (default: 18)")
 
@@ -107,7 +116,7 @@ def _add_run_commands(commands: Commands) -> None:
     study.add_argument("--address", help="a Ray cluster to run on (default: RAY_ADDRESS, or none)")
 
     report = _command(commands, "report", "studying", "draw a run's or a study's report again")
-    report.add_argument("folder", type=Path)
+    report.add_argument("folder", type=_path)
     for parser in (study, report):
         parser.add_argument(
             "--against", metavar="METHOD", help="take differences from this (default: fedavg)"
@@ -117,32 +126,32 @@ def _add_run_commands(commands: Commands) -> None:
 def _add_model_commands(commands: Commands) -> None:
     summary = "improve a model from its receiver's captures, labelled or not"
     teach = _command(commands, "teach", "teaching", summary)
-    teach.add_argument("model", nargs="?", type=Path)
-    teach.add_argument("data", type=Path, metavar="data_dir", help="a folder with a manifest")
+    teach.add_argument("model", nargs="?", type=_path)
+    teach.add_argument("data", type=_path, metavar="data_dir", help="a folder with a manifest")
     teach.add_argument("--new", action="store_true", help="make a first model, in place of MODEL")
-    teach.add_argument("--out", type=Path, required=True, metavar="FILE")
+    teach.add_argument("--out", type=_path, required=True, metavar="FILE")
     teach.add_argument("--receiver", help="whose rows to use (default: the model's receiver)")
     teach.add_argument("--other", metavar="LABEL", help="the class of movements to ignore")
     teach.add_argument("--seed", type=int, default=0)
-    _add_network(teach)
+    _add_own_code(teach)
 
     predict = _command(commands, "predict", "predicting", "name the gesture in each capture")
-    predict.add_argument("model", type=Path)
+    predict.add_argument("model", type=_path)
     predict.add_argument(
-        "captures", nargs="+", type=Path, metavar="capture", help="a file, a folder or a manifest"
+        "captures", nargs="+", type=_path, metavar="capture", help="a file, a folder or a manifest"
     )
     score = _command(commands, "score", "predicting", "score a model on a manifest's labelled rows")
-    score.add_argument("model", type=Path)
-    score.add_argument("data", type=Path, metavar="data_dir", help="a folder with a manifest")
+    score.add_argument("model", type=_path)
+    score.add_argument("data", type=_path, metavar="data_dir", help="a folder with a manifest")
     for parser in (predict, score):
         parser.add_argument("--receiver", help="take only this receiver's rows of a manifest")
 
     summary = "give one answer from several receivers' captures of one performance"
     room = _command(commands, "room", "predicting", summary)
-    room.add_argument("pairs", nargs="+", type=Path, metavar="MODEL CAPTURE")
+    room.add_argument("pairs", nargs="+", type=_path, metavar="MODEL CAPTURE")
     for parser in (predict, score, room):
         parser.add_argument("--json", action="store_true", help="print JSON, with all figures")
-        _add_network(parser)
+        _add_own_code(parser)
 
 
 def _add_live_commands(commands: Commands) -> None:
@@ -153,17 +162,17 @@ def _add_live_commands(commands: Commands) -> None:
     listen.add_argument("--json", action="store_true", help="print a line of JSON for each event")
     listen.add_argument("--mqtt", metavar="URL", help="publish to mqtt[s]://[USER@]HOST[:PORT]")
     listen.add_argument(
-        "--mqtt-password-file", type=Path, metavar="FILE", help="default: PSAN_MQTT_PASSWORD"
+        "--mqtt-password-file", type=_path, metavar="FILE", help="default: PSAN_MQTT_PASSWORD"
     )
     listen.add_argument("--name", help="the sensor's name in MQTT (default: the receiver's)")
     listen.add_argument(
-        "--record", type=Path, metavar="DATA_DIR", help="also keep each movement, without a label"
+        "--record", type=_path, metavar="DATA_DIR", help="also keep each movement, without a label"
     )
-    _add_network(listen)
+    _add_own_code(listen)
 
     record = _command(commands, "record", "recording", "cut a stream into a manifest's captures")
     record.add_argument("source", help=_SOURCE_HELP)
-    record.add_argument("data", type=Path, metavar="data_dir")
+    record.add_argument("data", type=_path, metavar="data_dir")
     record.add_argument("--receiver", required=True, metavar="NAME")
     record.add_argument("--labels", help="prompt for these gestures, with commas")
     record.add_argument(
@@ -188,7 +197,12 @@ def _add_live_commands(commands: Commands) -> None:
             help="keep no more unlabelled captures than this (default: 500)",
         )
         parser.add_argument(
-            "--plot", nargs="?", const="stream.png", type=Path, metavar="FILE", help="draw the cuts"
+            "--plot",
+            nargs="?",
+            const="stream.png",
+            type=_path,
+            metavar="FILE",
+            help="draw the cuts",
         )
 
 
@@ -196,22 +210,22 @@ def _add_deploy_commands(commands: Commands) -> None:
     summary = "write or refresh a folder for the server and each receiver"
     init = _command(commands, "init", "deploying", summary)
     init.add_argument(
-        "folder", nargs="?", type=Path, default=Path("deployment"), help="default: deployment"
+        "folder", nargs="?", type=_path, default=Path("deployment"), help="default: deployment"
     )
     init.add_argument("--server", help="HOST or HOST:PORT, as the receivers reach it")
     init.add_argument("--receivers", default="", help="names to add, with commas")
     init.add_argument("--dataset", choices=["manifest", "widar3"], help="default: manifest")
 
     keys = _command(commands, "keys", "deploying", "make the keys of the one-machine compose file")
-    keys.add_argument("server_folder", type=Path)
-    keys.add_argument("node_folder", type=Path)
+    keys.add_argument("server_folder", type=_path)
+    keys.add_argument("node_folder", type=_path)
 
     register = _command(commands, "register", "operating", "register the receivers' keys")
     register.add_argument("--revoke", default="", metavar="NAMES", help="as `psan deploy revoke`")
     submit = _command(commands, "submit", "operating", "start a run and follow it", config=True)
-    submit.add_argument("--app", type=Path, required=True, help="the Flower app's folder")
+    submit.add_argument("--app", type=_path, required=True, help="the Flower app's folder")
     for parser in (register, submit):
-        parser.add_argument("public_keys", type=Path, help="a folder of NAME.pub files")
+        parser.add_argument("public_keys", type=_path, help="a folder of NAME.pub files")
 
     status = _command(commands, "status", "operating", "show who is online, and the runs")
     status.add_argument("--json", action="store_true", help="print JSON")
@@ -222,22 +236,22 @@ def _add_deploy_commands(commands: Commands) -> None:
     revoke = _command(commands, "revoke", "operating", "shut receivers' keys out for good")
     revoke.add_argument("names", nargs="+", metavar="name")
     revoke.add_argument(
-        "--public-keys", type=Path, default=Path("/node-keys"), help="default: /node-keys"
+        "--public-keys", type=_path, default=Path("/node-keys"), help="default: /node-keys"
     )
     for parser in (register, submit, status, stop, logs, revoke):
         parser.add_argument(
             "--superlink", default="superlink:8000", help="its HOST:PORT (default: superlink:8000)"
         )
         parser.add_argument(
-            "--authority", type=Path, default=Path("/keys/ca.crt"), help="default: /keys/ca.crt"
+            "--authority", type=_path, default=Path("/keys/ca.crt"), help="default: /keys/ca.crt"
         )
 
     check = _command(commands, "check", "checking", "at a receiver, name what is wrong")
     check.add_argument("--server", required=True, help="HOST:PORT")
-    check.add_argument("--authority", type=Path, required=True, help="ca.crt")
-    check.add_argument("--key", type=Path, required=True, help="the receiver's private key")
+    check.add_argument("--authority", type=_path, required=True, help="ca.crt")
+    check.add_argument("--key", type=_path, required=True, help="the receiver's private key")
     check.add_argument("--name", help="the receiver's name")
-    check.add_argument("--data", type=Path, help="its data folder")
+    check.add_argument("--data", type=_path, help="its data folder")
     check.add_argument("--dataset", choices=["manifest", "widar3"], default="manifest")
     check.add_argument("--node-port", type=_positive, help="where its SuperNode should listen")
     check.add_argument("--wait", action="store_true", help="wait for a server that is away")

@@ -41,15 +41,16 @@ def _node(port: int) -> Finding | None:
 
 def _data(folder: Path, dataset: str, name: str | None) -> Finding | None:
     # A health check comes here every minute, without --data, and should stay light.
-    from psan_flwr.csi.doppler import FeatureSpec
     from psan_flwr.data.catalog import DataSpec, open_catalog
     from psan_flwr.data.features import load_features, survey
     from psan_flwr.data.listing import rows_of
+    from psan_flwr.recipes.registry import DEFAULT_RECIPE, RECIPES
 
     try:
         name, recordings = rows_of(open_catalog(DataSpec(dataset, str(folder))), name, None)
         some = recordings[:: len(recordings) // 100 + 1]
-        loaded = load_features(some, 1, FeatureSpec.for_receivers([survey(recordings)]))
+        recipe = RECIPES[DEFAULT_RECIPE]
+        loaded = load_features(some, recipe, recipe.spec_for([survey(recordings)]))
     except PSANError as error:
         return Finding("data", str(error))
     if len(loaded.unusable) >= len(loaded.usable):

@@ -12,12 +12,14 @@ import pandas as pd
 
 from psan_flwr.app.plan import feature_spec
 from psan_flwr.app.settings import Settings, parse_settings
+from psan_flwr.app.tasks import recipe_of
 from psan_flwr.cli.config import read_config
 from psan_flwr.csi.timing import Radio
 from psan_flwr.data import manifest
 from psan_flwr.data.catalog import open_catalog
 from psan_flwr.data.features import Loaded, load_features, survey, typical, warm_cache
 from psan_flwr.data.recording import Catalog
+from psan_flwr.data.usability import still_classes, stillness
 from psan_flwr.errors import DataError
 
 _FILTERS = ("gestures", "locations", "orientations")  # those that a run narrows by default
@@ -30,7 +32,7 @@ def describe_folder(folder: Path, arguments: list[str]) -> None:
     settings, catalog = _open(folder, arguments)
     loaded = _load(settings, catalog)
     skipped = catalog.skipped | {
-        n: why for own in loaded.values() for n, why in own.unusable.items()
+        n: str(why) for own in loaded.values() for n, why in own.unusable.items()
     }
     usable = [(name, *pair) for name, own in loaded.items() for pair in own.usable]
     print(f'dataset="{settings.dataset}": {len(usable)} captures at {len(loaded)} receivers')
@@ -86,8 +88,13 @@ def _load(settings: Settings, catalog: Catalog) -> dict[str, Loaded]:
             catalog.skipped[name] = str(error)
     # If nothing is readable, any setting gives each file's cause.
     spec = feature_spec(settings, radios or [Radio(100, 1, 1)])
-    warm_cache([r for own in catalog.receivers.values() for r in own], settings.recipe, spec)
-    return {n: load_features(own, settings.recipe, spec) for n, own in catalog.receivers.items()}
+    recipe = recipe_of(settings)
+    warm_cache([r for own in catalog.receivers.values() for r in own], recipe, spec)
+    loaded = {name: load_features(own, recipe, spec) for name, own in catalog.receivers.items()}
+    if recipe.has_still_classes and (still := still_classes(map(stillness, loaded.values()))):
+        print(f"Classes that show no movement: {', '.join(still)}")
+        return loaded
+    return {name: own.without_still() for name, own in loaded.items()}
 
 
 def _oddities(radio: Radio, usual: Radio) -> Iterator[str]:

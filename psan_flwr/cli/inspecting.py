@@ -15,7 +15,8 @@ from psan_flwr.data.plain_folder import write_manifest
 from psan_flwr.errors import CaptureError, DataError
 from psan_flwr.log import LOG
 from psan_flwr.model import model_file
-from psan_flwr.recipes import RECIPES
+from psan_flwr.own_code import is_own
+from psan_flwr.recipes.registry import DEFAULT_RECIPE, RECIPES
 
 
 def inspect(options: Namespace) -> None:
@@ -59,13 +60,18 @@ def _show(facts: dict[str, object]) -> None:
 
 def _model(path: Path) -> None:
     arrays, facts = model_file.read(path)
-    spec, lessons = FeatureSpec(**facts["features"]), (model_file.SHOWN, model_file.SEEN)
+    spec, lessons = (
+        FeatureSpec(**facts["features"]),
+        (model_file.DEMONSTRATIONS, model_file.EMBEDDINGS),
+    )
     _show(
         {
             "receiver": facts["receiver"],
             "classes": ", ".join(facts["classes"]),
             "signal": "phase" if spec.use_phase else "amplitude",
-            "features": f"{spec.seconds:g} s, Doppler up to {spec.band:g} Hz",
+            "features": f"of shape {tuple(facts['shape'])}"
+            if is_own(facts["recipe"])
+            else f"{spec.seconds:g} s, Doppler up to {spec.band:g} Hz",
             "parameters": f"{sum(a.size for n, a in arrays.items() if n not in lessons):,}",
             "network": f"{facts['network']}, recipe {facts['recipe']}",
             "shown": f"{len(facts.get('shown', ()))} demonstrations",
@@ -86,19 +92,20 @@ def _capture(path: Path, plot: str | None) -> None:
         with naming(path if plot is not None else "it"):
             radio = timing.Radio.of(capture)
             _show({"length": f"{radio.seconds:.2f} s", "rate": f"{radio.rate:.0f} packets/s"})
-            _show({"signal": "phase" if antennas > 1 else "amplitude only, so no angles"})
+            _show({"signal": "phase" if radio.has_phase else "amplitude only, so no angles"})
             for doubt in timing.doubts(capture):
                 if not doubt.startswith("lost"):
                     _show({"doubtful": f"it {doubt}"})
-            spec = FeatureSpec.for_radio(radio)
-            spectrogram, channel = RECIPES[1].analyse(capture, spec)
+            recipe = RECIPES[DEFAULT_RECIPE]
+            spec = recipe.spec_for([radio], radio.rate, radio.seconds)
+            spectrogram, _, _, channel = recipe.analyse(capture, spec)
     except CaptureError as error:
         if plot is not None:
             raise
         _show({"unusable": error})
         return
-    if plot is not None:
-        _plot(spectrogram, channel, spec, Path(plot or f"{path.stem}.png"))
+    if plot is not None and channel:
+        _plot(spectrogram, channel, spec, Path(plot or f"{path.stem}.png").expanduser())
 
 
 def _plot(spectrogram: Real, channel: Channel, spec: FeatureSpec, image: Path) -> None:

@@ -29,15 +29,18 @@ class _Station:
     def __init__(
         self, path: Path, source: str, sender: str, options: Namespace, now: float
     ) -> None:
-        self._path, self._network = path, options.network
+        self._path, self._own_code = path, (options.network, options.recipe)
         if options.follow and not path.exists():
             LOG.warning("Waiting for the model %s", path)
             while not path.exists():
                 time.sleep(0.5)
         self._version = self._version_now()
-        self.model = load_model(path, self._network)
+        self.model = load_model(path, *self._own_code)
         self.ear: Stream = open_ear(source, sender, options, self.model.usual_seconds, now)
-        self.ear.spec = self.model.spec
+        self.ear.spec, self.ear.lowest_rate = (
+            self.model.spec,
+            self.model.recipe.lowest_rate(self.model.spec),
+        )
         self._recorder = None
         if options.record:
             if self.ear.source.is_finished:
@@ -68,7 +71,7 @@ class _Station:
             return
         self._version = version
         try:
-            self.model = load_model(self._path, self._network)
+            self.model = load_model(self._path, *self._own_code)
         except ModelError as error:
             LOG.warning("Going on with the old model: %s", error)
             return

@@ -20,12 +20,13 @@ from psan_flwr.log import LOG
 from psan_flwr.model import scoring
 from psan_flwr.model.model import Model, Prediction
 from psan_flwr.model.room import predict_room
+from psan_flwr.text import spelled_as
 from psan_flwr.training.loading import load_model
 
 
 def predict(options: Namespace) -> None:
     """Name each capture's gesture. A bad capture fails the command, but not the other captures."""
-    model = load_model(options.model, options.network)
+    model = load_model(options.model, options.network, options.recipe)
     rows: list[dict[str, object]] = []
     for path in (each for given in options.captures for each in _captures(given, options.receiver)):
         try:
@@ -68,7 +69,7 @@ def room(options: Namespace) -> None:
     """Give one answer from several receivers' captures of one performance."""
     if len(options.pairs) % 2:
         raise SettingsError("Give each receiver's model and then its capture.")
-    models = [load_model(path, options.network) for path in options.pairs[::2]]
+    models = [load_model(path, options.network, options.recipe) for path in options.pairs[::2]]
     answer = predict_room(models, options.pairs[1::2])
     text = f"{answer.label}\t{answer.probability:.0%}"
     print(json.dumps(_as_json(answer), indent=2) if options.json else text)
@@ -76,7 +77,10 @@ def room(options: Namespace) -> None:
 
 def score(options: Namespace) -> None:
     """Give a model's accuracy and confusion on a manifest's labelled rows."""
-    model, catalog = load_model(options.model, options.network), open_manifest(options.data)
+    model, catalog = (
+        load_model(options.model, options.network, options.recipe),
+        open_manifest(options.data),
+    )
     groups = dict([rows_of(catalog, options.receiver, None)]) if options.receiver else None
     rows = [
         (receiver, *row)
@@ -113,19 +117,20 @@ def _answers(
     """Yield the probabilities and the true class of each capture that can fairly be scored."""
     left_out: Counter[str] = Counter()
     for recording in recordings:
-        if recording.label not in model.classes:
+        label = spelled_as(recording.label or "", model.classes)
+        if label is None:
             unknown = f"of {recording.label!r}, which the model doesn't know"
             left_out[unknown if recording.label else "without a label"] += 1
             continue
         try:
-            answer, image = model.predict_with_features(Path(str(recording.origin)))
+            answer, features = model.predict_with_features(Path(str(recording.origin)))
         except CaptureError as error:
             LOG.warning("Not scored: %s", error)
             continue
-        if model.shown.holds(image):
+        if model.was_taught(features):
             left_out["that the model was taught from"] += 1
         else:
-            yield np.array([*answer.probabilities.values()]), model.classes.index(recording.label)
+            yield np.array([*answer.probabilities.values()]), model.classes.index(label)
     for kind, count in left_out.items():
         LOG.warning("Not scored at %s: %d captures %s", receiver, count, kind)
 

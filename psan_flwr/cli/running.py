@@ -21,7 +21,7 @@ def run(options: Namespace) -> None:
     from psan_flwr.runs.in_process import run_in_process  # torch can wait for good settings
 
     folder = run_in_process(typed)
-    write_feature_map(folder)
+    write_feature_map(folder, typed.get("recipe"))
     write_report(folder)
     print(describe_results(folder))
 
@@ -40,5 +40,5 @@ def flwr_run(options: Namespace) -> None:
         if not settings.output_dir:
             with suppress(OSError):
                 folder.rmdir()  # only if the run wrote nothing
-    write_feature_map(folder)
+    write_feature_map(folder, typed.get("recipe"))
     write_report(folder)

@@ -26,7 +26,8 @@ def study(options: Namespace) -> None:
     design = Study(read_config(options.config), options.seeds, methods, varied, values)
     address = options.address or os.environ.get("RAY_ADDRESS")
     options.folder = run_study(design, options.workers, address)
-    report(options)
+    write_feature_map(options.folder, design.typed.get("recipe"))
+    _show(options)
 
 
 def report(options: Namespace) -> None:
@@ -34,6 +35,10 @@ def report(options: Namespace) -> None:
     if options.against and not load_results(options.folder).is_study:
         raise SettingsError("--against is for a study, and this is a single run.")
     write_feature_map(options.folder)
+    _show(options)
+
+
+def _show(options: Namespace) -> None:
     page = write_report(options.folder, options.against)
     print(describe_results(options.folder, options.against))
     print(f"Report:  {page.absolute()}")

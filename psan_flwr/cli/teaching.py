@@ -4,7 +4,9 @@ from argparse import Namespace
 
 from psan_flwr.errors import SettingsError
 from psan_flwr.model import model_file
-from psan_flwr.teaching.folder import teach_from_folder
+from psan_flwr.recipes.registry import DEFAULT_RECIPE, open_recipe
+from psan_flwr.teaching.folder import teach_material
+from psan_flwr.teaching.material import read_material
 from psan_flwr.training.loading import load_model
 
 
@@ -16,16 +18,17 @@ def teach(options: Namespace) -> None:
         if options.model and options.model.exists() and options.out.samefile(options.model):
             raise SettingsError("--out must be another file than the model that is taught.")
         model_file.read(options.out)  # only a model is ever replaced
-    model = load_model(options.model, options.network) if options.model else None
-    network = options.network if model is None else None
-    taught = teach_from_folder(
-        model, options.data, options.receiver, options.other, network, options.seed
-    )
-    taught.model.save(options.out)
+    model = load_model(options.model, options.network, options.recipe) if options.model else None
+    recipe = model.recipe if model else open_recipe(options.recipe or DEFAULT_RECIPE)
+    material = read_material(options.data, options.receiver, model, recipe, options.seed)
+    lesson = teach_material(model, material, options.other, options.network, options.seed)
+    lesson.model.save(options.out)
+    unlabelled = material.unlabelled.captures
     print(
-        f"Taught {taught.model.receiver} from {taught.labelled} labelled and {taught.unlabelled} "
-        f"unlabelled captures. Classes: {', '.join(taught.model.classes)}"
+        f"Taught {material.receiver} from {len(material.demonstrations)} labelled and "
+        f"{len(unlabelled)} unlabelled captures. Classes: {', '.join(lesson.model.classes)}"
     )
     print(f"Wrote {options.out}")
-    if taught.worth_labelling:
-        print("Most worth labelling next:", *taught.worth_labelling, sep="\n  ")
+    if lesson.worth_labelling:
+        names = [unlabelled[place][0].name for place in lesson.worth_labelling]
+        print("Most worth labelling next:", *names, sep="\n  ")

@@ -1,5 +1,6 @@
 """A capture: one movement at one receiver, as arrays, whatever radio or file it came from."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -28,13 +29,16 @@ class Capture:
 
     Parameters
     ----------
-    csi : complex array (packets, subcarriers[, antennas[, streams]])
+    csi : array (packets, subcarriers[, antennas[, streams]])
+        Complex, or real amplitudes.
     timestamps : array (packets,)
         Seconds, from any origin.
     frequencies : array (subcarriers,), optional
         Hz from the carrier. By default they are spread evenly over a 20 MHz channel.
     radio : str
         What recorded it. A model warns of captures from another radio than its own.
+    carrier : float, optional
+        The carrier's frequency in Hz, which bounds the Doppler shift of a moving body.
 
     Attributes
     ----------
@@ -45,6 +49,8 @@ class Capture:
         Packets that were damaged, or whose values were not finite.
     set_aside : int
         Sound packets of another sender or layout, or that repeat an earlier time.
+    doubts : tuple of str
+        What else was amiss in its file.
     """
 
     def __init__(
@@ -54,8 +60,10 @@ class Capture:
         frequencies: ArrayLike | None = None,
         *,
         radio: str = UNKNOWN_RADIO,
+        carrier: float | None = None,
         lost: int = 0,
         set_aside: int = 0,
+        doubts: Sequence[str] = (),
     ) -> None:
         values = _four_axes(np.asarray(csi))
         packets, subcarriers = values.shape[:2]
@@ -83,8 +91,17 @@ class Capture:
         self.times: Real = times[kept]
         self.frequencies: Real = hertz
         self.radio = radio
+        self.carrier = carrier
+        self.doubts = tuple(doubts)
         self.lost = lost + packets - len(sound)
         self.set_aside = set_aside + len(sound) - len(kept)
+
+    @property
+    def has_phase(self) -> bool:
+        """Whether there is a phase between antennas, unlike in amplitudes cast to complex."""
+        some = self.csi[:: len(self.csi) // 16 + 1]
+        between = some[:, :, 1:] * some[:, :, :1].conj()
+        return bool((np.abs(between.imag) > 1e-5 * np.abs(between.real)).any())
 
     def __repr__(self) -> str:
         return f"Capture({self.radio}, csi of shape {self.csi.shape})"
@@ -97,10 +114,11 @@ def check_packet_count(count: int) -> None:
 
 
 def _four_axes(csi: NDArray[Any]) -> Complex:
-    if csi.dtype.kind != "c" or not 2 <= csi.ndim <= 4 or csi.size == 0:
+    is_amplitudes = csi.dtype.kind in "fiu" and not (csi < 0).any()
+    if not (csi.dtype.kind == "c" or is_amplitudes) or not 2 <= csi.ndim <= 4 or csi.size == 0:
         raise CaptureError(
-            f"has a 'csi' of type {csi.dtype} and shape {csi.shape}; it must be complex, "
-            "of shape (packets, subcarriers[, antennas[, streams]])"
+            f"has a 'csi' of type {csi.dtype} and shape {csi.shape}; it must be complex, or "
+            "amplitudes of 0 or more, and of shape (packets, subcarriers[, antennas[, streams]])"
         )
     csi = csi.reshape(csi.shape + (1,) * (4 - csi.ndim))
     check_packet_count(len(csi))

@@ -18,11 +18,11 @@ BINS, FRAMES = 32, 32
 
 _MAX_RATE, _MAX_BAND = 200.0, 60.0  # a hand at 1.5 m/s shifts 5.8 GHz by up to 60 Hz
 _MIN_SAMPLES, _MAX_SAMPLES = 16, 1024  # within one spectrogram
+_MERGED = 3  # neighbouring subcarriers that are summed, since they see the same movement
 _COMPONENTS = 6  # principal components kept: the rest is mostly noise
 _SLOW_WINDOW, _FAST_WINDOW = 1.6, 0.4  # Gaussian sigmas, in frames, at no shift and at least
 _WINDOW_CYCLES = 1.5  # in between, a window's sigma is this many cycles of its shift
 _LINEAR_CYCLES = 5.0  # bins are even below this many cycles per spectrogram, and then widen
-_ROOT = 0.18  # of the power, which lifts a hand's faint trace toward the torso's
 _PROFILE_BLUR = 3.0  # Hz: about half a step of a velocity profile's grid
 
 
@@ -35,6 +35,10 @@ class FeatureSpec:
     seconds: float
     """The time that a spectrogram spans."""
     use_phase: bool
+    max_shift: float = _MAX_BAND
+    """Hz. The band ends here, or at half the rate."""
+    is_signed: bool = True
+    """Whether half the bins are for negative shifts. Without phase those mirror the others."""
 
     def __post_init__(self) -> None:
         if not (self.rate > 0 and _MIN_SAMPLES <= self.rate * self.seconds < _MAX_SAMPLES + 1):
@@ -60,54 +64,31 @@ class FeatureSpec:
         rate = rate or float(f"{median_low(radio.rate for radio in radios):.2g}")
         half_octaves = math.ceil(2 * math.log2(median_low(r.seconds for r in radios)) - 0.25)
         seconds = seconds or min(max(round(2 ** (half_octaves / 2), 2), 0.01), 60)
-        has_phase = median_low(radio.antennas for radio in radios) > 1
+        has_phase = median_low(radio.has_phase for radio in radios)
         return cls.for_packets(rate, seconds, has_phase if signal == "auto" else signal == "phase")
 
     @classmethod
     def for_radio(cls, radio: timing.Radio) -> "FeatureSpec":
         """Suit such captures alone."""
-        return cls.for_packets(radio.rate, radio.seconds, radio.antennas > 1)
+        return cls.for_packets(radio.rate, radio.seconds, radio.has_phase)
 
     @property
     def band(self) -> float:
         """The largest Doppler shift, in Hz."""
-        return min(_MAX_BAND, self.rate / 2)
+        return min(self.max_shift, self.rate / 2)
 
     @property
     def shifts(self) -> Real:
         """(BINS,) Hz. Bins are dense near zero, where most of a gesture's power lies."""
         knee = _LINEAR_CYCLES / self.seconds
-        shifts: Real = knee * np.sinh(np.linspace(-1, 1, BINS) * np.arcsinh(self.band / knee))
+        steps = np.linspace(-1, 1, BINS) if self.is_signed else np.arange(1, BINS + 1) / BINS
+        shifts: Real = knee * np.sinh(steps * np.arcsinh(self.band / knee))
         return shifts
 
     @property
     def frame_times(self) -> Real:
         """(FRAMES,) seconds from the motion's centre."""
         return ((np.arange(FRAMES) + 0.5) / FRAMES - 0.5) * self.seconds
-
-    @property
-    def lowest_rate(self) -> float:
-        """The packets per second that this band needs, allowing for some loss."""
-        return 1.5 * self.band
-
-    def suits(self, packet_rate: float) -> bool:
-        """Tell whether packets come often enough for this band."""
-        return packet_rate >= self.lowest_rate
-
-
-def check_fits(capture: Capture, spec: FeatureSpec) -> None:
-    """Refuse a capture whose antennas or packets can't give these features."""
-    if spec.use_phase and capture.csi.shape[2] < 2:
-        raise CaptureError("has one antenna, and this model needs the phase between two")
-    times = timing.steady_times(capture.times)
-    rate, gap = timing.packet_rate(times), timing.gap_between_bursts(times)
-    if gap and not spec.suits(1 / gap):
-        raise CaptureError(
-            f"comes in bursts, with gaps of {1e3 * gap:.0f} ms that hide the motion; "
-            "send packets at an even pace"
-        )
-    if not spec.suits(rate):
-        raise CaptureError(f"has {rate:.3g} packets/s, too few for shifts of {spec.band:g} Hz")
 
 
 def clean_for(capture: Capture, spec: FeatureSpec) -> Channel:
@@ -119,30 +100,36 @@ def clean_for(capture: Capture, spec: FeatureSpec) -> Channel:
 
 
 def spectrogram(channel: Channel, spec: FeatureSpec) -> Real:
-    """Give (BINS, FRAMES) over `spec.shifts` and `spec.frame_times`, with mean 0 and variance 1.
+    """Give the power (BINS, FRAMES) over `spec.shifts` and `spec.frame_times`.
 
-    A positive shift is a path that shortens.
+    A positive shift is a path that shortens. The power is relative to the static channel's, and
+    so does not grow with the count of subcarriers and antennas.
     """
     components = _principal_components(channel.motion)
     filters = _filter_bank(spec)
     length = filters.shape[1]
     around_centre = np.arange(length) - length // 2 + _centre(components, spec)
     responses = filters @ components.take(around_centre, axis=0, mode="clip")
-    return _scaled((responses.real**2 + responses.imag**2).sum(axis=1).reshape(BINS, FRAMES))
+    power: Real = (responses.real**2 + responses.imag**2).sum(axis=1).reshape(BINS, FRAMES)
+    power /= _MERGED * channel.motion[0].size
+    return power
 
 
 def spectrogram_of_profile(power: Real, shifts: Real, rate: float, spec: FeatureSpec) -> Real:
     """Give the same from `power` (velocities, frames) at `shifts` Hz, `rate` frames a second."""
+    shifts = shifts if spec.is_signed else np.abs(shifts)
     blur = np.hypot(_PROFILE_BLUR, 0.7 * np.gradient(spec.shifts))
     binned = np.exp(-0.5 * ((spec.shifts[:, None] - shifts) / blur[:, None]) ** 2) @ power
     padded = np.pad(binned, ((0, 0), (1, 1)))
     times = (np.arange(padded.shape[1]) - (padded.shape[1] - 1) / 2) / rate
-    return _scaled(np.array([np.interp(spec.frame_times, times, row) for row in padded]))
+    return np.array([np.interp(spec.frame_times, times, row) for row in padded])
 
 
 def _principal_components(motion: Complex) -> Complex:
     """Reduce (samples, subcarriers, ...) to (samples, components)."""
-    merged = np.add.reduceat(motion, range(0, motion.shape[1], 3), axis=1).reshape(len(motion), -1)
+    merged = np.add.reduceat(motion, range(0, motion.shape[1], _MERGED), axis=1).reshape(
+        len(motion), -1
+    )
     _, directions = np.linalg.eigh(merged.conj().T @ merged)
     components: Complex = merged @ directions[:, -_COMPONENTS:]
     return components
@@ -172,11 +159,3 @@ def _filter_bank(spec: FeatureSpec) -> Complex:
     filters -= windows * filters.sum(axis=-1, keepdims=True)
     bank: Complex = filters.reshape(-1, length).astype(np.complex64)
     return bank
-
-
-def _scaled(power: Real) -> Real:
-    image = power**_ROOT
-    if not image.std() > 0:
-        raise CaptureError("shows no motion")
-    scaled: Real = ((image - image.mean()) / image.std()).astype(np.float32)
-    return scaled

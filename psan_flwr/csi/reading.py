@@ -14,7 +14,7 @@ from psan_flwr.csi.formats.feitcsi import FeitDecoder
 from psan_flwr.csi.formats.intel import IntelDecoder
 from psan_flwr.csi.formats.nexmon import NexmonDecoder
 from psan_flwr.csi.packets import Packet, assemble
-from psan_flwr.errors import CaptureError
+from psan_flwr.errors import CaptureError, RecipeError
 
 AnyPath = str | PathLike[str]
 
@@ -48,11 +48,13 @@ def read_capture(path: AnyPath) -> Capture:
 
 @contextmanager
 def naming(subject: object) -> Iterator[None]:
-    """Complete the sentence of a `CaptureError` with the file that it is about."""
+    """Complete the sentence of an error with the file that it is about."""
     try:
         yield
     except CaptureError as error:
-        raise CaptureError(f"{subject} {error}") from None
+        raise type(error)(f"{subject} {error}") from None
+    except RecipeError as error:
+        raise RecipeError(f"{subject}: {error}.") from error.__cause__
 
 
 def read_bytes(path: Path) -> bytes:

@@ -1,5 +1,6 @@
 """When a capture's packets came: its length, its rate, and the gaps in it."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +12,8 @@ from psan_flwr.errors import CaptureError
 MIN_PACKETS = 32
 _LEAP_SECONDS, _LEAP_STEPS = 2.0, 20  # a longer step than both is the clock's fault, not a pause
 _BURSTY = 4  # times the mean step: random arrivals give 1.7
+_DIP_PACKETS = 16  # over which a dip in the rate is measured
+_FAR = 2.5  # times longer or shorter than the usual capture
 _MUCH = 0.2  # of the packets or of the time
 
 
@@ -24,13 +27,46 @@ class Radio:
     antennas: int
     subcarriers: int = 0
     name: str = UNKNOWN_RADIO
+    carrier: float = 0.0
+    """Hz, or 0 if the captures don't say."""
+    slowest_rate: float = 0.0
+    """Of several captures, the packet rate that nine in ten reach."""
+    only_amplitudes: bool = False
+    """Whether it has several antennas, and yet no phase."""
+
+    @property
+    def has_phase(self) -> bool:
+        """Whether its captures have a phase between antennas."""
+        return self.antennas > 1 and not self.only_amplitudes
 
     @classmethod
     def of(cls, capture: Capture) -> "Radio":
         """Measure a capture."""
         times = steady_times(capture.times)
         _, subcarriers, antennas, _ = capture.csi.shape
-        return cls(packet_rate(times), float(times[-1]), antennas, subcarriers, capture.radio)
+        return cls(
+            packet_rate(times),
+            float(times[-1]),
+            antennas,
+            subcarriers,
+            capture.radio,
+            capture.carrier or 0.0,
+            only_amplitudes=antennas > 1 and not capture.has_phase,
+        )
+
+    def unlike(self, usual: "Radio", whose: str) -> Iterator[str]:
+        """Say how such a capture differs from the `usual` ones, in words that continue its name."""
+        if not 1 / _FAR < self.seconds / usual.seconds < _FAR:
+            yield f"lasts {self.seconds:.1f} s, but {whose} knows captures of {usual.seconds:.1f} s"
+        if self.name != usual.name and UNKNOWN_RADIO not in (self.name, usual.name):
+            yield f"is from another radio ({self.name}) than {whose}'s ({usual.name})"
+        elif (
+            self.antennas != usual.antennas or not 0.8 < self.subcarriers / usual.subcarriers < 1.25
+        ):
+            yield (
+                f"has {self.antennas} antennas and {self.subcarriers} subcarriers, but {whose}'s "
+                f"radio has {usual.antennas} and {usual.subcarriers}"
+            )
 
 
 def steady_times(times: Real) -> Real:
@@ -67,9 +103,15 @@ def gap_between_bursts(times: Real) -> float:
     return typical if typical > _BURSTY * steps.mean() else 0.0
 
 
+def lowest_rate(times: Real) -> float:
+    """Give the packets per second in the worst stretch of `steady_times`."""
+    return float(_DIP_PACKETS / (times[_DIP_PACKETS:] - times[:-_DIP_PACKETS]).max())
+
+
 def doubts(capture: Capture) -> list[str]:
     """Say what a usable capture lacks, in words that continue its name."""
     found = [f"lost {capture.lost} damaged packets"] if capture.lost else []
+    found += capture.doubts
     sound = len(capture.times) + capture.set_aside
     if capture.set_aside > _MUCH * sound:
         found.append(

@@ -3,9 +3,11 @@
 import hashlib
 import json
 import os
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from psan_flwr import storage
@@ -15,8 +17,9 @@ from psan_flwr.errors import StorageError
 from psan_flwr.storage import Arrays
 
 CACHE_VARIABLE = "PSAN_CACHE_DIR"
-_VERSION = 2  # raise it with any change to reading a capture or to judging it
+_VERSION = 3  # raise it with any change to reading a capture or to judging it
 
+_OWN_FOLDER: ContextVar[Path] = ContextVar("own_cache")
 Entry = tuple[Arrays, dict[str, Any]]  # arrays, and facts that JSON can hold
 
 
@@ -26,19 +29,33 @@ def cache_folder() -> Path:
     return Path(os.environ.get(CACHE_VARIABLE) or user_cache / "psan-flwr").absolute()
 
 
-def _entry(recording: Recording, settings: object) -> Path:
+def own_cache_folder() -> Path | None:
+    """Give the folder for the features of a user's recipe, if `own_cache` has set one."""
+    return _OWN_FOLDER.get(None)
+
+
+@contextmanager
+def own_cache(folder: Path | None = None) -> Iterator[None]:
+    """Keep the features of a user's recipe for one run or study, and no longer.
+
+    Their code can depend on anything, so no key could tell when they are out of date.
+    """
+    with TemporaryDirectory(prefix="psan-", ignore_cleanup_errors=True) as scratch:
+        token = _OWN_FOLDER.set(folder or own_cache_folder() or Path(scratch))
+        try:
+            yield
+        finally:
+            _OWN_FOLDER.reset(token)
+
+
+def entry_path(folder: Path, recording: Recording, settings: object) -> Path:
+    """Give the file for what depends only on a recording's content and on `settings`."""
     key = hashlib.sha256(repr((_VERSION, settings, digest(recording))).encode()).hexdigest()
-    return cache_folder().joinpath(key[:2], key[2:40])
+    return folder.joinpath(key[:2], key[2:40])
 
 
-def is_cached(recording: Recording, settings: object) -> bool:
-    """Tell whether `cached` would find an entry."""
-    return _entry(recording, settings).exists()
-
-
-def cached(recording: Recording, settings: object, compute: Callable[[], Entry]) -> Entry:
-    """Give `compute()`, which may depend only on the recording's content and on `settings`."""
-    path = _entry(recording, settings)
+def cached(path: Path, compute: Callable[[], Entry]) -> Entry:
+    """Give `compute()`, from the entry at `path` if that is sound."""
     with suppress(OSError):  # an entry that is missing, damaged or misplaced is made again
         if storage.is_intact(data := path.read_bytes()):
             arrays, header = storage.unpack(data)

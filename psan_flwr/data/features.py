@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import cache, partial
+from pathlib import Path
 from statistics import median_low
 
 from joblib import Parallel, delayed
@@ -18,26 +19,28 @@ from psan_flwr.csi.paths import estimate_paths
 from psan_flwr.csi.reading import parse_capture
 from psan_flwr.csi.timing import Radio
 from psan_flwr.data import bvp
-from psan_flwr.data.cache import Entry, cached, is_cached
+from psan_flwr.data.cache import Entry, cache_folder, cached, entry_path, own_cache_folder
 from psan_flwr.data.recording import Recording
 from psan_flwr.data.splits import shuffled
 from psan_flwr.data.widar3_facts import PACKET_RATE
-from psan_flwr.errors import CaptureError, DataError
-from psan_flwr.recipes import RECIPES
+from psan_flwr.errors import CaptureError, DataError, RecipeError, StillError
+from psan_flwr.recipes.pipeline import Paths, Pipeline
 
 _SURVEYED = 7  # captures that stand for a receiver at the handshake
-_WORTH_PROCESSES = 200  # captures: fewer are done before more processes have started
+_WORTH_PROCESSES = 400  # captures: fewer are done before more processes have started
+_TASK = 32  # captures that a process is given at a time
 
 
 @dataclass(frozen=True)
 class Features:
     """All that a run uses of one capture."""
 
-    spectrogram: Real
-    paths: tuple[Real, Real] | None
-    """The static and the moving paths. A velocity profile has none."""
+    values: Real
+    """Of the recipe's shape, and not yet on the receiver's scale."""
+    paths: Paths | None
     radio: Radio
     doubts: list[str]
+    is_still: bool = False
 
 
 @dataclass(frozen=True)
@@ -45,8 +48,13 @@ class Loaded:
     """The outcome for some recordings, in their order."""
 
     usable: list[tuple[Recording, Features]]
-    unusable: dict[str, str]
+    unusable: dict[str, CaptureError]
     """The cause, by the recording's name."""
+
+    def without_still(self) -> "Loaded":
+        """Refuse the captures that show no movement, as a model with no class for them does."""
+        still = {r.name: StillError("shows no motion") for r, f in self.usable if f.is_still}
+        return Loaded([(r, f) for r, f in self.usable if not f.is_still], self.unusable | still)
 
 
 @cache
@@ -54,15 +62,16 @@ def _thread_pools() -> ThreadpoolController:
     return ThreadpoolController()
 
 
-def survey(recordings: Sequence[Recording]) -> Radio:
-    """Measure a few of a receiver's captures, the same ones for every seed."""
+def survey(recordings: Sequence[Recording], count: int = _SURVEYED) -> Radio:
+    """Measure `count` of a receiver's captures, the same ones for every seed."""
     radios, causes = [], []
     for recording in shuffled(recordings, "survey"):
         try:
-            radios.append(Radio(**cached(recording, "radio", partial(_measure, recording))[1]))
+            path = entry_path(cache_folder(), recording, "radio")
+            radios.append(Radio(**cached(path, partial(_measure, recording))[1]))
         except CaptureError as error:
             causes.append(f"{recording.name} {error}")
-        if len(radios) == _SURVEYED:
+        if len(radios) == count:
             break
     if not causes and not radios:
         raise DataError("has only copies of other receivers' captures")
@@ -79,6 +88,9 @@ def typical(radios: Sequence[Radio]) -> Radio:
         median_low(radio.antennas for radio in radios),
         median_low(radio.subcarriers for radio in radios),
         Counter(radio.name for radio in radios).most_common(1)[0][0],
+        median_low(radio.carrier for radio in radios),
+        sorted(radio.rate for radio in radios)[(len(radios) + 5) // 10],
+        median_low(radio.only_amplitudes for radio in radios),
     )
 
 
@@ -92,51 +104,62 @@ def _profile_radio(power: Real) -> Radio:
     return Radio(PACKET_RATE, power.shape[1] / bvp.FRAME_RATE, 3, 30, "velocity profile")
 
 
-def load_features(recordings: Sequence[Recording], recipe: int, spec: FeatureSpec) -> Loaded:
-    """Make each recording's features, or find them in the cache."""
+def load_features(recordings: Sequence[Recording], recipe: Pipeline, spec: FeatureSpec) -> Loaded:
+    """Make each recording's features, or find them in the cache. Still captures are among them."""
+    return _load(recordings, recipe, spec, own_cache_folder() if recipe.code else cache_folder())
+
+
+def _load(
+    recordings: Sequence[Recording], recipe: Pipeline, spec: FeatureSpec, folder: Path | None
+) -> Loaded:
     loaded = Loaded([], {})
     with _thread_pools().limit(limits=1):  # the same bits on any number of cores
         for recording in recordings:
+            compute = partial(_extract, recording, recipe, spec)
             try:
-                compute = partial(_extract, recording, recipe, spec)
-                arrays, facts = cached(recording, (recipe, spec), compute)
+                path = folder and entry_path(folder, recording, (recipe.name, spec))
+                arrays, facts = cached(path, compute) if path else compute()
             except CaptureError as error:
-                loaded.unusable[recording.name] = str(error)
+                loaded.unusable[recording.name] = error.with_traceback(None)
                 continue
+            except RecipeError as error:
+                raise RecipeError(f"{recording.name}: {error}.") from error.__cause__
             paths = (arrays["static"], arrays["moving"]) if "static" in arrays else None
             radio = Radio(**facts["radio"])
-            loaded.usable.append(
-                (recording, Features(arrays["spectrogram"], paths, radio, facts["doubts"]))
-            )
+            features = Features(arrays["values"], paths, radio, facts["doubts"], facts["still"])
+            loaded.usable.append((recording, features))
     return loaded
 
 
-def _extract(recording: Recording, recipe: int, spec: FeatureSpec) -> Entry:
+def _extract(recording: Recording, recipe: Pipeline, spec: FeatureSpec) -> Entry:
     if recording.projection is not None:
-        power, shifts = (
-            bvp.parse_profile(recording.read()),
-            bvp.doppler_shifts(recording.projection),
-        )
-        image = RECIPES[recipe].spectrogram_of_profile(power, shifts, bvp.FRAME_RATE, spec)
-        return {"spectrogram": image}, {"radio": asdict(_profile_radio(power)), "doubts": []}
+        power = bvp.parse_profile(recording.read())
+        shifts = bvp.doppler_shifts(recording.projection)
+        arrays = {"values": recipe.of_profile(power, shifts, bvp.FRAME_RATE, spec)}
+        return arrays, {"radio": asdict(_profile_radio(power)), "doubts": [], "still": False}
     capture = parse_capture(recording.read())
-    image, channel = RECIPES[recipe].analyse(capture, spec)
-    static, moving = estimate_paths(channel, spec.use_phase)
-    facts = {"radio": asdict(Radio.of(capture)), "doubts": timing.doubts(capture)}
-    return {"spectrogram": image, "static": static, "moving": moving}, facts
+    radio, analysis = Radio.of(capture), recipe.analyse(capture, spec, accepts_still=True)
+    arrays = {"values": analysis.features}
+    if analysis.channel:
+        arrays["static"], arrays["moving"] = estimate_paths(analysis.channel, spec.use_phase)
+    doubts = [*timing.doubts(capture), *analysis.doubts]
+    return arrays, {"radio": asdict(radio), "doubts": doubts, "still": analysis.is_still}
 
 
-def warm_cache(recordings: Sequence[Recording], recipe: int, spec: FeatureSpec) -> None:
-    """Compute the features that are not in the cache yet, on all cores."""
-    missing = [recording for recording in recordings if not is_cached(recording, (recipe, spec))]
+def warm_cache(recordings: Sequence[Recording], recipe: Pipeline, spec: FeatureSpec) -> None:
+    """Compute a built-in recipe's features that are not in the cache yet, on all cores."""
+    if recipe.code:
+        return
+    folder = cache_folder()
+    missing = [r for r in recordings if not entry_path(folder, r, (recipe.name, spec)).exists()]
     if len(missing) < _WORTH_PROCESSES:
         return
-    work = partial(load_features, recipe=recipe, spec=spec)
+    tasks = [missing[start : start + _TASK] for start in range(0, len(missing), _TASK)]
     pool = Parallel(n_jobs=-1, return_as="generator", inner_max_num_threads=1, backend="loky")
-    outcomes = pool(delayed(work)([recording]) for recording in missing)
+    outcomes = pool(delayed(_load)(task, recipe, spec, folder) for task in tasks)
     console = Console(stderr=True)
     bar = track(
-        outcomes, "Making features", len(missing), console=console, disable=not console.is_terminal
+        outcomes, "Making features", len(tasks), console=console, disable=not console.is_terminal
     )
     for _ in bar:
         pass

@@ -7,6 +7,7 @@ from psan_flwr.data.manifest import FILE_NAME, manifest_catalog, tidy
 from psan_flwr.data.recording import Catalog, Recording
 from psan_flwr.errors import DataError
 from psan_flwr.log import LOG
+from psan_flwr.text import spelled_as
 
 
 def open_manifest(path: Path) -> Catalog:
@@ -23,6 +24,7 @@ def rows_of(catalog: Catalog, named: str | None, usual: str | None) -> tuple[str
     """Give the receiver that was `named`, or else the `usual` one, or else the only one."""
     names = sorted(catalog.receivers)
     name = tidy(named) if named else usual
+    name = name and (spelled_as(name, names) or name)
     if not named and name not in names and len(names) == 1:
         if usual:
             LOG.warning("The model is for %s, but the manifest lists only %s", usual, names[0])

@@ -40,7 +40,7 @@ def write_deployment(
     make_server_keys(root / "authority.key", server / "keys", [record.host])
     record.save(root)
     (root / ".gitignore").write_text("*\n")
-    _write_compose(server, "server.yml", port=record.port, dataset=record.dataset)
+    _write_compose(server, "server.yml", record.recipe, port=record.port, dataset=record.dataset)
     shutil.copyfile(_TEMPLATES / "nginx.conf", server / "nginx.conf")
     # One that was deleted, key and all, comes back only if it is named.
     kept = [name for name in record.projects if (server / "receivers" / f"{name}.pub").exists()]
@@ -66,6 +66,7 @@ def _write_receiver(root: Path, name: str, record: Record) -> Path:
     _write_compose(
         folder,
         "receiver.yml",
+        record.recipe,
         name=name,
         model=model_path(folder, name).name,
         project=project,
@@ -107,14 +108,14 @@ def _check_names(receivers: Sequence[str]) -> None:
             raise DeployError(f"{other!r} and {name!r} would share a folder on some systems.")
 
 
-def _write_compose(folder: Path, template: str, **values: object) -> None:
+def _write_compose(folder: Path, template: str, recipe: int, **values: object) -> None:
     text = (_TEMPLATES / template).read_text(encoding="utf-8")
     rendered = Template(text, undefined=StrictUndefined, keep_trailing_newline=True).render(values)
     (folder / _COMPOSE).write_text(rendered, encoding="utf-8")
-    _write_build_context(folder / "app")
+    _write_build_context(folder / "app", recipe)
 
 
-def _write_build_context(app: Path) -> None:
+def _write_build_context(app: Path, recipe: int) -> None:
     """Write this very installation out as a Flower app, with its dependencies' versions."""
     shutil.rmtree(app / _PACKAGE.name, ignore_errors=True)
     shutil.copytree(_PACKAGE, app / _PACKAGE.name, ignore=shutil.ignore_patterns("__pycache__"))
@@ -143,7 +144,7 @@ def _write_build_context(app: Path) -> None:
                         "serverapp": "psan_flwr.app.server:app",
                         "clientapp": "psan_flwr.app.client:app",
                     },
-                    "config": DEFAULTS,
+                    "config": DEFAULTS | {"recipe": recipe},
                 }
             }
         },

@@ -9,11 +9,12 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from psan_flwr.errors import DeployError
+from psan_flwr.recipes.registry import DEFAULT_RECIPE
 from psan_flwr.storage import write_file
 
 SERVER_PROJECT = "psan-server"
 
-_FILE, _VERSION = "deployment.json", 2
+_FILE, _VERSION = "deployment.json", 3
 _ADDRESS = re.compile(r"([A-Za-z0-9][A-Za-z0-9.-]*|\[[0-9A-Fa-f:]+\])(:\d+)?")
 
 
@@ -26,6 +27,8 @@ class Record:
     dataset: str = "manifest"
     projects: dict[str, str] = field(default_factory=dict)
     """Each receiver's compose project. It names the volumes, so it must not change."""
+    recipe: int = 1
+    """That its runs use unless told otherwise. Before version 3 there was only the first."""
 
     @property
     def address(self) -> str:
@@ -64,7 +67,9 @@ def load_record(root: Path) -> Record:
     """Read a deployment of any version so far, or give a blank record."""
     registered = [path.stem for path in root.glob("server/receivers/*.pub")]
     if not (root / _FILE).exists():
-        return _from_compose_files(root).with_receivers(registered)
+        is_new = not (root / "server").exists()
+        record = Record(recipe=DEFAULT_RECIPE) if is_new else _from_compose_files(root)
+        return record.with_receivers(registered)
     try:
         content = json.loads((root / _FILE).read_bytes())
         if content.pop("format-version") <= _VERSION:

@@ -27,7 +27,7 @@ class Stream:
         self.segmenter = Segmenter(seconds)
         self.spec: FeatureSpec | None = None
         """If set, the stream is held to what these features need."""
-        self.seconds_heard = 0.0
+        self.seconds_heard = self.lowest_rate = 0.0
         self.is_over = self.is_stopped = False
         self._chunks, self._decoder = source.chunks(self.troubles), StreamDecoder(self.troubles)
         self._clock, self._link = Clock(self.troubles), Link(source.sender, self.troubles)
@@ -90,10 +90,10 @@ class Stream:
 
     def _check_rate(self) -> None:
         rate = self.segmenter.rate
-        if self.spec and rate and not self.spec.suits(rate):
+        if rate and rate < self.lowest_rate:
             self.troubles.warn(
                 f"{rate:.0f} packets/s are too few for the model, which needs "
-                f"{self.spec.lowest_rate:.0f}; movements get no label",
+                f"{self.lowest_rate:.0f}; movements get no label",
                 "rate",
             )
 

@@ -52,12 +52,12 @@ class Cnn:
             arrays.append(gain * math.sqrt(2 / math.prod(shape[1:])) * rng.standard_normal(shape))
         return np.concatenate(arrays, axis=None, dtype=np.float32)
 
-    def outputs(self, weights: Real, spectrograms: Real) -> Outputs:
-        """Run on `spectrograms` (captures, bins, frames)."""
+    def outputs(self, weights: Real, inputs: Real) -> Outputs:
+        """Run on `inputs`, which are spectrograms (captures, bins, frames)."""
         weight1, bias1, weight2, bias2, weight3, bias3 = as_arrays(weights, self.shapes).values()
-        hidden = np.maximum(_convolve(spectrograms.swapaxes(1, 2), weight1, STRIDE) + bias1, 0)
+        hidden = np.maximum(_convolve(inputs.swapaxes(1, 2), weight1, STRIDE) + bias1, 0)
         hidden = np.maximum(_convolve(hidden, weight2, 1) + bias2, 0)
-        count = len(spectrograms)
+        count = len(inputs)
         pooled = hidden.reshape(count, SEGMENTS, -1, CHANNELS).max(axis=2).reshape(count, -1)
         return Outputs(pooled @ weight3.reshape(self.classes, -1).T + bias3, pooled)
 

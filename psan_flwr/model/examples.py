@@ -1,4 +1,4 @@
-"""Labelled spectrograms."""
+"""Captures' features, with and without labels."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -7,37 +7,43 @@ import numpy as np
 from numpy.typing import NDArray
 
 from psan_flwr.csi.capture import Real
-from psan_flwr.csi.doppler import BINS, FRAMES
+
+_ROUNDING = 0.01  # of the features' deviation: another processor's bits differ by less
 
 
-def stacked(spectrograms: Iterable[Real]) -> Real:
-    """Give any number of spectrograms, even none, as (captures, bins, frames)."""
-    return np.array(list(spectrograms), np.float32).reshape(-1, BINS, FRAMES)
+def stacked(features: Iterable[Real], shape: tuple[int, ...]) -> Real:
+    """Give any number of captures' features, even none, as (captures, *shape)."""
+    return np.array(list(features), np.float32).reshape(-1, *shape)
 
 
 @dataclass(frozen=True)
 class Examples:
-    """Spectrograms (captures, bins, frames) and their class indices (captures,)."""
+    """A network's inputs (captures, ...) and their class indices (captures,)."""
 
-    spectrograms: Real
+    inputs: Real
     labels: NDArray[np.int64]
-
-    @classmethod
-    def of(cls, pairs: Iterable[tuple[Real, int]] = ()) -> "Examples":
-        """Collect pairs of a spectrogram and its class index."""
-        pairs = list(pairs)
-        return cls(stacked(x for x, _ in pairs), np.array([y for _, y in pairs], np.int64))
 
     @classmethod
     def joined(cls, parts: Sequence["Examples"]) -> "Examples":
         """Put several sets together."""
-        spectrograms = np.concatenate([part.spectrograms for part in parts])
-        return cls(spectrograms, np.concatenate([part.labels for part in parts]))
+        inputs = np.concatenate([part.inputs for part in parts])
+        return cls(inputs, np.concatenate([part.labels for part in parts]))
 
     def __len__(self) -> int:
         return len(self.labels)
 
-    def holds(self, spectrogram: Real) -> bool:
-        """Tell whether this capture is among the examples, allowing for another machine's bits."""
-        differences = np.abs(self.spectrograms - spectrogram).max(axis=(1, 2))
-        return bool((differences < 0.01).any())
+
+@dataclass(frozen=True, eq=False)
+class Demonstration:
+    """A labelled capture that a model was taught."""
+
+    features: Real
+    label: str
+    lesson: str = ""
+    """Stands for the manifest that listed it. It is empty for a run's, and in older files."""
+
+
+def is_among(features: Real, others: Real) -> bool:
+    """Tell whether a capture's `features` are one of `others` (captures, ...), up to rounding."""
+    differences = np.abs(others - features).reshape(len(others), features.size).max(axis=1)
+    return bool((differences <= _ROUNDING * features.std()).any())

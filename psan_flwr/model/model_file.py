@@ -1,7 +1,8 @@
 """A model's safetensors file: arrays, and facts as JSON.
 
 Version 2 adds the recipe, the network's name, the radio and what the model was taught, and has a
-checksum of the whole file where version 1 had one of the weights.
+checksum of the whole file where version 1 had one of the weights. Version 3 adds the receiver's
+scale, the still classes, where demonstrations came from, and a user's recipe.
 """
 
 import hashlib
@@ -17,9 +18,10 @@ from psan_flwr.model.cnn import Cnn
 from psan_flwr.storage import Arrays
 from psan_flwr.text import as_file_stem
 
-_FORMAT, _VERSION = "psan-model", 2
+_FORMAT, _VERSION = "psan-model", 3
 _KEY = "psan"  # one key, since safetensors writes several in a random order
-SHOWN, SEEN = "psan/shown", "psan/seen"  # what it was taught from, under names that no layer has
+# What it was taught from, under names that no layer has.
+DEMONSTRATIONS, EMBEDDINGS = "psan/shown", "psan/seen"
 _LARGEST = 2**31  # bytes
 
 
@@ -59,11 +61,13 @@ def read(path: Path) -> tuple[Arrays, dict[str, Any]]:
         raise ModelError(f"{path} is damaged, or is not a model file ({error}).") from error
     if not is_intact:
         raise ModelError(f"{path} is damaged: it doesn't match its checksum.")
+    if facts["version"] < _VERSION:
+        facts |= {"inherited": facts["classes"], "lessons": [""] * len(facts.get("shown", ()))}
     return arrays, facts
 
 
 def holds(path: Path, array: str) -> bool:
-    """Tell whether `path` is a sound model file with this array, such as `SHOWN`."""
+    """Tell whether `path` is a sound model file with this array, such as `EMBEDDINGS`."""
     try:
         return array in read(path)[0]
     except ModelError:

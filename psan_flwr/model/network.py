@@ -10,14 +10,12 @@ from psan_flwr.csi.capture import Real
 
 Shapes = Mapping[str, tuple[int, ...]]
 
-NETWORKS = {
-    "cnn": "psan_flwr.model.cnn:Cnn",
-}
-"""By name, a function from the number of classes to a `Network` or a `torch.nn.Module`."""
+NETWORKS = ("cnn", "general")
+"""The built-in networks: the paper's CNN, and one for inputs of any shape."""
 
 
 class Outputs(NamedTuple):
-    """A network's view of some spectrograms."""
+    """A network's view of some captures."""
 
     logits: Real
     """(captures, classes)"""
@@ -30,7 +28,7 @@ class Network(Protocol):
 
     @property
     def name(self) -> str:
-        """A key of `NETWORKS`, or "module:function"."""
+        """One of `NETWORKS`, "module:function", or "recipe" for a recipe's own."""
 
     @property
     def shapes(self) -> Shapes:
@@ -46,8 +44,8 @@ class Network(Protocol):
     def initial_weights(self, rng: np.random.Generator) -> Real:
         """Draw weights to start training from."""
 
-    def outputs(self, weights: Real, spectrograms: Real) -> Outputs:
-        """Run on `spectrograms` (captures, bins, frames)."""
+    def outputs(self, weights: Real, inputs: Real) -> Outputs:
+        """Run on `inputs` (captures, ...)."""
 
 
 def as_arrays(weights: Real, shapes: Shapes) -> dict[str, Real]:

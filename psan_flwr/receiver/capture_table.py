@@ -4,17 +4,17 @@ import csv
 import io
 from pathlib import Path
 
-from psan_flwr.csi.capture import Real
+from psan_flwr.model.model import Model
 from psan_flwr.receiver.receiver import Receiver
 from psan_flwr.storage import write_file
 from psan_flwr.text import as_cell, as_file_stem
 
 
 def write_capture_table(
-    receiver: Receiver, weights: Real, per_class: int | None, folder: Path
+    receiver: Receiver, model: Model, per_class: int | None, folder: Path
 ) -> None:
     """Write `RECEIVER.csv`. `per_class` is how many labels it learned from, if any."""
-    local_data, model = receiver.local_data, receiver.model(weights)
+    local_data = receiver.local_data
     parts = {"test": local_data.test, "unlabelled": local_data.sample}
     if per_class is not None:
         parts["trained"] = local_data.labelled(per_class)
@@ -22,7 +22,7 @@ def write_capture_table(
     rows = [["capture", "use", "label", "predicted_label", "probability"]]
     for use, part in parts.items():
         for recording, answer in zip(
-            part.recordings, model.probabilities(part.spectrograms), strict=True
+            part.recordings, model.probabilities(part.values), strict=True
         ):
             texts = recording.name, use, recording.label or "", model.classes[answer.argmax()]
             rows.append([*map(as_cell, texts), f"{answer.max():.3f}"])

@@ -4,13 +4,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+from numpy.typing import NDArray
+
 from psan_flwr.csi.capture import Real
 from psan_flwr.csi.doppler import FeatureSpec
 from psan_flwr.data import splits
 from psan_flwr.data.features import Features, load_features
 from psan_flwr.data.recording import Recording
-from psan_flwr.errors import DataError
-from psan_flwr.model.examples import Examples, stacked
+from psan_flwr.errors import CaptureError, DataError
+from psan_flwr.model.examples import stacked
+from psan_flwr.recipes.pipeline import Pipeline
+from psan_flwr.recipes.scale import Scale
 
 
 @dataclass(frozen=True)
@@ -19,13 +24,16 @@ class Selection:
 
     classes: tuple[str, ...]
     spec: FeatureSpec
-    recipe: int = 1
+    recipe: Pipeline
     seed: int = 0
     test_fraction: float = 0.4
     sample_size: int = 96
     """The most captures that are used without their labels."""
     class_ratio: float = 1.0
     """Below 1, each class is made this many times as common as the last."""
+    still: tuple[str, ...] = ()
+    """The classes that show no movement. Without any, still captures are unusable."""
+    other: str | None = None
 
 
 @dataclass(frozen=True)
@@ -34,22 +42,29 @@ class Part:
 
     recordings: list[Recording]
     features: list[Features]
+    shape: tuple[int, ...]
 
     @cached_property
-    def spectrograms(self) -> Real:
-        """(captures, bins, frames)"""
-        return stacked(features.spectrogram for features in self.features)
+    def values(self) -> Real:
+        """(captures, *shape), not yet on the receiver's scale."""
+        return stacked((features.values for features in self.features), self.shape)
 
-    def examples(self, classes: Sequence[str]) -> Examples:
-        """Pair the spectrograms with the places of their labels in `classes`."""
-        labels = [classes.index(str(recording.label)) for recording in self.recordings]
-        return Examples.of(zip(self.spectrograms, labels, strict=True))
+    def labels(self, classes: Sequence[str]) -> NDArray[np.int64]:
+        """Give the places of the captures' labels in `classes`."""
+        return np.array([classes.index(str(r.label)) for r in self.recordings], np.int64)
 
     def without(self, other: "Part") -> "Part":
         """Leave out the captures of `other`."""
         names = {recording.name for recording in other.recordings}
-        kept = [i for i, recording in enumerate(self.recordings) if recording.name not in names]
-        return Part([self.recordings[i] for i in kept], [self.features[i] for i in kept])
+        return self.only([i for i, each in enumerate(self.recordings) if each.name not in names])
+
+    def only(self, places: Sequence[int]) -> "Part":
+        """Keep the captures at these places."""
+        recordings, features = (
+            [self.recordings[i] for i in places],
+            [self.features[i] for i in places],
+        )
+        return Part(recordings, features, self.shape)
 
 
 class LocalData:
@@ -60,7 +75,8 @@ class LocalData:
         self.split = splits.split(name, recordings, selection.seed, selection.test_fraction)
         self._drawn: dict[int, Part] = {}
         self.shares = splits.class_shares(selection.classes, selection.class_ratio, selection.seed)
-        self.unusable: dict[str, str] = {}
+        self._read: dict[str, Features] = {}
+        self.unusable: dict[str, CaptureError] = {}
         """The cause for each capture that was read so far and can't be used."""
 
     @property
@@ -86,6 +102,16 @@ class LocalData:
         return part
 
     @cached_property
+    def scale(self) -> Scale:
+        """The receiver's own scale, from `sample`."""
+        return self._selection.recipe.fit_scale(self.sample.values)
+
+    @property
+    def tried(self) -> list[Recording]:
+        """The captures that were read so far, usable or not."""
+        return [r for r in self.recordings if r.name in self._read or r.name in self.unusable]
+
+    @cached_property
     def shared_sample(self) -> Part:
         """A sample that is of the same performances at every receiver that heard them."""
         seed, fraction = self._selection.seed, self._selection.test_fraction
@@ -100,20 +126,17 @@ class LocalData:
     def labelled(self, per_class: int) -> Part:
         """Draw usable captures of each class at random, from outside the test split. 0 is all."""
         if per_class not in self._drawn:
-            parts = [self._first_usable(label, per_class) for label in self._selection.classes]
-            self._drawn[per_class] = Part(
-                [recording for part in parts for recording in part.recordings],
-                [features for part in parts for features in part.features],
-            )
+            wanted = [self._first_usable(label, per_class) for label in self._selection.classes]
+            self._drawn[per_class] = self._usable([r for found in wanted for r in found])
         return self._drawn[per_class]
 
-    def _first_usable(self, label: str, count: int) -> Part:
+    def _first_usable(self, label: str, count: int) -> list[Recording]:
         queue = [recording for recording in self.split.rest if recording.label == label]
-        wanted, found = count or len(queue), Part([], [])
-        while queue and len(found.recordings) < wanted:
-            missing = wanted - len(found.recordings)
-            more, queue = self._usable(queue[:missing]), queue[missing:]
-            found = Part(found.recordings + more.recordings, found.features + more.features)
+        wanted = count or len(queue)
+        found: list[Recording] = []
+        while queue and (missing := wanted - len(found)):
+            found += self._usable(queue[:missing]).recordings
+            queue = queue[missing:]
         return found
 
     @property
@@ -125,9 +148,14 @@ class LocalData:
         return kept[: self._selection.sample_size]
 
     def _usable(self, recordings: list[Recording]) -> Part:
-        loaded = load_features(recordings, self._selection.recipe, self._selection.spec)
+        chosen = self._selection
+        new = [r for r in recordings if r.name not in self._read and r.name not in self.unusable]
+        loaded = load_features(new, chosen.recipe, chosen.spec)
+        loaded = loaded if chosen.still else loaded.without_still()
         self.unusable |= loaded.unusable
-        return Part([r for r, _ in loaded.usable], [features for _, features in loaded.usable])
+        self._read |= {recording.name: features for recording, features in loaded.usable}
+        usable = [recording for recording in recordings if recording.name in self._read]
+        return Part(usable, [self._read[r.name] for r in usable], chosen.recipe.shape)
 
     def _first_cause(self) -> str:
         return "".join(f": {name} {cause}" for name, cause in list(self.unusable.items())[:1])

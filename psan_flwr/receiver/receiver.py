@@ -4,42 +4,30 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 
 from psan_flwr.csi.capture import Real
 from psan_flwr.csi.timing import Radio
+from psan_flwr.data import usability
 from psan_flwr.data.features import survey
 from psan_flwr.data.recording import Recording
 from psan_flwr.errors import DataError, ModelError
-from psan_flwr.model import scoring
-from psan_flwr.model.examples import Examples
+from psan_flwr.model import model_file, scoring
+from psan_flwr.model.examples import Demonstration, Examples
 from psan_flwr.model.model import Model
-from psan_flwr.model.network import Network
-from psan_flwr.receiver.local_data import LocalData, Part, Selection
-from psan_flwr.recipes import RECIPES
-from psan_flwr.recipes.semantics import Parts
+from psan_flwr.receiver.local_data import LocalData, Part
+from psan_flwr.receiver.task import Task
 from psan_flwr.seeds import seeded, stable_hash
-from psan_flwr.teaching import confidence
-from psan_flwr.teaching import lesson as teaching
+from psan_flwr.teaching import confidence, keeping
+from psan_flwr.teaching.lesson import Lesson, teach
 from psan_flwr.teaching.votes import Votes
-from psan_flwr.training import sgd as training
+from psan_flwr.training import sgd
 from psan_flwr.training.devices import select_device
-from psan_flwr.training.sgd import Sgd
+from psan_flwr.training.loading import reload_model
 
 _DIVERGED_LOSS = 30.0  # a round's mean, in nats: guessing among 20 classes costs 3
-
-
-@dataclass(frozen=True)
-class Task:
-    """All that the receivers of a federation must agree on."""
-
-    selection: Selection
-    network: Network
-    sgd: Sgd
-    labels_per_class: int = 3
-    semantics: Parts = "both"
-    device: str = "cpu"
 
 
 @dataclass(frozen=True)
@@ -75,14 +63,16 @@ class Receiver:
         drawn = self.local_data.labelled(self.task.labels_per_class)
         if not drawn.recordings:
             raise DataError("has no usable labelled capture outside its test split")
-        return drawn.examples(self.task.selection.classes)
+        return Examples(
+            self.local_data.scale(drawn.values), drawn.labels(self.task.selection.classes)
+        )
 
     def describe(self) -> Real:
         """Give `phi`, made without labels."""
         sample = self.local_data.sample
         paths = [features.paths for features in sample.features if features.paths]
-        recipe = RECIPES[self.task.selection.recipe]
-        return recipe.embed(sample.spectrograms, paths, self.task.semantics)
+        inputs = self.local_data.scale(sample.values)
+        return self.task.selection.recipe.phi(inputs, paths, self.task.semantics)
 
     def train(
         self, weights: Real, round_number: int, helpers: Sequence["Receiver"] = ()
@@ -93,66 +83,77 @@ class Receiver:
 
     def choose(self, candidates: Sequence[Real]) -> int:
         """Pick the model that is most confident yet varied on its captures, without labels."""
-        spectrograms = self.local_data.sample.spectrograms
-        predictions = [self.model(weights).probabilities(spectrograms) for weights in candidates]
+        features = self.local_data.sample.values
+        predictions = [self.model(weights).probabilities(features) for weights in candidates]
         return int(np.argmax([confidence.information(each) for each in predictions]))
 
     def model(self, weights: Real) -> Model:
         """Give these weights as this receiver's model."""
-        chosen = self.task.selection
-        network = self.task.network
-        return Model(
-            self.name, chosen.classes, chosen.spec, network, weights, chosen.recipe, self.radio
-        )
+        return self.task.model(self.name, weights, self.radio, self.local_data.scale)
+
+    def keep(self, model: Model, folder: Path) -> None:
+        """Save its new model, which is first taught what the one in `folder` was."""
+        keeping.keep(model, folder, self.local_data.sample.values, select_device(self.task.device))
+
+    def kept(self, weights: Real, folder: Path) -> Model:
+        """Give the model as `keep` saved it, which earlier lessons may have changed."""
+        path, recipe = model_file.model_path(folder, self.name), self.task.selection.recipe
+        if not model_file.holds(path, model_file.DEMONSTRATIONS):
+            return self.model(weights)
+        return reload_model(path, self.task.network, recipe)
 
     def vote(self, weights: Real, on_test: bool = False) -> Votes:
         """Say what it makes of performances that neighbours heard too. It uses no label."""
         part = self.local_data.test if on_test else self.local_data.shared_sample
         ids = self._performance_ids(part)
-        log_probabilities = self.model(weights).log_probabilities(part.spectrograms)
+        log_probabilities = self.model(weights).log_probabilities(part.values)
         return Votes.of_one_receiver(ids[ids > 0], log_probabilities[ids > 0])
 
     def learn(
         self, weights: Real | None, per_class: int = 0, neighbours: Votes | None = None
-    ) -> teaching.Lesson:
+    ) -> Lesson:
         """Learn from `per_class` demonstrations, `neighbours`' votes and unlabelled captures.
 
         Without `weights` it starts from random ones.
         """
         rng, is_new = seeded("learn", self.task.selection.seed, self.name), weights is None
         model = self.model(self.task.network.initial_weights(rng) if weights is None else weights)
-        shown = self.local_data.labelled(per_class) if per_class else Part([], [])
-        sample = self.local_data.sample if neighbours is None else self.local_data.shared_sample
-        unlabelled = sample.without(shown)
-        return teaching.teach(
-            replace(model, shown=shown.examples(self.task.selection.classes)),
-            unlabelled.spectrograms,
+        unlabelled = self.local_data.sample if neighbours is None else self.local_data.shared_sample
+        if per_class:
+            drawn = self.local_data.labelled(per_class)
+            labels = [str(recording.label) for recording in drawn.recordings]
+            model = replace(
+                model, demonstrations=tuple(map(Demonstration, drawn.values[:], labels))
+            )
+            unlabelled = unlabelled.without(drawn)
+        return teach(
+            model,
+            unlabelled.values,
             rng,
             select_device(self.task.device),
             known_classes=0 if is_new else len(model.classes),
             votes=None if neighbours is None else neighbours.on(self._performance_ids(unlabelled)),
         )
 
-    def evaluate(self, weights: Real, neighbours: Votes | None = None) -> scoring.Score | None:
+    def evaluate(self, model: Model, neighbours: Votes | None = None) -> scoring.Score | None:
         """Score on the test captures, if any. With `neighbours`' votes, score the room's answer."""
         test, classes = self.local_data.test, self.task.selection.classes
+        if model.demonstrations:  # an earlier lesson may have held test captures
+            is_new = [not model.was_taught(features) for features in test.values]
+            test = test.only(np.flatnonzero(is_new).tolist())
         if not test.recordings:
             return None
-        log_probabilities = self.model(weights).log_probabilities(test.spectrograms)
-        if neighbours is None:
-            probabilities = np.exp(log_probabilities)
-        else:
-            probabilities = neighbours.on(self._performance_ids(test)).pooled_with(
-                log_probabilities
-            )
+        log_probabilities = model.log_probabilities(test.values)
+        probabilities = np.exp(log_probabilities)
+        if neighbours is not None:
+            votes = neighbours.on(self._performance_ids(test))
+            probabilities = votes.pooled_with(log_probabilities[:, : len(classes)])
         shares = np.array([self.local_data.shares[name] for name in classes])
-        return scoring.score(probabilities, test.examples(classes).labels, shares)
+        return scoring.score(probabilities, test.labels(classes), shares)
 
-    def doubt(self, weights: Real) -> str:
+    def doubt(self, model: Model) -> str:
         """Flag a model that is unsure or lopsided on this receiver's captures, or give ""."""
-        return confidence.doubt(
-            self.model(weights).probabilities(self.local_data.sample.spectrograms)
-        )
+        return confidence.doubt(model.probabilities(self.local_data.sample.values))
 
     def check_captures(self, per_class: int | None) -> list[str]:
         """Read all that a run uses, with `per_class` labels or none, and say what is amiss."""
@@ -164,11 +165,16 @@ class Receiver:
             classes, wanted = self.task.selection.classes, max(1, per_class)
             if few := [f"{drawn[name]} of {name!r}" for name in classes if drawn[name] < wanted]:
                 remarks.append(f"{self.name} has too few labels, and trains with {', '.join(few)}")
-        remarks += [f"Skipped at {self.name}: {n} {why}" for n, why in local_data.unusable.items()]
-        for part in used:
-            for recording, features in zip(part.recordings, part.features, strict=True):
-                remarks += [f"{recording.name} {doubt}" for doubt in features.doubts]
-        return list(dict.fromkeys(remarks))
+        read = {
+            r.name: f for part in used for r, f in zip(part.recordings, part.features, strict=True)
+        }
+        doubts = [
+            f"{name} {doubt}"
+            for name, features in read.items()
+            for doubt in (*features.doubts, *features.radio.unlike(self.radio, "its receiver"))
+        ]
+        losses = usability.losses(self.name, local_data.tried, local_data.unusable)
+        return [*remarks, *usability.some(doubts), *losses]
 
     def unknown_classes(self) -> Iterator[str]:
         """Name the labels that the federation has no class for, with their counts."""
@@ -203,7 +209,7 @@ def _train(
 ) -> list[Trained]:
     task = receivers[0].task
     generators = [seeded("train", task.selection.seed, r.name, round_number) for r in receivers]
-    models, losses = training.train(
+    models, losses = sgd.train(
         task.network, weights, examples, generators, task.sgd, select_device(task.device)
     )
     if not (losses.max() < _DIVERGED_LOSS and np.isfinite(models).all()):

@@ -5,7 +5,6 @@ import numpy as np
 from psan_flwr.csi.capture import Real
 from psan_flwr.csi.doppler import FRAMES
 
-_SHIFT = 2.0  # frames either way
 _STRETCH = 0.2  # the logarithm of the largest change of speed
 
 
@@ -19,7 +18,14 @@ def frame_positions(stretch: Real, shift: Real) -> Real:
     return (positions + middle).clip(0, FRAMES - 1).astype(np.float32)
 
 
-def random_timing(count: int, rng: np.random.Generator) -> Real:
-    """Draw (count, FRAMES) positions for augmentation: each shifted and stretched."""
+def random_timing(count: int, rng: np.random.Generator, most_shift: float) -> Real:
+    """Draw (count, FRAMES) positions, each stretched, and shifted by up to `most_shift` frames."""
     stretch, shift = rng.uniform(-1, 1, (2, count, 1))
-    return frame_positions(_STRETCH * stretch, _SHIFT * shift)
+    return frame_positions(_STRETCH * stretch, most_shift * shift)
+
+
+def retimed(spectrograms: Real, positions: Real) -> Real:
+    """Read `spectrograms` (..., bins, frames) at fractional frames, `positions` (..., frames)."""
+    frames = np.arange(FRAMES, dtype=np.float32)[:, None]
+    blend: Real = np.maximum(1 - np.abs(positions[..., None, :] - frames), 0)
+    return spectrograms @ blend

@@ -1,44 +1,101 @@
-"""Features, a network and a `phi` that belong together."""
+"""A user's own recipe, and the checks on what its code gives."""
 
 from collections.abc import Callable, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
+from typing import Any
 
-from psan_flwr.csi import doppler, movement
+import numpy as np
+from numpy.typing import ArrayLike
+
+from psan_flwr.code_digest import code_digest
 from psan_flwr.csi.capture import Capture, Real
-from psan_flwr.csi.cleaning import Channel
 from psan_flwr.csi.doppler import FeatureSpec
-from psan_flwr.errors import CaptureError
+from psan_flwr.errors import RecipeError
+from psan_flwr.recipes.pipeline import Analysis, Builder, Paths, Pipeline
 from psan_flwr.recipes.semantics import Parts
+from psan_flwr.recipes.similarity import blended
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """How a capture becomes a network's input, and how a receiver's captures become `phi`.
+    """Features of your own, and what belongs with them. Pass it, or "module:NAME", as `recipe`.
 
-    Its id is in every model file, run and cache key. Reading a capture and judging whether it
-    shows movement lie outside it, so that they can be corrected.
+    Parameters
+    ----------
+    shape : tuple of int
+        Of one capture's features.
+    features : callable
+        From a `Capture` to an array of that shape, which the network gets as it is.
+    network : callable, optional
+        From the number of classes to a `torch.nn.Module`, which takes (batch, *shape) and gives
+        logits. The default is a small CNN that suits any shape.
+    augment : callable, optional
+        From a batch of features and a NumPy `Generator` to a varied batch. The default is none.
+    similarity : callable, optional
+        From n captures' features to (n, n), higher for captures that are more alike. Teaching
+        spreads labels by it. The default is a cosine.
+    phi : callable, optional
+        From n captures' features to one vector that describes their receiver. The default holds
+        the features' means and deviations.
     """
 
-    network: str
-    """The key in `NETWORKS` that is used unless a run names another."""
-    clean: Callable[[Capture, FeatureSpec], Channel]
-    spectrogram: Callable[[Channel, FeatureSpec], Real]
-    """Gives (BINS, FRAMES)."""
-    spectrogram_of_profile: Callable[[Real, Real, float, FeatureSpec], Real]
-    """Gives the same from one of Widar3's velocity profiles."""
-    embed: Callable[[Real, Sequence[tuple[Real, Real]], Parts], Real]
-    """Gives `phi` from a receiver's spectrograms and path estimates."""
+    shape: tuple[int, ...]
+    features: Callable[[Any], ArrayLike]
+    network: Builder | None = None
+    augment: Callable[[Real, np.random.Generator], ArrayLike] | None = None
+    similarity: Callable[[Real], ArrayLike] | None = None
+    phi: Callable[[Real], ArrayLike] | None = None
 
-    def analyse(
-        self, capture: Capture, spec: FeatureSpec, is_moving: bool = False
-    ) -> tuple[Real, Channel]:
-        """Give a capture's spectrogram and its cleaned channel, or say why it is unusable.
+    def __post_init__(self) -> None:
+        shape = np.asarray(self.shape)
+        if shape.ndim != 1 or shape.dtype.kind not in "iu" or (shape < 1).any():
+            raise RecipeError(f"A recipe's shape is like (2, 30, 48), not {self.shape!r}.")
+        object.__setattr__(self, "shape", tuple(shape.tolist()))
+        for name, part in vars(self).items():
+            if name != "shape" and not (callable(part) or (part is None and name != "features")):
+                raise RecipeError(f"A recipe's {name} is a function, not {part!r}.")
 
-        Runs, `inspect` and `predict` all come through here, and so agree on what is usable.
-        A stream's cut is known to be moving.
-        """
-        doppler.check_fits(capture, spec)
-        channel = self.clean(capture, spec)
-        if not is_moving and movement.is_still(capture):
-            raise CaptureError("shows no motion")
-        return self.spectrogram(channel, spec), channel
+
+class OwnPipeline(Pipeline):
+    """Runs a `Recipe`. Whether a capture shows movement is for its own code to judge."""
+
+    def __init__(self, name: str, recipe: Recipe) -> None:
+        self.name, self.shape, self._recipe = name, recipe.shape, recipe
+        self.network, self.code = recipe.network or self.network, code_digest(recipe)
+
+    def analyse(self, capture: Capture, spec: FeatureSpec, accepts_still: bool = False) -> Analysis:
+        """Call the recipe's `features`."""
+        return Analysis(self._call("features", self.shape, capture))
+
+    def augment(self, inputs: Real, rng: np.random.Generator) -> Real:
+        """Call the recipe's `augment`, if it has one."""
+        return self._call("augment", inputs.shape, inputs, rng) if self._recipe.augment else inputs
+
+    def similarity(self, inputs: Real, embeddings: Real) -> Real:
+        """Call the recipe's `similarity`, if it has one."""
+        if self._recipe.similarity is None:
+            return super().similarity(inputs, embeddings)
+        given = self._call("similarity", (len(inputs), len(inputs)), inputs)
+        return blended([(given + given.T) / 2], of_equals=float(given.max()))
+
+    def phi(self, inputs: Real, paths: Sequence[Paths], parts: Parts) -> Real:
+        """Call the recipe's `phi`, if it has one."""
+        if self._recipe.phi is None:
+            return super().phi(inputs, paths, parts)
+        return self._call("phi", None, inputs).ravel()
+
+    def _call(self, part: str, shape: tuple[int, ...] | None, given: object, *more: object) -> Real:
+        """Call one of the recipe's functions on a copy, which it may change, and check it."""
+        culprit = f"`{part}` of the recipe {self.name}"
+        try:
+            result = np.asarray(getattr(self._recipe, part)(deepcopy(given), *more))
+        except Exception as error:  # the user's code may raise anything
+            raise RecipeError(f"{culprit} raised {type(error).__name__}: {error}") from error
+        if result.dtype.kind not in "fiub":
+            raise RecipeError(f"{culprit} gave values of type {result.dtype}, not real numbers")
+        if shape is not None and result.shape != shape:
+            raise RecipeError(f"{culprit} gave the shape {result.shape}, not {shape}")
+        if not (np.abs(result) <= np.finfo(np.float32).max).all():
+            raise RecipeError(f"{culprit} gave values that are not finite")
+        return result.astype(np.float32)

@@ -1,40 +1,60 @@
 """How alike one receiver's captures are.
 
 Captures of a class cluster at one receiver even where a model from elsewhere misnames them. No
-single measure finds those clusters in every room, so four are averaged.
+single measure finds those clusters in every room, so several are averaged.
 """
 
+from collections.abc import Sequence
 from itertools import product
 
 import numpy as np
 
 from psan_flwr.csi.capture import Real
 from psan_flwr.csi.doppler import FRAMES
-from psan_flwr.recipes.augmentation import frame_positions
+from psan_flwr.recipes.augmentation import frame_positions, retimed
 
 _SHIFTS = (-4, -2, 0, 2, 4)  # frames
 _STRETCHES = (-0.2, 0, 0.2)  # logarithms of a change of speed
+_BANDS = 8  # of neighbouring Doppler bins, which have one rhythm
 _WARP = 3  # pairs of frames by which a warping path may stray from the diagonal
 
 
-def similarities(spectrograms: Real, embeddings: Real) -> Real:
-    """Give (captures, captures): 1 for equal captures, and 0 for a pair that is as alike as most.
+def blended(measures: Sequence[Real], of_equals: float = 1.0) -> Real:
+    """Average `measures`, each (captures, captures) and `of_equals` for equal captures.
 
-    `spectrograms` is (captures, bins, frames), and `embeddings` a network's view of them.
+    The result is 1 for equal captures, and 0 for a pair that is as alike as most.
     """
+    mean = np.mean(measures, axis=0, dtype=float)
+    usual = mean[~np.eye(len(mean), dtype=bool)].mean() if len(mean) > 1 else 0.0
+    scaled: Real = (mean - usual) / max(of_equals - usual, 1e-6)
+    return scaled
+
+
+def aligned_measures(spectrograms: Real, embeddings: Real) -> list[Real]:
+    """Compare `spectrograms` (captures, bins, frames), and a network's `embeddings` of them."""
     less_image = spectrograms - spectrograms.mean(axis=0)
     less_spectrum = spectrograms - spectrograms.mean(axis=(0, 2), keepdims=True)
-    directions = unit_rows(embeddings - embeddings.mean(axis=0))
-    measures = [
-        directions @ directions.T,
+    return [
+        cosines(embeddings),
         _best_correlation(less_image),
         _best_correlation(less_spectrum),
         _warped_correlation(less_spectrum),
     ]
-    mean = np.mean(measures, axis=0, dtype=float)
-    usual = mean[~np.eye(len(mean), dtype=bool)].mean()
-    scaled: Real = (mean - usual) / max(1 - usual, 1e-6)
-    return scaled
+
+
+def rhythms(spectrograms: Real) -> Real:
+    """Give each band's spectrum over time, (captures, bands, FRAMES / 2)."""
+    bands = spectrograms.reshape(len(spectrograms), _BANDS, -1, FRAMES).mean(axis=2)
+    window = np.sqrt(np.hanning(FRAMES + 2)[1:-1])
+    spectra = np.fft.rfft((bands - bands.mean(axis=2, keepdims=True)) * window, axis=2)
+    roots: Real = np.sqrt(np.abs(spectra[..., 1:]))
+    return roots
+
+
+def cosines(values: Real) -> Real:
+    """Give the cosines (captures, captures) of `values` (captures, ...) about their mean."""
+    directions = unit_rows(values - values.mean(axis=0))
+    return directions @ directions.T
 
 
 def unit_rows(values: Real) -> Real:
@@ -49,8 +69,7 @@ def _best_correlation(images: Real) -> Real:
     fixed, best = unit_rows(images), np.full((len(images), len(images)), -1.0)
     for stretch, shift in product(_STRETCHES, _SHIFTS):
         positions = frame_positions(np.array([stretch]), np.array([shift]))
-        blend = (1 - np.abs(positions - np.arange(FRAMES, dtype=np.float32)[:, None])).clip(min=0)
-        best = np.maximum(best, fixed @ unit_rows(images @ blend).T)
+        best = np.maximum(best, fixed @ unit_rows(retimed(images, positions)).T)
     either_way: Real = np.maximum(best, best.T)
     return either_way
 

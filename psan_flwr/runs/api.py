@@ -15,13 +15,14 @@ from psan_flwr.log import LOG, filtered
 from psan_flwr.methods import USUAL_METHODS
 from psan_flwr.model.model import Model
 from psan_flwr.model.model_file import model_path
+from psan_flwr.own_code import OWN_CODE_KEYS, is_own, name_of, providing
 from psan_flwr.report import files, statistics
 from psan_flwr.report.page import write_report
 from psan_flwr.report.text import cautions
 from psan_flwr.runs.feature_map import write_feature_map
 from psan_flwr.runs.study import Study, run_study
 from psan_flwr.text import items
-from psan_flwr.training.loading import Builder, load_model, network_name
+from psan_flwr.training.loading import load_model
 
 
 @dataclass(frozen=True)
@@ -66,18 +67,24 @@ def run(**settings: Any) -> RunResult:
     """Train and deliver in this process, as `psan run` does. Only warnings are logged.
 
     Keywords are the keys of docs/settings.md with underscores, and take real lists and paths.
-    `network` may be the function itself.
+    `recipe`, `network` and `method` may be the objects themselves.
     """
-    from psan_flwr.app.node import Memory  # a study's driver needs no torch
-    from psan_flwr.runs.in_process import run_in_process
+    from psan_flwr.runs.in_process import run_in_process  # a study's driver needs no torch
 
-    typed, builder = _typed(settings)
-    with filtered(_is_warning):
-        results = _reported(run_in_process(typed, Memory(builder)), None)
-    receivers, network = results.runs[0].table("receivers"), results.runs[0].settings["network"]
-    paths = {name: model_path(results.folder / "models", name) for name in receivers["receiver"]}
-    own = builder or (network if ":" in network else None)
-    models = {name: load_model(path, own) for name, path in paths.items() if path.exists()}
+    things: dict[str, object] = {}
+    typed = _typed(settings, things)
+    with filtered(_is_warning), providing(things):
+        results = _reported(run_in_process(typed), None, typed)
+        receivers = results.runs[0].table("receivers")
+        paths = {
+            name: model_path(results.folder / "models", name) for name in receivers["receiver"]
+        }
+        network, recipe = (
+            str(typed[k]) if is_own(typed.get(k)) else None for k in ("network", "recipe")
+        )
+        models = {
+            n: load_model(path, network, recipe) for n, path in paths.items() if path.exists()
+        }
     return RunResult(receivers, models, results.folder)
 
 
@@ -107,7 +114,8 @@ def study(
     address : str, optional
         A Ray cluster to run on.
     """
-    typed, builder = _typed(settings)
+    things: dict[str, object] = {}
+    typed = _typed(settings, things)
     if len(vary or {}) > 1:
         raise SettingsError("A study varies one key.")
     if type(seeds) is not int or (workers is not None and workers < 1):
@@ -115,10 +123,10 @@ def study(
     key, values = next(iter((vary or {}).items()), ("", ()))
     named = list(dict.fromkeys(items(methods) if isinstance(methods, str) else methods))
     statistics.check_against(against, named)
-    plain = [_plain(key, value) for value in values]
-    design = Study(typed, seeds, named, key.replace("_", "-") or None, plain, builder)
-    with filtered(_is_warning):
-        results = _reported(run_study(design, workers, address), against)
+    plain = [_plain(key, value, things) for value in values]
+    design = Study(typed, seeds, named, key.replace("_", "-") or None, plain)
+    with filtered(_is_warning), providing(things):
+        results = _reported(run_study(design, workers, address), against, typed)
     table = results.table("receivers")
     first = ["seed", "method", *filter(None, [results.varied])]
     return StudyResult(
@@ -132,8 +140,8 @@ def _is_warning(record: logging.LogRecord) -> bool:
     return record.levelno >= logging.WARNING
 
 
-def _reported(folder: Path, against: str | None) -> files.Results:
-    write_feature_map(folder)
+def _reported(folder: Path, against: str | None, typed: Mapping[str, object]) -> files.Results:
+    write_feature_map(folder, typed.get("recipe"))
     write_report(folder, against)
     results = files.load_results(folder)
     for caution in cautions(results):
@@ -141,15 +149,17 @@ def _reported(folder: Path, against: str | None) -> files.Results:
     return results
 
 
-def _typed(keywords: Mapping[str, Any]) -> tuple[dict[str, object], Builder | None]:
-    """Give keywords as a run's keys, and the function of a network that was passed as one."""
-    builder = keywords["network"] if callable(keywords.get("network")) else None
-    named = {**keywords, "network": network_name(builder)} if builder else keywords
-    typed = {key.replace("_", "-"): _plain(key, v) for key, v in named.items() if v is not None}
-    return typed, builder
+def _typed(keywords: Mapping[str, Any], things: dict[str, object]) -> dict[str, object]:
+    """Give keywords as a run's keys. The user's own objects go into `things`, under their names."""
+    return {k.replace("_", "-"): _plain(k, v, things) for k, v in keywords.items() if v is not None}
 
 
-def _plain(key: str, value: object) -> object:
+def _plain(key: str, value: object, things: dict[str, object]) -> object:
+    if key in OWN_CODE_KEYS and not isinstance(value, str | int | np.generic):
+        name = name_of(value)
+        while things.setdefault(name, value) is not value:  # such as a second lambda
+            name += "_"
+        return name
     if isinstance(value, PathLike):
         return fspath(value)
     if isinstance(value, np.generic):

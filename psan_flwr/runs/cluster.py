@@ -6,6 +6,7 @@ import signal
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from itertools import islice
+from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
@@ -15,9 +16,8 @@ from ray.exceptions import RayError, RayTaskError
 from psan_flwr.errors import FederationError, SettingsError
 from psan_flwr.runs.local_flower import SHOW_GPUS, offline_environment
 from psan_flwr.runs.training_task import Done, code_identity
-from psan_flwr.training.loading import Builder
 
-Work = tuple[Mapping[str, object], Sequence[str], Builder | None]
+Work = tuple[Mapping[str, object], Sequence[str], Mapping[str, object], Path | None]
 
 
 def run_on_ray(

@@ -6,22 +6,27 @@ import numpy as np
 import pandas as pd
 
 from psan_flwr.app.run_folder import load_run
+from psan_flwr.app.tasks import recipe_of
 from psan_flwr.data.catalog import open_catalog
 from psan_flwr.data.features import load_features
 from psan_flwr.data.splits import shuffled
 from psan_flwr.errors import DataError
+from psan_flwr.own_code import is_own
 from psan_flwr.report.files import FEATURE_COLUMNS, load_results, write_table
 
 _RECEIVERS, _CAPTURES = 6, 120
 
 
-def write_feature_map(folder: Path) -> None:
+def write_feature_map(folder: Path, typed_recipe: object = None) -> None:
     """Write `features.csv`: two principal components, as in the paper's Fig. 1.
 
     One view has all gestures at one receiver, and the other one gesture at several receivers.
-    Nothing is written if the data is elsewhere.
+    Nothing is written if the data is elsewhere, or if the recipe is the user's own and is not
+    `typed_recipe`, since a file never decides what is imported.
     """
     job = load_run(load_results(folder).runs[0].folder)
+    if is_own(job.settings.recipe) and job.settings.recipe != typed_recipe:
+        return
     try:
         catalog = open_catalog(job.settings.data)
     except DataError:
@@ -40,15 +45,15 @@ def write_feature_map(folder: Path) -> None:
             for r in [r for r in labelled[name] if r.label == gesture][:share]
         ],
     }
-    rows, recipe = [], job.settings.recipe
+    rows, recipe = [], recipe_of(job.settings)
     for view, chosen in views.items():
         points = [
-            (name, recording.label, features.spectrogram.ravel())
+            (name, recording.label, features.values.ravel())
             for name, recording in chosen
             for _, features in load_features([recording], recipe, job.plan.features).usable
         ]
         if len(points) > 2:
-            matrix = np.array([spectrogram for _, _, spectrogram in points])
+            matrix = np.array([values for _, _, values in points])
             directions, sizes, _ = np.linalg.svd(matrix - matrix.mean(axis=0), full_matrices=False)
             places = directions[:, :2] * sizes[:2]
             rows += [

@@ -77,6 +77,4 @@ def run_in_process(
     memory = memory or Memory()
     node: UserConfig = {"partition-id": 0, "num-partitions": 1, "all-cores": not in_study}
     grid = InProcessGrid(client.build_app(memory), {2: node}, partial(client.train_batch, memory))
-    return run_federation(
-        grid, typed, has_nodes=False, builder=memory.builder, names_idle_keys=not in_study
-    )
+    return run_federation(grid, typed, has_nodes=False, names_idle_keys=not in_study)

@@ -18,6 +18,7 @@ import psutil
 
 from psan_flwr.data.cache import CACHE_VARIABLE, cache_folder
 from psan_flwr.errors import FederationError
+from psan_flwr.own_code import OWN_CODE_KEYS, is_own
 from psan_flwr.runs.control import Control
 
 SHOW_GPUS = {"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}  # or Ray hides a GPU from its workers
@@ -81,7 +82,9 @@ def flwr_run(app: Path, config: Mapping[str, object], nodes: int) -> None:
     """Simulate the Flower app in the folder `app` on `nodes` SuperNodes, streaming its log."""
     with offline_environment() as offline:
         home, port = Path(offline["HOME"]), free_port()
-        if config.get("network"):  # whose module may lie in the working folder
+        if any(
+            is_own(config.get(key)) for key in OWN_CODE_KEYS
+        ):  # whose module may lie in the working folder
             paths = [os.environ.get("PYTHONPATH"), os.getcwd()]
             offline["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
         with (home / "superlink.log").open("wb") as log:

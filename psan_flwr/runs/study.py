@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,16 +10,18 @@ from joblib import cpu_count
 
 from psan_flwr.app import run_folder
 from psan_flwr.app.idle_keys import warn_of_idle_keys
-from psan_flwr.app.settings import DEFAULTS, Settings, parse_settings, with_absolute_paths
+from psan_flwr.app.settings import Settings, parse_settings, with_absolute_paths
+from psan_flwr.app.tasks import own_code_of
+from psan_flwr.data.cache import own_cache, own_cache_folder
 from psan_flwr.data.catalog import open_catalog
 from psan_flwr.data.identity import fingerprint
 from psan_flwr.errors import DataError, SettingsError
 from psan_flwr.log import FLOWER_LOG, LOG, Once
 from psan_flwr.methods import METHODS
+from psan_flwr.own_code import provided
 from psan_flwr.report import files
 from psan_flwr.runs.training_task import Done, Texts, train_and_serve
 from psan_flwr.storage import write_file
-from psan_flwr.training.loading import Builder
 
 _MOST_SEEDS = 10_000
 _NEVER_VARIED = ("seed", "method", "output-dir", "resume", "from-run")
@@ -35,7 +37,6 @@ class Study:
     methods: Sequence[str]
     varied: str | None = None
     values: Sequence[object] = ()
-    builder: Builder | None = None
 
 
 @dataclass
@@ -59,20 +60,25 @@ class _Training:
 
 def run_study(study: Study, workers: int | None = None, address: str | None = None) -> Path:
     """Run what is not yet done of a study, and give its folder."""
+    study = _with_stored_recipe(study)
     parts = _parts(study, is_remote=bool(address))
     settings = parts[0].settings
     seeds = list(range(settings.seed, settings.seed + study.seeds))
-    design = {"seeds": seeds, "methods": list(study.methods), **_identity(parts[0])}
+    code = {name: digest for part in parts for name, digest in own_code_of(part.settings).items()}
+    design = {"seeds": seeds, "methods": list(study.methods), "code": code, **_identity(parts[0])}
     if study.varied:
         values = [part.settings.model_dump()[study.varied] for part in parts]
         design |= {"varied": study.varied, "values": values}
-    with run_folder.claimed(settings.output_dir or _unfinished(design), "_study") as folder:
+    with (
+        run_folder.claimed(settings.output_dir or _unfinished(study), "_study") as folder,
+        own_cache(),
+    ):
         _open(folder, parts, design)
         trainings = [t for part in parts for t in _due(part, seeds, study.methods)]
         total = len(parts) * len(seeds) * len(study.methods)
         finished, warnings = total - sum(len(t.methods) for t in trainings), Once()
         FLOWER_LOG.info("%d of %d runs done. Writing to %s", finished, total, folder)
-        for training, done in _execute(trainings, study.builder, workers, address):
+        for training, done in _execute(trainings, workers, address):
             for warning in done.warnings:
                 warnings.warn(warning)
             for method, texts in done.runs.items():
@@ -82,6 +88,20 @@ def run_study(study: Study, workers: int | None = None, address: str | None = No
         for each in {folder, *(part.folder for part in parts)}:
             _write_results(each)
     return folder
+
+
+def _with_stored_recipe(study: Study) -> Study:
+    """Let a stored study go on with its own built-in recipe, unless the user has named one."""
+    if "recipe" in study.typed or study.varied == "recipe":
+        return study
+    first = replace(study, typed={**study.typed, "recipe": 1})
+    if folder := parse_settings(study.typed).output_dir:
+        path = Path(folder, files.STUDY)
+        is_stored = path.exists() and run_folder.holds_work(path.parent)
+        is_first = is_stored and files.read_json(path, "settings")["settings"].get("recipe", 1) == 1
+    else:
+        is_first = bool(_unfinished(first))
+    return first if is_first else study
 
 
 def _parts(study: Study, is_remote: bool) -> list[_Part]:
@@ -125,13 +145,17 @@ def _identity(part: _Part) -> dict[str, Any]:
     return {"settings": settings.model_dump(), "fingerprints": part.fingerprints}
 
 
-def _unfinished(design: Mapping[str, Any]) -> str:
+def _unfinished(study: Study) -> str:
     """Find the dated folder in which this very study was interrupted, or give ""."""
+    first = {study.varied: study.values[0]} if study.varied and study.values else {}
+    settings = parse_settings({**study.typed, **first, "method": "psan"})
+    seeds = list(range(settings.seed, settings.seed + min(study.seeds, _MOST_SEEDS)))
+    design = settings.model_dump(), seeds, list(study.methods), study.varied
     for path in sorted(run_folder.OUTPUTS.absolute().glob(f"*/{files.STUDY}"), reverse=True):
         if not (path.parent / files.RESULTS).exists():
-            stored = files.read_json(path, "settings")
-            stored["settings"] = DEFAULTS | stored["settings"]
-            if all(stored.get(key) == design[key] for key in design if key != "fingerprints"):
+            stored = files.read_json(path, "settings", "seeds", "methods")
+            keys = run_folder.RELEASED_DEFAULTS | stored["settings"]
+            if (keys, stored["seeds"], stored["methods"], stored.get("varied")) == design:
                 return str(path.parent)
     return ""
 
@@ -144,7 +168,9 @@ def _open(folder: Path, parts: list[_Part], design: dict[str, Any]) -> None:
         part.folder = folder
         if varied:
             part.folder = files.part_of_study(folder, varied, part.settings.model_dump()[varied])
-            designs[part.folder] = {k: design[k] for k in ("seeds", "methods")} | _identity(part)
+            designs[part.folder] = {k: design[k] for k in ("seeds", "methods", "code")} | _identity(
+                part
+            )
     merged = {path: _merged(path, each) for path, each in designs.items()}
     for path, each in merged.items():
         (path / files.RUN).unlink(missing_ok=True)  # of a run that failed in its first round
@@ -167,9 +193,11 @@ def _merged(folder: Path, design: dict[str, Any]) -> dict[str, Any]:
     run_folder.check_unchanged(stored["settings"] | free, settings)
     if design["fingerprints"] and not varied:
         run_folder.check_same_data(stored.get("fingerprints", {}), design["fingerprints"], True)
+    run_folder.check_same_code(stored.get("code", {}), design["code"])
     lists = [key for key in ("seeds", "methods", "values") if key in design]
     return (
         design
+        | {"code": design["code"] | stored.get("code", {})}
         | {"fingerprints": design["fingerprints"] or stored.get("fingerprints", {})}
         | {key: list(dict.fromkeys([*stored[key], *design[key]])) for key in lists}
     )
@@ -185,9 +213,10 @@ def _due(part: _Part, seeds: list[int], methods: Sequence[str]) -> Iterator[_Tra
 
 
 def _execute(
-    trainings: list[_Training], builder: Builder | None, workers: int | None, address: str | None
+    trainings: list[_Training], workers: int | None, address: str | None
 ) -> Iterator[tuple[_Training, Done]]:
-    work = [({**t.part.typed, "seed": t.seed}, t.methods, builder) for t in trainings]
+    cache = None if address else own_cache_folder()
+    work = [({**t.part.typed, "seed": t.seed}, t.methods, provided(), cache) for t in trainings]
     if not address:
         workers = min(workers or cpu_count(), len(work))
     if not work or (workers == 1 and not address):

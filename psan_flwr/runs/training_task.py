@@ -11,9 +11,10 @@ from typing import NamedTuple
 from threadpoolctl import threadpool_limits
 
 from psan_flwr import __version__
+from psan_flwr.data.cache import own_cache
 from psan_flwr.log import filtered
+from psan_flwr.own_code import providing
 from psan_flwr.report import files
-from psan_flwr.training.loading import Builder
 
 Texts = dict[str, str]  # a run's tables and JSON files, by their paths within its folder
 
@@ -34,13 +35,19 @@ def code_identity() -> str:
 
 
 def train_and_serve(
-    typed: Mapping[str, object], methods: Sequence[str], builder: Builder | None
+    typed: Mapping[str, object],
+    methods: Sequence[str],
+    things: Mapping[str, object],
+    cache: Path | None,
 ) -> Done:
-    """Run `methods`, which differ only in what targets get from one training."""
+    """Run `methods`, which differ only in what targets get from one training.
+
+    `things` are the user's own objects by name, and `cache` is for their recipe's features.
+    """
     from psan_flwr.app.node import Memory  # the driver needs no torch
     from psan_flwr.runs.in_process import run_in_process
 
-    done, memory = Done({}, []), Memory(builder)
+    done, memory = Done({}, []), Memory()
 
     def collect(record: logging.LogRecord) -> bool:
         if record.levelno >= logging.WARNING:
@@ -48,7 +55,14 @@ def train_and_serve(
         return False
 
     first, *others = methods
-    with filtered(collect), threadpool_limits(1), TemporaryDirectory() as scratch:
+    named = {key: typed[key] for key in ("recipe", "network") if key in typed}
+    with (
+        filtered(collect),
+        threadpool_limits(1),
+        providing(things),
+        own_cache(cache),
+        TemporaryDirectory() as scratch,
+    ):
         own = {"method": first, "output-dir": f"{scratch}/{first}", "resume": False}
         trained = run_in_process({**typed, **own}, memory, in_study=True)
         done.runs[first] = files.read_texts(trained)
@@ -58,7 +72,7 @@ def train_and_serve(
                 done.runs[method] = _under_method(done.runs[first], method)
                 continue
             own = {"method": method, "output-dir": f"{scratch}/{method}", "from-run": str(trained)}
-            served = run_in_process({"network": typed.get("network", ""), **own}, memory, True)
+            served = run_in_process(named | own, memory, True)
             files.copy_source_rows(trained, served)
             done.runs[method] = files.read_texts(served)
     return done

@@ -1,41 +1,27 @@
 """Teaching a model from its receiver's rows of a manifest, outside any federation."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
 
 import numpy as np
 
-from psan_flwr.csi.doppler import FeatureSpec
 from psan_flwr.csi.reading import AnyPath
-from psan_flwr.csi.timing import Radio
-from psan_flwr.data.features import Features, load_features, survey, warm_cache
-from psan_flwr.data.listing import open_manifest, rows_of
-from psan_flwr.data.recording import Recording
-from psan_flwr.data.splits import shuffled
 from psan_flwr.errors import DataError, SettingsError
 from psan_flwr.log import LOG
-from psan_flwr.model.examples import stacked
+from psan_flwr.model.examples import is_among
 from psan_flwr.model.model import Model
-from psan_flwr.recipes import RECIPES
+from psan_flwr.recipes.pipeline import Builder
+from psan_flwr.recipes.registry import DEFAULT_RECIPE, AnyRecipe, open_recipe
 from psan_flwr.seeds import seeded
-from psan_flwr.teaching import confidence
-from psan_flwr.teaching import lesson as teaching
+from psan_flwr.teaching import confidence, lesson
+from psan_flwr.teaching.demonstrations import with_classes, with_demonstrations, withdrawn
+from psan_flwr.teaching.lesson import Lesson
+from psan_flwr.teaching.material import Material, read_material
+from psan_flwr.text import spelled_as
 from psan_flwr.training.devices import select_device
-from psan_flwr.training.loading import Builder, open_network
-
-
-@dataclass(frozen=True)
-class Taught:
-    """A taught model, and what its teacher should hear."""
-
-    model: Model
-    labelled: int
-    unlabelled: int
-    worth_labelling: list[str]
-    """Captures by name, the most useful first."""
+from psan_flwr.training.loading import open_network
 
 
 def teach(
@@ -45,6 +31,7 @@ def teach(
     receiver: str | None = None,
     other: str | None = None,
     network: str | Builder | None = None,
+    recipe: AnyRecipe | None = None,
     seed: int = 0,
 ) -> Model:
     """Give a better model, from a receiver's rows of a manifest, labelled or not.
@@ -58,105 +45,136 @@ def teach(
     receiver : str, optional
         Whose rows to use. By default the model's receiver's, or those of the only one listed.
     other : str, optional
-        The label of movements that are no gesture. `listen` gives them no label.
-    network : str or callable, optional
-        For a first model, a network of your own.
-    seed : int
+        The label of movements that are no gesture. By default it is "other".
+    network, recipe : optional
+        For a first model, as in `run`.
     """
-    return teach_from_folder(model, Path(data_dir), receiver, other, network, seed).model
+    if model is not None and not isinstance(model, Model):
+        raise SettingsError("teach takes a model from load_model, or None for a first model.")
+    if model and network:
+        LOG.warning("network has no effect, since the model has one")
+    pipeline = open_recipe(recipe or DEFAULT_RECIPE)
+    if (
+        model
+        and recipe
+        and (pipeline.name, pipeline.code) != (model.recipe.name, model.recipe.code)
+    ):
+        LOG.warning("recipe has no effect, since the model has recipe %s", model.recipe.name)
+    pipeline = model.recipe if model else pipeline
+    material = read_material(Path(data_dir), receiver, model, pipeline, seed)
+    return teach_material(model, material, other, network, seed).model
 
 
-def teach_from_folder(
+def teach_material(
     model: Model | None,
-    folder: Path,
-    receiver: str | None,
+    material: Material,
     other: str | None,
     network: str | Builder | None,
     seed: int,
-) -> Taught:
-    """Do `teach`, and keep what the command reports."""
-    if model is not None and not isinstance(model, Model):
-        raise SettingsError("teach takes a model from load_model, or None for a first model.")
-    name, recordings = rows_of(open_manifest(folder), receiver, model.receiver if model else None)
-    rng, radio, known = (
-        seeded("teach", seed),
-        survey(recordings),
-        len(model.classes) if model else 0,
-    )
-    recipe = model.recipe if model else 1
-    spec = model.spec if model else FeatureSpec.for_receivers([radio])
-    usable = _usable(_within_limit(recordings, seed), recipe, spec)
-    shown = [(features.spectrogram, r.label) for r, features in usable if r.label is not None]
-    unlabelled = [(r.name, features.spectrogram) for r, features in usable if r.label is None]
+) -> Lesson:
+    """Teach `model`, or a first one, all of `material`."""
+    rng = seeded("teach", seed)
     if model is None:
-        classes = sorted({label for _, label in shown})
-        model = _untrained(name, classes, spec, radio, network or RECIPES[recipe].network, rng)
-    elif network:
-        LOG.warning("network has no effect, since the model has one")
-    for mismatch in model.mismatches(radio):
-        LOG.warning("A typical capture of %s %s", name, mismatch)
-    _announce_new_classes(model, [label for _, label in shown])
-
-    model = replace(model, receiver=name, radio=radio, other=other or model.other)
-    model = teaching.with_demonstrations(model, shown, rng)
-    if other and other not in model.classes:
-        raise SettingsError(f"No usable capture of {name} has the label {other!r}.")
-    images = stacked(image for _, image in unlabelled)
-    lesson = teaching.teach(model, images, rng, select_device("auto"), known)
-    if lesson.declined:
-        raise DataError(f"The model can't be taught: {lesson.declined}. Record or label more.")
-    if flag := confidence.doubt(lesson.model.probabilities(images)):
-        LOG.warning("The taught model is %s on %s's captures. %s", flag, name, confidence.ADVICE)
-    suggested = [unlabelled[place][0] for place in lesson.worth_labelling]
-    return Taught(lesson.model, len(shown), len(unlabelled), suggested)
-
-
-def _within_limit(recordings: Sequence[Recording], seed: int) -> list[Recording]:
-    mixed = shuffled(recordings, "teach", seed)
-    unlabelled = [recording for recording in mixed if recording.label is None]
-    if len(unlabelled) > teaching.MOST_CAPTURES:
-        LOG.warning(
-            "Using %d of the %d unlabelled captures", teaching.MOST_CAPTURES, len(unlabelled)
+        model, known = _untrained(material, network, rng), 0
+    else:
+        model, known = _prepared(model, material, rng)
+    model = with_demonstrations(model, material.demonstrations, rng)
+    if other and not (other := spelled_as(named := other, model.classes)):
+        raise SettingsError(f"No usable capture of {material.receiver} has the label {named!r}.")
+    still = {str(spelled_as(label, model.classes)) for label in material.still} - {*model.still}
+    for name in sorted(still):
+        LOG.warning("%r shows no movement, so the model will take still captures for it", name)
+    model = replace(model, other=other or model.other, still=(*model.still, *sorted(still)))
+    unlabelled = material.unlabelled.features
+    taught = lesson.teach(model, unlabelled, rng, select_device("auto"), known)
+    if taught.declined:
+        raise DataError(
+            f"The model can't be taught: {taught.declined}. Label a capture of each class, "
+            "or record more without labels."
         )
-    return [r for r in mixed if r.label is not None] + unlabelled[: teaching.MOST_CAPTURES]
-
-
-def _usable(
-    recordings: list[Recording], recipe: int, spec: FeatureSpec
-) -> list[tuple[Recording, Features]]:
-    warm_cache(recordings, recipe, spec)
-    loaded = load_features(recordings, recipe, spec)
-    if not loaded.usable:
-        name, cause = next(iter(loaded.unusable.items()))
-        raise DataError(f"None of the {len(recordings)} captures is usable: {name} {cause}")
-    for name, cause in sorted(loaded.unusable.items()):
-        LOG.warning("Skipped: %s %s", name, cause)
-    for recording, features in loaded.usable:
-        for doubt in features.doubts:
-            LOG.warning("%s %s", recording.name, doubt)
-    return loaded.usable
+    if not material.demonstrations and (
+        flag := confidence.doubt(taught.model.probabilities(unlabelled))
+    ):
+        LOG.warning("The taught model is %s on its captures. %s", flag, confidence.ADVICE)
+    return taught
 
 
 def _untrained(
-    name: str,
-    classes: list[str],
-    spec: FeatureSpec,
-    radio: Radio,
-    network: str | Builder,
-    rng: np.random.Generator,
+    material: Material, network: str | Builder | None, rng: np.random.Generator
 ) -> Model:
+    classes = tuple(sorted({each.label for each in material.demonstrations}))
+    _check_enough(classes, material)
+    built, recipe = open_network(network, len(classes), material.recipe), material.recipe
+    weights, scale = built.initial_weights(rng), recipe.fit_scale(material.features)
+    return Model(
+        material.receiver, classes, material.spec, built, weights, recipe, material.radio, scale
+    )
+
+
+def _check_enough(classes: tuple[str, ...], material: Material) -> None:
     if len(classes) < 2:
         raise DataError(
-            f"A first model needs usable labelled captures of two classes, and {name} has "
+            f"A model needs usable labelled captures of two classes, and {material.receiver} has "
             f"{len(classes)}. `psan record --labels` makes some."
         )
-    built = open_network(network, len(classes))
-    return Model(name, tuple(classes), spec, built, built.initial_weights(rng), radio=radio)
 
 
-def _announce_new_classes(model: Model, labels: list[str]) -> None:
+def _prepared(model: Model, material: Material, rng: np.random.Generator) -> tuple[Model, int]:
+    """Fit a model to this receiver and manifest. Give it, and how many classes it still knows."""
+    for mismatch in model.mismatches(material.radio):
+        LOG.warning("A typical capture of %s %s", material.receiver, mismatch)
+    labels = Counter(spelled_as(d.label, model.classes) or d.label for d in material.demonstrations)
+    _announce_new_classes(model, labels)
+    is_moved = model.receiver.casefold() != material.receiver.casefold()
+    # A scale from a few classes alone would shift all the others.
+    has_every_class = labels.keys() >= {*model.classes}
+    if has_every_class and 2 * len(material.captures) >= model.scale.captures:
+        model = replace(model, scale=model.recipe.fit_scale(material.features))
+    elif is_moved:
+        model = replace(model, scale=model.scale.toward(model.recipe.fit_scale(material.features)))
+    if is_moved and model.demonstrations:
+        LOG.warning(
+            "The model's %d demonstrations are from %s, and are not used for %s",
+            len(model.demonstrations),
+            model.receiver,
+            material.receiver,
+        )
+    if is_moved:
+        model = replace(model, demonstrations=(), inherited=model.classes)
+    model = replace(model, receiver=material.receiver, radio=material.radio)
+    return _without_withdrawn(model, material, {*labels}, rng)
+
+
+def _without_withdrawn(
+    model: Model, material: Material, labels: set[str], rng: np.random.Generator
+) -> tuple[Model, int]:
+    labelled = material.labelled.features
+    gone = withdrawn(model, material.lesson, labelled, material.unlabelled.features)
+    kept = [d for d in model.demonstrations if d not in gone and not is_among(d.features, labelled)]
+    for label, count in sorted(Counter(each.label for each in gone).items()):
+        LOG.warning(
+            "Withdrawn: %d demonstrations of %r, which the manifest no longer has", count, label
+        )
+    if kept:
+        LOG.warning("Also using %d demonstrations that the model has from elsewhere", len(kept))
+    taught = labels | {each.label for each in kept}
+    for name in sorted({each.label for each in model.demonstrations} - taught):
+        fate = "stays, since the model may know it from a federation. --new starts afresh"
+        LOG.warning("The class %r %s", name, fate if name in model.inherited else "is dropped")
+    classes = tuple(name for name in model.classes if name in taught or name in model.inherited)
+    _check_enough(tuple({*classes, *taught}), material)
+    is_fresh = not model.inherited and bool(gone or classes != model.classes)
+    model = replace(model, demonstrations=tuple(kept))
+    if not is_fresh:
+        return with_classes(model, classes, rng), len(classes)
+    # It knows only what it was taught, so a new start leaves no trace of what was withdrawn.
+    model = with_classes(model, tuple(sorted(taught)), rng)
+    return replace(model, weights=model.network.initial_weights(rng)), 0
+
+
+def _announce_new_classes(model: Model, labels: Counter[str]) -> None:
     known = {name.casefold(): name for name in model.classes}
-    for label, count in sorted(Counter(labels).items()):
+    for label, count in sorted(labels.items()):
         if label not in model.classes:
             alike = get_close_matches(label.casefold(), known, n=1, cutoff=0.8)
             hint = f". Was it meant to be {known[alike[0]]!r}?" if alike else ""

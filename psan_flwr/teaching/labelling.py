@@ -1,4 +1,4 @@
-"""Guessing the labels of a receiver's captures, from a few demonstrations and a model's opinion."""
+"""Guessing the labels of a receiver's captures, from a few demonstrations and a model's guess."""
 
 from dataclasses import dataclass, replace
 
@@ -10,49 +10,51 @@ from psan_flwr.model.network import log_softmax
 from psan_flwr.teaching.confidence import entropy
 
 _ROUNDS = 12
-_RIDGE = 0.1
-_CAUTION = 0.3
+_RIDGE = 0.1  # raising it makes a guess lean on more captures, and less on the nearest
+_CAUTION = 0.3  # the share of `evenness` that applies until the classes have come out even
+_EVENING_STEPS = 20
+_LEAST_DOUBT = 0.1  # that even a sure guess is taken to have
 _NEARLY_EVEN = 0.17  # nats from even shares; with each class 0.55 of the last, six are 0.39 away
-_LEAST_OPINION = -8.0  # a log-probability: a model from elsewhere has no veto
+_LEAST_LOG_PROBABILITY = -8.0  # a log-probability: a model from elsewhere has no veto
 
 
 @dataclass(frozen=True)
 class Balance:
-    """How much each kind of evidence counts."""
+    """How much each kind of evidence counts toward a guessed label."""
 
-    likeness: float
-    """Of the labels of similar captures."""
-    opinion: float
-    """Of the model's log-probabilities."""
+    similarity_weight: float
+    """Of the labels of similar captures. Raising it makes each cluster of captures agree."""
+    model_weight: float
+    """Of the model's log-probabilities. Raising it keeps the guesses near the model's own."""
     evenness: float
-    """Of the supposition that classes are about equally common."""
-    guesses: float
-    """Of a guessed label, where a demonstration counts 1."""
+    """Raising it pushes the classes toward equal shares, which harms where use is uneven."""
+    guess_weight: float
+    """Of a guessed label, where a demonstration counts 1. Raising it lets guesses spread."""
     starts_from_demonstrations: bool = False
     """Whether guesses count for nothing at first, so that a wrong model can't name the clusters."""
 
 
 def guess_labels(
     similarity: Real,
-    shown: NDArray[np.int64],
-    opinions: Real,
+    labels: NDArray[np.int64],
+    log_probabilities: Real,
     balance: Balance,
     may_be_absent: NDArray[np.bool_],
 ) -> Real:
-    """Give probabilities (unlabelled, classes) for the captures that follow the `shown` ones.
+    """Give probabilities (unlabelled, classes) for the captures that follow those with `labels`.
 
     Each round predicts every capture's label from all the others' by kernel ridge regression,
-    adds `opinions` (unlabelled, classes), and leans toward even class shares. No capture is
-    pushed into a class that `may_be_absent` (classes,).
+    adds `log_probabilities` (unlabelled, classes), and leans toward even class shares. No capture
+    is pushed into a class that `may_be_absent` (classes,).
     """
     kernel = _nearest_kernel(np.exp(similarity - 1))
     # Supposing even shares helps much where it holds, and harms where it doesn't. So suppose it
     # only a little, and in full only if the shares then come out nearly even.
     cautious = replace(balance, evenness=_CAUTION * balance.evenness)
-    guessed = _propagated(kernel, shown, opinions, cautious, may_be_absent)
+    guessed = _propagated(kernel, labels, log_probabilities, cautious, may_be_absent)
     if is_uneven(guessed):
         return guessed
-    return _propagated(kernel, shown, opinions, balance, may_be_absent)
+    return _propagated(kernel, labels, log_probabilities, balance, may_be_absent)
 
 
 def is_uneven(probabilities: Real) -> bool:
@@ -62,19 +64,21 @@ def is_uneven(probabilities: Real) -> bool:
 
 def _propagated(
     kernel: Real,
-    shown: NDArray[np.int64],
-    opinions: Real,
+    labels: NDArray[np.int64],
+    log_probabilities: Real,
     balance: Balance,
     may_be_absent: NDArray[np.bool_],
 ) -> Real:
-    classes = opinions.shape[1]
-    prior = balance.opinion * np.maximum(opinions, _LEAST_OPINION)
-    known, guessed = np.eye(classes)[shown], np.exp(log_softmax(opinions))
+    classes = log_probabilities.shape[1]
+    prior = balance.model_weight * np.maximum(log_probabilities, _LEAST_LOG_PROBABILITY)
+    known, guessed = np.eye(classes)[labels], np.exp(log_softmax(log_probabilities))
     for number in range(_ROUNDS):
         growth = number / (_ROUNDS - 1) if balance.starts_from_demonstrations else 1.0
-        weights = np.repeat([1.0, max(growth * balance.guesses, 1e-4)], [len(known), len(guessed)])
+        weights = np.repeat(
+            [1.0, max(growth * balance.guess_weight, 1e-4)], [len(known), len(guessed)]
+        )
         predicted = left_out_predictions(kernel, np.vstack([known, guessed]) - 1 / classes, weights)
-        scores = balance.likeness * predicted[len(known) :] + prior
+        scores = balance.similarity_weight * predicted[len(known) :] + prior
         latest = _evened(scores, balance.evenness, may_be_absent)
         guessed = (guessed + latest) / 2 if growth else latest
     return guessed
@@ -97,7 +101,7 @@ def _nearest_kernel(matrix: Real) -> Real:
 def _evened(scores: Real, evenness: float, may_be_absent: NDArray[np.bool_]) -> Real:
     """Give the softmax of `scores` under biases of `-evenness` times each class's log share."""
     bias = np.zeros(scores.shape[1])
-    for _ in range(20):
+    for _ in range(_EVENING_STEPS):
         shares = np.exp(log_softmax(scores + bias)).mean(axis=0)
         wanted = -evenness * np.log(len(shares) * shares + 1e-6)
         bias += (wanted - bias) / (1 + evenness)
@@ -110,14 +114,14 @@ def worth_labelling(similarity: Real, guessed: Real, count: int) -> list[int]:
 
     `similarity` begins with the demonstrations, and ends with the captures of `guessed`.
     """
-    shown = len(similarity) - len(guessed)
+    labelled = len(similarity) - len(guessed)
     reach = similarity.clip(0, 1)
-    covered = reach[shown:, :shown].max(axis=1, initial=0)
-    doubt = 1.1 - guessed.max(axis=1)
+    covered = reach[labelled:, :labelled].max(axis=1, initial=0)
+    doubt = 1 + _LEAST_DOUBT - guessed.max(axis=1)
     picks: list[int] = []
     for _ in range(min(count, len(guessed))):
-        gains = (reach[shown:, shown:] - covered).clip(min=0) @ doubt
+        gains = (reach[labelled:, labelled:] - covered).clip(min=0) @ doubt
         gains[picks] = -1
         picks.append(int(gains.argmax()))
-        covered = np.maximum(covered, reach[shown + picks[-1], shown:])
+        covered = np.maximum(covered, reach[labelled + picks[-1], labelled:])
     return picks

@@ -59,12 +59,6 @@ def _convolve(inputs: Tensor, weight: Tensor, bias: Tensor, stride: int) -> Tens
     return outputs.view(models, batch, frames // stride, -1)
 
 
-def retime(spectrograms: Tensor, positions: Tensor) -> Tensor:
-    """Read (..., bins, frames) at fractional frames (..., frames), giving (..., frames, bins)."""
-    frames = torch.arange(FRAMES, device=positions.device)
-    return (1 - (positions[..., None] - frames).abs()).clamp(min=0) @ spectrograms.mT
-
-
 class CnnModule(torch.nn.Module):
     """One model as an ordinary module, from (batch, bins, frames) to logits."""
 

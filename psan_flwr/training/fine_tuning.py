@@ -8,10 +8,11 @@ from psan_flwr.csi.capture import Real
 from psan_flwr.model.model import Model
 from psan_flwr.training import modules
 from psan_flwr.training.devices import repeatable
-from psan_flwr.training.sgd import augmented
 
 _BATCH = 24
-_RATE, _MOMENTUM, _LONGEST_GRADIENT = 0.01, 0.9, 5.0
+_RATE, _MOMENTUM = 0.01, 0.9
+_WARMING_STEPS = 10  # over which the rate rises; it falls to 0 over the second half
+_LONGEST_GRADIENT = 5.0  # longer ones are cut to this norm
 
 
 def fine_tuned(
@@ -23,19 +24,19 @@ def fine_tuned(
     rng: np.random.Generator,
     device: torch.device,
 ) -> Real:
-    """Train on probabilities `targets` (captures, classes), drawn in proportion to `shares`."""
+    """Train scaled `inputs` toward `targets` (captures, classes), drawn by their `shares`."""
     with repeatable(rng, device):
         module = modules.trainable(model.network, model.weights, device)
         parameters = [parameter for parameter in module.parameters() if parameter.requires_grad]
         velocities = [torch.zeros_like(parameter) for parameter in parameters]
-        images = torch.tensor(inputs, device=device)
         wanted = torch.tensor(targets, dtype=torch.float32, device=device)
         for step in range(steps):
-            batch = rng.choice(len(images), _BATCH, p=shares / shares.sum())
-            loss = functional.cross_entropy(module(augmented(images[batch], rng)), wanted[batch])
+            batch = rng.choice(len(inputs), _BATCH, p=shares / shares.sum())
+            varied = torch.tensor(model.recipe.augment(inputs[batch], rng), device=device)
+            loss = functional.cross_entropy(module(varied), wanted[batch])
             gradients = torch.autograd.grad(loss, parameters, materialize_grads=True)
             length = float(torch.nn.utils.get_total_norm(gradients))
-            rate = _RATE * min((step + 1) / 10, 1, 2 * (1 - step / steps))
+            rate = _RATE * min((step + 1) / _WARMING_STEPS, 1, 2 * (1 - step / steps))
             # By hand, since importing torch.optim's machinery takes longer than all these steps.
             with torch.no_grad():
                 for parameter, velocity, gradient in zip(

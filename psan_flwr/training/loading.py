@@ -1,78 +1,156 @@
-"""Finding a network by its name, and opening model files. The built-in network needs no torch."""
+"""Opening networks and model files. The built-in CNN needs no torch."""
 
-import os
-import pkgutil
-import sys
-from collections.abc import Callable
-from importlib import invalidate_caches
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from psan_flwr import own_code
+from psan_flwr.code_digest import has_changed
+from psan_flwr.csi.doppler import BINS, FRAMES, FeatureSpec
 from psan_flwr.csi.reading import AnyPath
+from psan_flwr.csi.timing import Radio
 from psan_flwr.errors import ModelError
 from psan_flwr.log import LOG
+from psan_flwr.model import model_file
 from psan_flwr.model.cnn import Cnn
-from psan_flwr.model.model import Model, read_model
+from psan_flwr.model.examples import Demonstration
+from psan_flwr.model.model import Model
 from psan_flwr.model.network import NETWORKS, Network
+from psan_flwr.recipes.pipeline import Builder, Pipeline
+from psan_flwr.recipes.registry import RECIPES, AnyRecipe, open_recipe
+from psan_flwr.recipes.scale import Scale
+from psan_flwr.text import spelled_as
 
-Builder = Callable[[int], Any]
-"""From the number of classes to a `torch.nn.Module`."""
+_OF_THE_RECIPE = "recipe"  # what files call the network that a user's recipe brings
 
 
-def load_model(path: AnyPath, network: str | Builder | None = None) -> Model:
+def load_model(
+    path: AnyPath, network: str | Builder | None = None, recipe: AnyRecipe | None = None
+) -> Model:
     """Open a model file. Raises `PSANError` if it is damaged or has diverged.
 
-    A file never decides what is imported. So a model of a network of your own takes `network`:
-    the function that builds it, or that function's name as "module:function".
+    A file never decides what is imported. So a model that was made with your own `network` or
+    `recipe` needs it again, as the object or as "module:NAME".
     """
-
-    def network_for(stored: str, classes: int) -> Network:
-        if stored in NETWORKS:
-            if network:
-                LOG.warning("%s has the built-in network %s, so yours is not used", path, stored)
-            return open_network(stored, classes)
-        if not network:
-            raise ModelError(
-                f"{path} was made with the network {stored!r}, and a file never decides what is "
-                "imported. If you trust that code, name it with --network, or network= in Python."
-            )
-        return open_network(network, classes)
-
-    return read_model(Path(path).expanduser(), network_for)
+    path = Path(path).expanduser()
+    arrays, facts = model_file.read(path)
+    pipeline, chosen = _recipe_of(path, facts, recipe), _network_of(path, facts["network"], network)
+    built = open_network(chosen, len(facts["classes"]), pipeline)
+    return _model_of(path, arrays, facts, built, pipeline)
 
 
-def open_network(network: str | Builder, classes: int) -> Network:
-    """Build a key of `NETWORKS`, a "module:function" or a function, for `classes` classes."""
-    build = _imported(NETWORKS.get(network, network)) if isinstance(network, str) else network
-    if build is Cnn:
-        return Cnn(classes)
-    from psan_flwr.training.modules import ModuleNetwork  # torch is slow to import, or absent
-
-    return ModuleNetwork(network_name(network), build, classes)
+def reload_model(path: Path, network: Network, recipe: Pipeline) -> Model:
+    """Open a model file that was just saved with this network and recipe."""
+    arrays, facts = model_file.read(path)
+    return _model_of(path, arrays, facts, network.for_classes(len(facts["classes"])), recipe)
 
 
-def network_name(network: str | Builder) -> str:
-    """Give the name under which runs and model files record a network."""
-    if isinstance(network, str):
-        return network
-    name = getattr(network, "__qualname__", type(network).__qualname__)
-    return f"{network.__module__}:{name}"
-
-
-def _imported(name: str) -> Builder:
-    if ":" not in name:
-        raise ModelError(
-            f'A network is {" or ".join(NETWORKS)} or "module:function", not {name!r}.'
-        )
-    sys.path.append(os.getcwd())  # as under `python -m`, which a command's script leaves out
+def _model_of(
+    path: Path, arrays: dict[str, Any], facts: dict[str, Any], built: Network, pipeline: Pipeline
+) -> Model:
     try:
-        invalidate_caches()
-        build: Builder = pkgutil.resolve_name(name)
-    except Exception as error:  # the user's code may raise anything
+        classes, spec = tuple(map(str, facts["classes"])), FeatureSpec(**facts["features"])
+        receiver = facts["receiver"]
+    except (KeyError, TypeError, ValueError) as error:  # version 1 has no checksum over these
+        raise ModelError(f"{path} is damaged ({error}).") from error
+    embeddings = arrays.pop(model_file.EMBEDDINGS, np.zeros((0, 0), np.float32))
+    demonstrations = demonstrations_in(arrays, facts)
+    arrays.pop(model_file.DEMONSTRATIONS, None)
+    if {name: array.shape for name, array in arrays.items()} != dict(built.shapes):
         raise ModelError(
-            f"The network {name} can't be imported ({error}). Its module must be in the working "
-            "folder, installed, or in the Flower app's networks/ folder."
-        ) from error
-    finally:
-        sys.path.pop()
-    return build
+            f"The arrays in {path}, made by {facts['network']}, don't fit {built.name}."
+        )
+    scale = facts.get("scale")
+    model = Model(
+        receiver,
+        classes,
+        spec,
+        built,
+        np.concatenate([arrays[name] for name in built.shapes], axis=None, dtype=np.float32),
+        pipeline,
+        radio=Radio(**facts["radio"]) if facts.get("radio") else None,
+        scale=Scale(**scale | {"offsets": tuple(scale["offsets"])}) if scale else Scale(),
+        still=tuple(facts.get("still", ())),
+        other=facts.get("other") or spelled_as("other", classes),
+        inherited=tuple(facts["inherited"]),
+        demonstrations=demonstrations,
+        embeddings=embeddings,
+    )
+    try:
+        model.check_sound()
+    except ModelError as error:
+        raise ModelError(f"{path} can't be used. {error}") from None
+    return model
+
+
+def demonstrations_in(arrays: dict[str, Any], facts: dict[str, Any]) -> tuple[Demonstration, ...]:
+    """Give the demonstrations in what `model_file.read` gave."""
+    labels = [facts["classes"][place] for place in facts.get("shown", ())]
+    features = arrays.get(model_file.DEMONSTRATIONS, ())
+    return tuple(map(Demonstration, features, labels, facts["lessons"]))
+
+
+def open_network(network: str | Builder | None, classes: int, recipe: Pipeline) -> Network:
+    """Build a network, or else the recipe's, for `classes` classes and the recipe's inputs."""
+    chosen = network or recipe.network
+    if chosen == "cnn":
+        if recipe.shape != (BINS, FRAMES):
+            raise ModelError(f"The network cnn takes {(BINS, FRAMES)}, not {recipe.shape}.")
+        return Cnn(classes)
+    from psan_flwr.training import general_network, modules  # torch is slow to import, or absent
+
+    if not isinstance(chosen, str):
+        name, build = own_code.name_of(chosen) if network else _OF_THE_RECIPE, chosen
+    elif chosen == "general":
+        name, build = chosen, general_network.builder(recipe.shape)
+    elif own_code.is_own(chosen):
+        name, build = chosen, own_code.resolve(chosen, "network")
+    else:
+        raise ModelError(
+            f'A network is {", ".join(NETWORKS)} or "module:function", not {chosen!r}.'
+        )
+    return modules.ModuleNetwork(name, build, classes, recipe.shape)
+
+
+def _recipe_of(path: Path, facts: dict[str, Any], given: AnyRecipe | None) -> Pipeline:
+    stored = facts["recipe"]
+    if not own_code.is_own(stored):
+        if stored not in RECIPES:
+            raise ModelError(f"{path} has recipe {stored}; upgrade psan-flwr to open it.")
+        if given and str(given) != str(stored):
+            LOG.warning("%s has the built-in recipe %s, so yours is not used", path, stored)
+        return RECIPES[stored]
+    if not given:
+        raise _not_named(path, "recipe", stored)
+    pipeline = open_recipe(given)
+    is_changed = has_changed(facts["recipe-code"], pipeline.code)
+    if list(pipeline.shape) != facts["shape"] or (is_changed and pipeline.name != stored):
+        raise ModelError(
+            f"{path} was made with the recipe {stored}, of shape {tuple(facts['shape'])}. "
+            f"{pipeline.name}, of shape {pipeline.shape}, is another."
+        )
+    if is_changed:
+        LOG.warning(
+            "The code of %s has changed since %s was made. If its features have, train again",
+            stored,
+            path,
+        )
+    return pipeline
+
+
+def _network_of(path: Path, stored: str, given: str | Builder | None) -> str | Builder | None:
+    if stored in (*NETWORKS, _OF_THE_RECIPE):
+        if given:
+            LOG.warning("%s was made with the network %r, so yours is not used", path, stored)
+        return None if stored == _OF_THE_RECIPE else stored
+    if not given:
+        raise _not_named(path, "network", stored)
+    return given
+
+
+def _not_named(path: Path, kind: str, stored: str) -> ModelError:
+    return ModelError(
+        f"{path} was made with the {kind} {stored!r}, and a file never decides what is imported. "
+        f"If you trust that code, name it with --{kind}, or {kind}= in Python."
+    )

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor, nn
 
 from psan_flwr.csi.capture import Real
-from psan_flwr.csi.doppler import BINS, FRAMES
 from psan_flwr.errors import ModelError
 from psan_flwr.model.network import Network, Outputs, as_arrays
 from psan_flwr.training.batched_cnn import CnnModule
@@ -20,8 +19,10 @@ _CPU = torch.device("cpu")
 class ModuleNetwork:
     """A researcher's own network. Its flat vector holds the parameters and then the buffers."""
 
-    def __init__(self, name: str, build: Callable[[int], object], classes: int) -> None:
-        self.name, self._build, self._classes = name, build, classes
+    def __init__(
+        self, name: str, build: Callable[[int], object], classes: int, shape: tuple[int, ...]
+    ) -> None:
+        self.name, self._build, self._classes, self._shape = name, build, classes, shape
         self._module = self._built(np.random.default_rng(0))
         self.shapes = {key: tuple(array.shape) for key, array in _arrays(self._module).items()}
         learned = sum(parameter.numel() for parameter in self._module.parameters())
@@ -29,21 +30,21 @@ class ModuleNetwork:
 
     def for_classes(self, count: int) -> "ModuleNetwork":
         """Give the same network with another number of outputs."""
-        return ModuleNetwork(self.name, self._build, count)
+        return ModuleNetwork(self.name, self._build, count, self._shape)
 
     def initial_weights(self, rng: np.random.Generator) -> Real:
         """Let the module initialise itself, seeded from `rng`."""
         return weights_of(self._built(rng))
 
-    def outputs(self, weights: Real, spectrograms: Real) -> Outputs:
+    def outputs(self, weights: Real, inputs: Real) -> Outputs:
         """Run in evaluation mode. The embeddings are the input of the last `Linear` that runs."""
-        module, inputs = self.module_with(weights).eval(), []
+        module, heard = self.module_with(weights).eval(), []
         for layer in module.modules():
             if type(layer) is nn.Linear:
-                layer.register_forward_pre_hook(lambda _, given: inputs.append(given[0]))
+                layer.register_forward_pre_hook(lambda _, given: heard.append(given[0]))
         with one_thread(), torch.no_grad():
-            logits = module(torch.tensor(spectrograms))
-        embeddings = inputs[-1] if inputs and len(inputs[-1]) == len(logits) else logits
+            logits = module(torch.tensor(inputs))
+        embeddings = heard[-1] if heard and len(heard[-1]) == len(logits) else logits
         return Outputs(logits.float().numpy(), embeddings.flatten(1).float().numpy())
 
     def module_with(self, weights: Real) -> nn.Module:
@@ -63,7 +64,7 @@ class ModuleNetwork:
                 if not isinstance(module, nn.Module):
                     raise TypeError(f"it gave a {type(module).__name__}")
                 with torch.no_grad():
-                    shape = tuple(module.cpu().eval()(torch.zeros(2, BINS, FRAMES)).shape)
+                    shape = tuple(module.cpu().eval()(torch.zeros(2, *self._shape)).shape)
             if shape != (2, self._classes):
                 raise ValueError(f"for 2 inputs and {self._classes} classes it gave {shape}")
             if any(array.is_complex() for array in _arrays(module).values()):
@@ -71,9 +72,10 @@ class ModuleNetwork:
             if not any(parameter.requires_grad for parameter in module.parameters()):
                 raise ValueError("it has nothing to train")
         except Exception as error:  # the user's code may raise anything
+            sizes = ", ".join(map(str, self._shape))
             raise ModelError(
                 f"The network {self.name} must take the number of classes, and give a "
-                f"torch.nn.Module from (batch, {BINS}, {FRAMES}) to logits: {error}"
+                f"torch.nn.Module from (batch, {sizes}) to logits: {error}"
             ) from error
         return module
 
@@ -85,7 +87,7 @@ def _arrays(module: nn.Module) -> dict[str, Tensor]:
 
 
 def trainable(network: Network, weights: Real, device: torch.device) -> nn.Module:
-    """Give a module in training mode, from (batch, bins, frames) to logits."""
+    """Give a module in training mode, from a batch of inputs to logits."""
     if isinstance(network, ModuleNetwork):
         return network.module_with(weights).to(device).train()
     return CnnModule(weights, network.shapes).to(device)

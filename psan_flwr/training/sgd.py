@@ -1,7 +1,6 @@
 """Local SGD (eq. 8), for one source or for many at once."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from math import ceil
 
 import numpy as np
@@ -13,23 +12,11 @@ from psan_flwr.csi.capture import Real
 from psan_flwr.model.cnn import Cnn
 from psan_flwr.model.examples import Examples
 from psan_flwr.model.network import Network
-from psan_flwr.recipes.augmentation import random_timing
 from psan_flwr.training import batched_cnn, modules
 from psan_flwr.training.devices import one_thread, repeatable
+from psan_flwr.training.settings import Sgd
 
 _MODELS_AT_ONCE = 12  # more no longer fit a processor's cache
-
-
-@dataclass(frozen=True)
-class Sgd:
-    """One round's training."""
-
-    epochs: int
-    learning_rate: float
-    batch_size: int
-    augment: bool
-    proximal: float = 0.0
-    """FedProx's mu: the loss gains mu / 2 times the squared distance from the round's start."""
 
 
 def train(
@@ -79,24 +66,21 @@ def _train_module(
     losses = []
     for _ in range(sgd.epochs):
         order = rng.permutation(len(examples))
-        inputs = torch.tensor(examples.spectrograms[order], device=device)
-        labels = torch.tensor(examples.labels[order], device=device)
-        if sgd.augment:
-            inputs = augmented(inputs, rng)
         for start in range(0, len(order), sgd.batch_size):
             batch = list(range(start, min(start + sgd.batch_size, len(order))))
             if len(batch) == 1 and modules.normalises_batches(module):
                 batch.append(start - 1)  # which can't be done to a batch of one
-            loss = functional.cross_entropy(module(inputs[batch]), labels[batch])
+            inputs = torch.tensor(_inputs(examples, order[batch], sgd, rng), device=device)
+            labels = torch.tensor(examples.labels[order[batch]], device=device)
+            loss = functional.cross_entropy(module(inputs), labels)
             _descend(parameters, loss, starts, sgd)
             losses.append(loss.item())
     return float(np.mean(losses))
 
 
-def augmented(spectrograms: Tensor, rng: np.random.Generator) -> Tensor:
-    """Shift and stretch each of `spectrograms` (captures, bins, frames) in time."""
-    timings = torch.tensor(random_timing(len(spectrograms), rng), device=spectrograms.device)
-    return batched_cnn.retime(spectrograms, timings).mT.contiguous()
+def _inputs(examples: Examples, places: np.ndarray, sgd: Sgd, rng: np.random.Generator) -> Real:
+    inputs = examples.inputs[places]
+    return sgd.augment(inputs, rng) if sgd.augment else inputs
 
 
 def _epoch(
@@ -117,15 +101,9 @@ def _epoch(
         return torch.from_numpy(padded).to(device)
 
     drawn = [(own, rng.permutation(len(own)), rng) for own, rng in sources]
-    inputs = stacked([own.spectrograms[order] for own, order, _ in drawn])
     labels = stacked([own.labels[order] for own, order, _ in drawn])
     masks = stacked([batched_cnn.dropout_masks(len(order), rng) for _, order, rng in drawn])
-    if sgd.augment:
-        timings = stacked([random_timing(len(order), rng) for _, order, rng in drawn])
-        inputs = batched_cnn.retime(inputs, timings)
-    else:
-        inputs = inputs.mT
-
+    inputs = stacked([_inputs(own, order, sgd, rng).swapaxes(1, 2) for own, order, rng in drawn])
     # A source with fewer labels is padded with examples that weigh nothing.
     is_real = torch.tensor(np.arange(longest) < counts[:, None], device=device)
     totals = torch.zeros(len(sources), device=device)

@@ -6,7 +6,7 @@ import pytest
 from psan_flwr.csi import cleaning
 from psan_flwr.csi.doppler import FeatureSpec
 from psan_flwr.errors import CaptureError
-from psan_flwr.recipes import RECIPES
+from psan_flwr.recipes.registry import RECIPES
 from tests.support.captures import changed, planted
 
 SPEC = FeatureSpec(100, 1.4, use_phase=True)

@@ -12,7 +12,7 @@ from psan_flwr.csi.doppler import FeatureSpec
 from psan_flwr.csi.formats import intel, npz
 from psan_flwr.csi.reading import find_decoder, parse_capture
 from psan_flwr.csi.timing import Radio
-from psan_flwr.recipes import RECIPES
+from psan_flwr.recipes.registry import RECIPES
 from tests.support import logs
 from tests.support.captures import as_dat, as_npz, changed, planted
 

@@ -13,6 +13,7 @@ from psan_flwr.data.cache import CACHE_VARIABLE
 from psan_flwr.data.catalog import open_catalog
 from psan_flwr.data.features import load_features
 from psan_flwr.data.recording import Recording
+from psan_flwr.recipes.registry import RECIPES
 from tests.support.captures import as_dat, planted
 from tests.support.places import REAL, needs_real_data
 from tests.support.runs import as_argument, flipped
@@ -31,8 +32,10 @@ def parsed(tmp_path, monkeypatch):
 
 def load(name, seed, spec=SPEC):
     Path(name).write_bytes(as_dat(planted(seed=seed)))
-    ((_, loaded),) = load_features([Recording(name, name, None, Path(name))], 1, spec).usable
-    return loaded.spectrogram
+    ((_, loaded),) = load_features(
+        [Recording(name, name, None, Path(name))], RECIPES[1], spec
+    ).usable
+    return loaded.values
 
 
 def test_the_cache_goes_by_content_and_settings(parsed):
@@ -64,9 +67,9 @@ def test_simulated_files_read_as_widar3_give_the_same_features(psan, tmp_path):
         assert [(r.performance, r.label) for r in ours] == [
             (r.performance, r.label) for r in theirs
         ]
-        both = (load_features(each, 1, SPEC).usable for each in (ours, theirs))
+        both = (load_features(each, RECIPES[1], SPEC).usable for each in (ours, theirs))
         for (_, one), (_, other) in zip(*both, strict=True):
-            assert np.array_equal(one.spectrogram, other.spectrogram)
+            assert np.array_equal(one.values, other.values)
             assert all(map(np.array_equal, one.paths, other.paths))
 
 

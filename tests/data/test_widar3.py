@@ -9,6 +9,7 @@ from psan_flwr.data.features import load_features
 from psan_flwr.data.recording import Filters
 from psan_flwr.data.widar3 import widar3_catalog
 from psan_flwr.errors import DataError
+from psan_flwr.recipes.registry import RECIPES
 from tests.support.places import REAL, needs_real_data
 
 NAME = "user5-4-5-3-1-r2.dat"
@@ -96,8 +97,8 @@ def test_a_velocity_profile_is_projected_onto_each_receiver(tmp_path):
     spec = FeatureSpec(200, 1.4, use_phase=True)
     # From the torso at (0.91, 0.91), the x parts of the two unit vectors, over 5.15 cm.
     for receiver, along_x in (("room1-rx4", 0.707 + 0.949), ("room1-rx2", 0.707 - 0.316)):
-        ((_, features),) = load_features(found.receivers[receiver], 1, spec).usable
-        peak = spec.shifts[features.spectrogram[:, 16].argmax()]
+        ((_, features),) = load_features(found.receivers[receiver], RECIPES[1], spec).usable
+        peak = spec.shifts[features.values[:, 16].argmax()]
         assert peak == pytest.approx(along_x / 0.0515, rel=0.15)
 
 
@@ -106,4 +107,4 @@ def test_the_real_profiles_give_18_receivers_and_two_broken_files():
     found = widar3_catalog(REAL / "widar3-bvp", Filters(), profiles=True)
     recordings = [r for room in (1, 2, 3) for r in found.receivers[f"room{room}-rx1"]]
     assert len(found.receivers) == 18
-    assert len(load_features(recordings, 1, FeatureSpec(200, 1.4, True)).unusable) == 2
+    assert len(load_features(recordings, RECIPES[1], FeatureSpec(200, 1.4, True)).unusable) == 2

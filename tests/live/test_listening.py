@@ -122,7 +122,7 @@ def test_too_low_a_rate_is_said_once_and_gives_no_label(model, caplog):
     slow = planted([0, 0, 3, 0, 0, 0, 3, 0, 0], rate=30, seconds=12)
     assert labels(heard(model, as_dat(slow))) == [None, None]
     assert caplog.messages == [
-        "stream: 30 packets/s are too few for the model, which needs 75; movements get no label"
+        "stream: 30 packets/s are too few for the model, which needs 50; movements get no label"
     ]
 
 

@@ -11,7 +11,6 @@ import sys
 from pathlib import Path
 import numpy as np
 from psan_flwr import load_model
-from psan_flwr.receiver.keeping import keep
 from tests.support.receivers import receiver_at
 
 data, folder = map(Path, sys.argv[1:])
@@ -22,10 +21,10 @@ weights = untrained = source.task.network.initial_weights(np.random.default_rng(
 for number in range(1, 6):
     weights = alike.train(weights, number).weights
 assert target.choose([untrained, weights]) == 1
-assert target.doubt(untrained) and not target.doubt(weights)
+assert target.doubt(target.model(untrained)) and not target.doubt(target.model(weights))
 taught = target.learn(weights, per_class=1).model
-assert target.evaluate(taught.weights).accuracy > 0.9
-keep(taught, folder, target)
+assert target.evaluate(taught).accuracy > 0.9
+target.keep(taught, folder)
 assert load_model(folder / "rx3.safetensors").predict(data / "rx3/wave-0.dat").label == "wave"
 assert "flwr" not in sys.modules
 """
@@ -44,4 +43,5 @@ def test_uneven_classes_thin_the_sample_and_weigh_the_score(toy_data):
     assert labels.count(commonest) > 0.7 * len(labels)
     stubborn = even.task.network.initial_weights(np.random.default_rng(0))
     stubborn[even.task.selection.classes.index(commonest) - 3] = 20
+    stubborn = even.model(stubborn)
     assert even.evaluate(stubborn).accuracy < 0.6 < 0.8 < uneven.evaluate(stubborn).accuracy

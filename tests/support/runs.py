@@ -7,12 +7,11 @@ import numpy as np
 import pandas as pd
 import tomli_w
 
+from psan_flwr import load_model
 from psan_flwr.app import client
 from psan_flwr.app.node import Memory
 from psan_flwr.app.server import run_federation
-from psan_flwr.model.model import read_model
 from psan_flwr.runs.in_process import run_in_process
-from psan_flwr.training.loading import open_network
 from tests.support.captures import read_manifest, write_manifest
 from tests.support.toy_app import UnrulyGrid
 
@@ -44,13 +43,13 @@ def edited_copy(data, folder, edit=lambda rows: rows):
     return write_manifest(folder, edit(read_manifest(folder)))
 
 
-def models_in(folder):
-    models = [read_model(path, open_network) for path in sorted(folder.glob("*.safetensors"))]
+def models_in(folder, network=None):
+    models = [load_model(path, network) for path in sorted(folder.glob("*.safetensors"))]
     return {model.receiver: model.weights for model in models}
 
 
-def assert_same_models(folder, other, tolerance=0.0):
-    ours, theirs = models_in(folder / "models"), models_in(other / "models")
+def assert_same_models(folder, other, tolerance=0.0, network=None):
+    ours, theirs = models_in(folder / "models", network), models_in(other / "models", network)
     assert ours
     assert ours.keys() == theirs.keys()
     for name in ours:

@@ -5,7 +5,7 @@ from sklearn.metrics import balanced_accuracy_score, log_loss
 
 from psan_flwr.live.familiarity import is_familiar
 from psan_flwr.model import scoring
-from psan_flwr.recipes.similarity import similarities
+from psan_flwr.recipes.registry import RECIPES
 from psan_flwr.teaching import confidence, labelling
 from psan_flwr.teaching.labelling import Balance
 
@@ -18,7 +18,7 @@ def clusters(counts, seed=0):
     rng = np.random.default_rng(seed)
     images = rng.normal(size=(len(counts), 32, 32))[labels] + rng.normal(size=(len(labels), 32, 32))
     images = images.astype(np.float32)
-    return similarities(images, images.reshape(len(labels), -1)), labels
+    return RECIPES[2].similarity(images, images.reshape(len(labels), -1)), labels
 
 
 def test_left_out_predictions_equal_refitting_without_each_row():

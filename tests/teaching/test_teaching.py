@@ -10,7 +10,6 @@ import pytest
 
 import psan_flwr
 from psan_flwr import PSANError, load_model
-from psan_flwr.receiver.keeping import keep
 from tests.support.captures import as_dat, planted, read_manifest, write_manifest
 from tests.support.receivers import receiver_at
 from tests.support.runs import assert_same_models, edited_copy, models_in, receivers_in, run
@@ -86,7 +85,7 @@ def test_a_new_gesture_becomes_a_class_and_survives_a_delivery(toy_run, toy_data
         model = load_model("models/rx4.safetensors")
         assert model.predict(own / "2.dat").label == "hop"
         assert accuracy(model, toy_data) == 1
-        keep(delivered, Path("models"), receiver_at(toy_data, "rx4"))
+        receiver_at(toy_data, "rx4").keep(delivered, Path("models"))
 
 
 @pytest.fixture(scope="module")

@@ -9,11 +9,13 @@ from torch.nn import functional
 from psan_flwr import PSANError
 from psan_flwr.model.cnn import Cnn
 from psan_flwr.model.examples import Examples
+from psan_flwr.recipes.augmentation import retimed
+from psan_flwr.recipes.registry import RECIPES
 from psan_flwr.teaching.confidence import information
 from psan_flwr.training import batched_cnn, modules
 from psan_flwr.training import sgd as training
 from psan_flwr.training.devices import select_device
-from psan_flwr.training.sgd import Sgd
+from psan_flwr.training.settings import Sgd
 
 CPU, CNN = torch.device("cpu"), Cnn(3)
 START = CNN.initial_weights(np.random.default_rng(0))
@@ -39,7 +41,7 @@ def stock_logits(weights, images, masks=1):
 
 
 def test_numpys_network_equals_torchs_layers(skilled):
-    images = examples(5).spectrograms
+    images = examples(5).inputs
     expected = stock_logits(torch.tensor(skilled), torch.tensor(images)).numpy()
     assert CNN.outputs(skilled, images).logits == pytest.approx(expected, abs=1e-4)
     module = modules.trainable(CNN, skilled, CPU).eval()
@@ -50,7 +52,7 @@ def test_numpys_network_equals_torchs_layers(skilled):
 def test_an_epoch_equals_torchs_sgd_with_fedproxs_term_by_autograd(mu):
     data, rng = examples(10), np.random.default_rng(3)
     order, masks = rng.permutation(10), torch.tensor(batched_cnn.dropout_masks(10, rng)).mT
-    images, labels = torch.tensor(data.spectrograms[order]), torch.tensor(data.labels[order])
+    images, labels = torch.tensor(data.inputs[order]), torch.tensor(data.labels[order])
     weights = torch.tensor(START, requires_grad=True)
     optimiser = torch.optim.SGD([weights], lr=0.05)
     for batch in torch.arange(10).split(4):
@@ -59,13 +61,16 @@ def test_an_epoch_equals_torchs_sgd_with_fedproxs_term_by_autograd(mu):
         pull = mu / 2 * (weights - torch.tensor(START)).square().sum()
         (functional.cross_entropy(logits, labels[batch]) + pull).backward()
         optimiser.step()
-    sgd = Sgd(1, 0.05, 4, False, mu)
+    sgd = Sgd(1, 0.05, 4, None, mu)
     ours, _ = train(START[None], [data], [np.random.default_rng(3)], sgd, CPU)
     assert ours[0] == pytest.approx(weights.detach().numpy(), abs=1e-5)
 
 
 def test_sources_with_unequal_label_counts_train_together_as_they_would_alone():
-    data, sgd = [examples(n, n) for n in (18, 3, 7, 25, *range(9, 19))], Sgd(2, 0.05, 6, True, 0.5)
+    data, sgd = (
+        [examples(n, n) for n in (18, 3, 7, 25, *range(9, 19))],
+        Sgd(2, 0.05, 6, RECIPES[1].augment, 0.5),
+    )
 
     def trained(indices):
         starts, rngs = np.tile(START, (len(indices), 1)), list(map(np.random.default_rng, indices))
@@ -79,20 +84,20 @@ def test_sources_with_unequal_label_counts_train_together_as_they_would_alone():
 
 
 def test_retiming_equals_linear_interpolation():
-    image, places = examples(1).spectrograms[0], np.linspace(0.3, 29.1, 32, dtype=np.float32)
+    image, places = examples(1).inputs[0], np.linspace(0.3, 29.1, 32, dtype=np.float32)
     expected = np.transpose([np.interp(places, np.arange(32), row) for row in image])
-    retimed = batched_cnn.retime(torch.tensor(image), torch.tensor(places))
-    assert retimed.numpy() == pytest.approx(expected, abs=1e-5)
+    ours = retimed(image, places).T
+    assert ours == pytest.approx(expected, abs=1e-5)
 
 
 @pytest.fixture(scope="module")
 def skilled():
-    sgd = Sgd(8, 0.05, 6, True)
+    sgd = Sgd(8, 0.05, 6, RECIPES[1].augment)
     return train(START[None], [examples(30)], [np.random.default_rng(0)], sgd, CPU)[0][0]
 
 
 def test_picking_prefers_skill_to_doubt_and_to_one_sure_answer(skilled):
-    stubborn, images = START.copy(), examples(60, 1).spectrograms
+    stubborn, images = START.copy(), examples(60, 1).inputs
     stubborn[-1] = 50
     answers = [softmax(CNN.outputs(w, images).logits, axis=1) for w in (START, stubborn, skilled)]
     assert np.argmax(list(map(information, answers))) == 2

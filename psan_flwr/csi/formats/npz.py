@@ -1,4 +1,4 @@
-"""CSI from any radio as a NumPy archive: `csi`, `timestamps`, and maybe `frequencies`, `radio`."""
+"""CSI from any radio as a NumPy archive, with the arguments of `Capture` as its arrays."""
 
 import io
 import zipfile
@@ -33,7 +33,11 @@ def _capture(arrays: dict[str, NDArray[Any]], part: slice) -> Capture:
     radio = arrays.get("radio")
     name = str(radio)[:40] if radio is not None and radio.shape == () else UNKNOWN_RADIO
     csi, times = (np.atleast_1d(arrays[key])[part] for key in ("csi", "timestamps"))
-    return Capture(csi, times, arrays.get("frequencies"), radio=name)
+    carrier = arrays.get("carrier", np.array(0))
+    if carrier.shape or carrier.dtype.kind not in "fiu" or not (carrier == 0 or carrier > 1e8):
+        raise CaptureError("has a 'carrier' that is not one frequency in Hz, such as 2.437e9")
+    hertz = arrays.get("frequencies")
+    return Capture(csi, times, hertz, radio=name, carrier=float(carrier) or None)
 
 
 def write(capture: Capture) -> bytes:
@@ -45,6 +49,7 @@ def write(capture: Capture) -> bytes:
         timestamps=capture.times,
         frequencies=capture.frequencies,
         radio=capture.radio,
+        carrier=capture.carrier or 0.0,
     )
     return file.getvalue()
 
@@ -54,7 +59,7 @@ def _unpack(data: bytes, limit: int) -> dict[str, NDArray[Any]]:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
             size = sum(entry.file_size for entry in archive.infolist())
         with np.load(io.BytesIO(data), allow_pickle=False) as stored:
-            names = {"csi", "timestamps", "frequencies", "radio"} & set(stored)
+            names = {"csi", "timestamps", "frequencies", "radio", "carrier"} & set(stored)
             arrays = {name: np.asarray(stored[name]) for name in names if size <= limit}
     except Exception as error:  # zipfile, zlib and NumPy each raise their own kinds
         raise CaptureError(f"is not a readable .npz file ({error})") from error

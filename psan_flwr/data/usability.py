@@ -1,0 +1,75 @@
+"""Which classes are still, and saying what a receiver loses to unusable captures."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from psan_flwr.data.features import Loaded
+from psan_flwr.data.recording import Recording
+from psan_flwr.errors import CaptureError
+
+_NAMED = 10  # captures that are named one by one
+_MANY, _MANY_OF_ALL = 3, 0.1  # captures, and their share: more are worth advice
+
+Stillness = Mapping[str, tuple[int, int]]
+"""By class, how many of its captures show no movement, and of how many."""
+
+
+def stillness(loaded: Loaded) -> dict[str, tuple[int, int]]:
+    """Count the still captures of each class."""
+    labelled = [(r.label, features.is_still) for r, features in loaded.usable if r.label]
+    counts, totals = Counter(labelled), Counter(label for label, _ in labelled)
+    return {label: (counts[label, True], total) for label, total in totals.items()}
+
+
+def still_classes(receivers: Iterable[Stillness]) -> tuple[str, ...]:
+    """Give the classes of which at least half the captures show no movement."""
+    surplus: Counter[str] = Counter()
+    for counts in receivers:
+        surplus.update({label: 2 * still - total for label, (still, total) in counts.items()})
+    return tuple(sorted(label for label, count in surplus.items() if count >= 0))
+
+
+def lost_classes(
+    recordings: Sequence[Recording], unusable: Mapping[str, CaptureError]
+) -> dict[str, str]:
+    """Give the classes whose captures are all unusable, each with the commonest cause."""
+    kept = {recording.label for recording in recordings if recording.name not in unusable}
+    lost: dict[str, dict[str, CaptureError]] = {}
+    for recording in recordings:
+        if recording.label and recording.label not in kept:
+            lost.setdefault(recording.label, {})[recording.name] = unusable[recording.name]
+    return {label: _example(_by_kind(causes)[0]) for label, causes in sorted(lost.items())}
+
+
+def losses(
+    receiver: str, recordings: Sequence[Recording], unusable: Mapping[str, CaptureError]
+) -> Iterator[str]:
+    """Name a receiver's unusable captures and lost classes. If they are many, say what to do."""
+    yield from some([f"Skipped at {receiver}: {n} {why}" for n, why in sorted(unusable.items())])
+    if len(unusable) >= max(_MANY, _MANY_OF_ALL * len(recordings)):
+        for alike in _by_kind(unusable):
+            advice = next(iter(alike.values())).advice
+            yield (
+                f"{len(alike)} of {receiver}'s {len(recordings)} captures are unusable, as "
+                f"{_example(alike)}. {advice}"
+            )
+    for label, cause in lost_classes(recordings, unusable).items():
+        yield f"{receiver} has no usable capture of the class {label!r}: {cause}"
+
+
+def some(remarks: Sequence[str]) -> list[str]:
+    """Keep the first few remarks on single captures, so that they don't bury the rest."""
+    more = [f"... and {len(remarks) - _NAMED} more like those, which `psan inspect` names"]
+    return [*remarks[:_NAMED], *more * (len(remarks) > _NAMED)]
+
+
+def _by_kind(causes: Mapping[str, CaptureError]) -> list[dict[str, CaptureError]]:
+    kinds: dict[type, dict[str, CaptureError]] = {}
+    for name, cause in sorted(causes.items()):
+        kinds.setdefault(type(cause), {})[name] = cause
+    return sorted(kinds.values(), key=len, reverse=True)
+
+
+def _example(causes: Mapping[str, CaptureError]) -> str:
+    name, cause = next(iter(causes.items()))
+    return f"{name} {cause}"

@@ -1,0 +1,72 @@
+"""A user's own recipes, methods and networks, which settings and files know only by name."""
+
+import os
+import pkgutil
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from importlib import invalidate_caches
+from typing import Any
+
+from psan_flwr.code_digest import code_digest
+from psan_flwr.errors import SettingsError
+
+OWN_CODE_KEYS = ("recipe", "network", "method")
+"""The settings that can name a user's code."""
+
+_PROVIDED: ContextVar[Mapping[str, object]] = ContextVar("provided")
+
+
+def is_own(name: object) -> bool:
+    """Tell "module:NAME" from the name of something built in."""
+    return isinstance(name, str) and ":" in name
+
+
+def name_of(thing: object) -> str:
+    """Give the "module:NAME" under which runs and files record an object."""
+    if hasattr(thing, "__qualname__"):
+        return f"{thing.__module__}:{thing.__qualname__}"
+    homes = [
+        f"{module_name}:{name}"
+        for module_name, module in list(sys.modules.items())
+        for name, value in list(getattr(module, "__dict__", {}).items())
+        if value is thing and not name.startswith("_") and module_name != "__mp_main__"
+    ]
+    # A module takes its place in sys.modules when its import ends, so its importers come later.
+    homes.sort(key=lambda home: home.startswith("__main__:"))
+    return homes[0] if homes else f"unnamed:{type(thing).__name__}-{code_digest(thing)[-6:]}"
+
+
+def provided() -> Mapping[str, object]:
+    """Give the objects that the caller has passed in place of names."""
+    return _PROVIDED.get({})
+
+
+@contextmanager
+def providing(things: Mapping[str, object]) -> Iterator[None]:
+    """Let these names stand for these objects for a while, whether or not they can be imported."""
+    token = _PROVIDED.set({**provided(), **things})
+    try:
+        yield
+    finally:
+        _PROVIDED.reset(token)
+
+
+def resolve(name: str, kind: str) -> Any:
+    """Give the object of a "module:NAME" that the user typed. A file's word is never enough."""
+    if name in provided():
+        return provided()[name]
+    folder = os.getcwd()
+    sys.path.append(folder)  # as under `python -m`, which a command's script leaves out
+    try:
+        invalidate_caches()
+        return pkgutil.resolve_name(name)
+    except Exception as error:  # the user's code may raise anything
+        raise SettingsError(
+            f"The {kind} {name} can't be imported ({error}). Its module must be in the working "
+            "folder, installed, or in the Flower app's networks/ folder."
+        ) from error
+    finally:
+        with suppress(StopIteration):  # the module may have added or removed entries
+            del sys.path[next(i for i, entry in enumerate(sys.path) if entry is folder)]

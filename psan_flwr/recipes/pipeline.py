@@ -1,0 +1,84 @@
+"""What the rest of the package asks of a recipe, with answers that suit any shape."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from psan_flwr.csi.capture import Capture, Real
+from psan_flwr.csi.cleaning import Channel
+from psan_flwr.csi.doppler import FeatureSpec
+from psan_flwr.csi.timing import Radio
+from psan_flwr.errors import RecipeError
+from psan_flwr.recipes import semantics, similarity
+from psan_flwr.recipes.scale import Scale
+from psan_flwr.recipes.semantics import Parts
+
+Builder = Callable[[int], Any]
+"""From the number of classes to a `torch.nn.Module`."""
+Paths = tuple[Real, Real]
+"""A capture's static and moving paths."""
+
+
+class Analysis(NamedTuple):
+    """What a recipe makes of one capture."""
+
+    features: Real
+    is_still: bool = False
+    doubts: tuple[str, ...] = ()
+    channel: Channel | None = None
+    """The cleaned channel, if paths can be estimated from it."""
+
+
+class Pipeline(ABC):
+    """A recipe as it runs: from a capture to a network's input, and from a receiver to `phi`."""
+
+    name: int | str
+    """What settings and model files call it."""
+    shape: tuple[int, ...]
+    """Of one capture's features."""
+    network: str | Builder = "general"
+    """The network that is used unless another is named."""
+    code = ""
+    """For a user's recipe, a digest of its code."""
+    trust_exponent = 2
+    """Raising it makes teaching trust only a model that names nearly every demonstration."""
+    has_scale = False
+    """Whether a model needs its receiver's own scale."""
+    has_still_classes = False
+    """Whether a class may show no movement."""
+
+    @abstractmethod
+    def analyse(self, capture: Capture, spec: FeatureSpec, accepts_still: bool = False) -> Analysis:
+        """Give a capture's features, or raise a `CaptureError` that says why it is unusable."""
+
+    def of_profile(self, power: Real, shifts: Real, rate: float, spec: FeatureSpec) -> Real:
+        """Give the features of a velocity profile: `power` (velocities, frames) at `shifts` Hz."""
+        raise RecipeError(f"The recipe {self.name} needs CSI, and velocity profiles have none.")
+
+    def spec_for(
+        self, radios: Sequence[Radio], rate: float = 0, seconds: float = 0, signal: str = "auto"
+    ) -> FeatureSpec:
+        """Give the feature setting for such receivers, following them in all that is not given."""
+        return FeatureSpec.for_receivers(radios, signal="amplitude")
+
+    def lowest_rate(self, spec: FeatureSpec) -> float:
+        """Give the packets per second below which a capture is refused."""
+        return 0.0
+
+    def fit_scale(self, features: Real) -> Scale:
+        """Give a receiver's scale, from some of its captures' `features` (captures, *shape)."""
+        return Scale()
+
+    def augment(self, inputs: Real, rng: np.random.Generator) -> Real:
+        """Vary a batch of `inputs` (captures, *shape) at random, for training."""
+        return inputs
+
+    def similarity(self, inputs: Real, embeddings: Real) -> Real:
+        """Give (captures, captures): 1 for equal captures, and 0 for a pair as alike as most."""
+        return similarity.blended([similarity.cosines(embeddings), similarity.cosines(inputs)])
+
+    def phi(self, inputs: Real, paths: Sequence[Paths], parts: Parts) -> Real:
+        """Describe a receiver by its captures' `inputs`, without labels."""
+        return semantics.embed_any_shape(inputs)

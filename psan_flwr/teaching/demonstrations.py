@@ -1,0 +1,61 @@
+"""A model's demonstrations, and the classes that come and go with them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from psan_flwr.csi.capture import Real
+from psan_flwr.model.examples import Demonstration, is_among, stacked
+from psan_flwr.model.model import Model
+from psan_flwr.model.network import as_arrays
+from psan_flwr.text import spelled_as
+
+
+def with_demonstrations(
+    model: Model, added: Sequence[Demonstration], rng: np.random.Generator
+) -> Model:
+    """Add demonstrations. An unknown label becomes a class, and a known capture is relabelled."""
+    added = [replace(d, label=spelled_as(d.label, model.classes) or d.label) for d in added]
+    features = stacked((each.features for each in added), model.recipe.shape)
+    kept = [each for each in model.demonstrations if not is_among(each.features, features)]
+    new_classes = sorted({each.label for each in added} - {*model.classes})
+    grown = with_classes(model, (*model.classes, *new_classes), rng)
+    other = model.other or spelled_as("other", grown.classes)
+    return replace(grown, demonstrations=(*kept, *added), other=other)
+
+
+def withdrawn(model: Model, lesson: str, labelled: Real, unlabelled: Real) -> list[Demonstration]:
+    """Give the demonstrations that came from a manifest, and have no label in it any more.
+
+    A manifest is known by `lesson` or, if it has moved, by any capture that it still lists.
+    """
+    gone = [each for each in model.demonstrations if not is_among(each.features, labelled)]
+    lessons = {lesson} | {each.lesson for each in model.demonstrations if each not in gone}
+    lessons |= {each.lesson for each in gone if each.lesson and is_among(each.features, unlabelled)}
+    return [each for each in gone if each.lesson in lessons]
+
+
+def with_classes(model: Model, classes: tuple[str, ...], rng: np.random.Generator) -> Model:
+    """Give a model outputs for `classes`: some of its own, in order, and then any new ones."""
+    if classes == model.classes:
+        return model
+    kept = [place for place, name in enumerate(model.classes) if name in classes]
+    network = model.network.for_classes(len(classes))
+    weights = network.initial_weights(rng)
+    arrays = as_arrays(weights, network.shapes)
+    for name, old in as_arrays(model.weights, model.network.shapes).items():
+        if name in arrays and arrays[name].ndim == old.ndim:
+            for axis, size in enumerate(arrays[name].shape):
+                if size != old.shape[axis] == len(model.classes):
+                    old = old.take(kept, axis)
+            overlap = tuple(map(slice, np.minimum(old.shape, arrays[name].shape)))
+            arrays[name][overlap] = old[overlap]
+    return replace(
+        model,
+        classes=classes,
+        network=network,
+        weights=weights,
+        still=tuple(name for name in model.still if name in classes),
+        other=model.other if model.other in classes else None,
+    )

@@ -1,0 +1,64 @@
+"""Putting a delivered model in the place of the last, without losing what that one was taught."""
+
+import hashlib
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from psan_flwr.csi.capture import Real
+from psan_flwr.csi.doppler import FeatureSpec
+from psan_flwr.errors import ModelError
+from psan_flwr.log import LOG
+from psan_flwr.model import model_file
+from psan_flwr.model.model import Model
+from psan_flwr.seeds import seeded
+from psan_flwr.storage import write_file
+from psan_flwr.teaching.demonstrations import with_demonstrations
+from psan_flwr.teaching.lesson import teach
+from psan_flwr.training.devices import Device
+from psan_flwr.training.loading import demonstrations_in
+
+
+def keep(model: Model, folder: Path, unlabelled: Real, device: Device) -> None:
+    """Save a receiver's new model, unless it is useless, after teaching it earlier lessons."""
+    if len(unlabelled) > 1 and np.ptp(model.log_probabilities(unlabelled), axis=0).max() < 1e-6:
+        raise ModelError(
+            "its model gives every capture the same answer, so training has diverged; lower the "
+            "learning-rate"
+        )
+    path = model_file.model_path(folder, model.receiver)
+    if model_file.holds(path, model_file.DEMONSTRATIONS):
+        model = _with_earlier_lessons(model, path, unlabelled, device)
+    model.save(path)
+
+
+def _with_earlier_lessons(model: Model, path: Path, unlabelled: Real, device: Device) -> Model:
+    arrays, facts = model_file.read(path)
+    features = facts["recipe"], facts.get("recipe-code", ""), FeatureSpec(**facts["features"])
+    if features != (model.recipe.name, model.recipe.code, model.spec):
+        _set_aside(path, model, "has other features than")
+        return model
+    earlier = [d for d in demonstrations_in(arrays, facts) if not model.was_taught(d.features)]
+    if not earlier:
+        return model
+    rng, still = seeded("keep", model.receiver), tuple({*model.still, *facts.get("still", ())})
+    shown = with_demonstrations(model, earlier, rng)
+    shown = replace(shown, other=facts["other"] or shown.other, still=tuple(sorted(still)))
+    lesson = teach(shown, unlabelled, rng, device, len(model.classes))
+    if lesson.declined:
+        _set_aside(path, model, "has too few captures to learn the demonstrations of")
+        return model
+    return lesson.model
+
+
+def _set_aside(path: Path, model: Model, cause: str) -> None:
+    content = path.read_bytes()
+    kept = path.with_stem(f"{path.stem}.taught-{hashlib.sha256(content).hexdigest()[:8]}")
+    write_file(kept, content)
+    LOG.warning(
+        "The new model of %s %s the taught one, which is now %s. Run `psan teach` on the new one.",
+        model.receiver,
+        cause,
+        kept,
+    )

@@ -1,0 +1,102 @@
+"""A receiver's rows of a manifest, read for teaching, with a word on all that is amiss."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from psan_flwr.csi.capture import Real
+from psan_flwr.csi.doppler import FeatureSpec
+from psan_flwr.csi.timing import Radio
+from psan_flwr.data import usability
+from psan_flwr.data.features import Features, load_features, survey, warm_cache
+from psan_flwr.data.listing import open_manifest, rows_of
+from psan_flwr.data.recording import Recording
+from psan_flwr.data.splits import shuffled
+from psan_flwr.errors import DataError
+from psan_flwr.log import LOG
+from psan_flwr.model.examples import Demonstration, stacked
+from psan_flwr.model.model import Model
+from psan_flwr.recipes.pipeline import Pipeline
+from psan_flwr.seeds import stable_hash
+from psan_flwr.teaching.lesson import MOST_CAPTURES
+
+_SURVEYED = 60  # captures, enough to tell the slowest rate that a link usually has
+
+
+@dataclass(frozen=True)
+class Material:
+    """One receiver's usable captures."""
+
+    receiver: str
+    lesson: str
+    """Stands for their manifest."""
+    recipe: Pipeline
+    spec: FeatureSpec
+    radio: Radio
+    captures: list[tuple[Recording, Features]]
+    still: tuple[str, ...]
+    """The labels that show no movement."""
+
+    @property
+    def labelled(self) -> "Material":
+        """The captures that have a label."""
+        return replace(self, captures=[(r, f) for r, f in self.captures if r.label])
+
+    @property
+    def unlabelled(self) -> "Material":
+        """The captures that have none."""
+        return replace(self, captures=[(r, f) for r, f in self.captures if not r.label])
+
+    @property
+    def features(self) -> Real:
+        """(captures, ...)"""
+        return stacked((features.values for _, features in self.captures), self.recipe.shape)
+
+    @property
+    def demonstrations(self) -> list[Demonstration]:
+        """The labelled captures, as a model keeps them."""
+        return [Demonstration(f.values, r.label, self.lesson) for r, f in self.captures if r.label]
+
+
+def read_material(
+    folder: Path, receiver: str | None, model: Model | None, recipe: Pipeline, seed: int
+) -> Material:
+    """Read a receiver's captures as `model` needs them or, without one, as suits them."""
+    name, recordings = rows_of(open_manifest(folder), receiver, model.receiver if model else None)
+    try:
+        radio = survey(recordings, _SURVEYED)
+    except DataError as error:
+        raise DataError(f"{name} {error}") from None
+    spec = model.spec if model else recipe.spec_for([radio])
+    recordings = _within_limit(recordings, seed)
+    warm_cache(recordings, recipe, spec)
+    loaded = load_features(recordings, recipe, spec)
+    still = usability.still_classes([usability.stillness(loaded)])
+    if not recipe.has_still_classes or not (still or (model and model.still)):
+        loaded, still = loaded.without_still(), ()
+    if not loaded.usable:
+        path, cause = next(iter(loaded.unusable.items()))
+        raise DataError(
+            f"None of the {len(recordings)} captures is usable: {path} {cause}. {cause.advice}."
+        )
+    doubts = [f"{r.name} {doubt}" for r, features in loaded.usable for doubt in features.doubts]
+    for remark in (*usability.some(doubts), *usability.losses(name, recordings, loaded.unusable)):
+        LOG.warning("%s", remark)
+    _warn_of_other_radios(loaded.usable, radio)
+    sheet = folder.expanduser().resolve()
+    lesson = f"{stable_hash(str(sheet.parent if sheet.is_file() else sheet)):016x}"
+    return Material(name, lesson, recipe, spec, radio, loaded.usable, still)
+
+
+def _within_limit(recordings: Sequence[Recording], seed: int) -> list[Recording]:
+    mixed = shuffled(recordings, "teach", seed)
+    unlabelled = [recording for recording in mixed if recording.label is None]
+    if len(unlabelled) > MOST_CAPTURES:
+        LOG.warning("Using %d of the %d unlabelled captures", MOST_CAPTURES, len(unlabelled))
+    return [r for r in mixed if r.label is not None] + unlabelled[:MOST_CAPTURES]
+
+
+def _warn_of_other_radios(captures: list[tuple[Recording, Features]], usual: Radio) -> None:
+    odd = [f"{r.name} {how}" for r, f in captures for how in f.radio.unlike(usual, "its receiver")]
+    for remark in usability.some(odd):
+        LOG.warning("%s", remark)
