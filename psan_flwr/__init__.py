@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from psan_flwr.federation.result import PSANResult
     from psan_flwr.federation.strategy import PSAN
     from psan_flwr.live.events import Event
+    from psan_flwr.live.listener import Listener
     from psan_flwr.model.model import Model, Prediction
     from psan_flwr.model.room import predict_room
     from psan_flwr.recipes.recipe import Recipe
@@ -30,6 +31,7 @@ __all__ = [
     "Capture",
     "Event",
     "FederationError",
+    "Listener",
     "Model",
     "Offers",
     "PSANError",
@@ -61,6 +63,7 @@ _HOMES = {
     "federation.result": ("PSANResult",),
     "federation.strategy": ("PSAN",),
     "live.events": ("Event",),
+    "live.listener": ("Listener",),
     "model.model": ("Model", "Prediction"),
     "model.room": ("predict_room",),
     "training.loading": ("load_model",),

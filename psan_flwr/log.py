@@ -29,9 +29,10 @@ class Once:
         self._topics: set[str] = set()
 
     def warn(self, message: str, topic: str | None = None) -> None:
-        """Say `message`, unless its topic, by default the message itself, has been said."""
-        if (topic or message) not in self._topics:
-            self._topics.add(topic or message)
+        """Say `message`, unless its topic has been said: by default, its words without figures."""
+        topic = topic or "".join(filter(str.isalpha, message))
+        if topic not in self._topics:
+            self._topics.add(topic)
             LOG.warning("%s%s", self._prefix, message)
 
     def forget(self, topic: str) -> bool:

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import secrets
+import stat
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -28,7 +29,10 @@ def write_file(path: Path, content: bytes | bytearray | str, *, durable: bool = 
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with partial.open("wb") as file:
-            file.write(content.encode() if isinstance(content, str) else content)
+            _take_over_permissions(path, partial)
+            file.write(
+                content.encode(errors="backslashreplace") if isinstance(content, str) else content
+            )
             if durable:
                 file.flush()
                 os.fsync(file.fileno())
@@ -41,6 +45,14 @@ def write_file(path: Path, content: bytes | bytearray | str, *, durable: bool = 
     finally:
         with suppress(OSError):
             partial.unlink()
+
+
+def _take_over_permissions(old: Path, new: Path) -> None:
+    """Keep a private file private, and a user's file theirs when root rewrites it."""
+    with suppress(OSError):  # there is no old one, or its owner is not ours to give
+        status = old.stat()
+        new.chmod(stat.S_IMODE(status.st_mode))
+        os.chown(new, status.st_uid, status.st_gid)
 
 
 @contextmanager

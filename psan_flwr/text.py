@@ -1,8 +1,10 @@
 """Users' text in files and paths, where it must stay text."""
 
 import hashlib
+import os
 import re
 from collections.abc import Iterable
+from urllib.parse import unquote
 
 _FORMULA = re.compile(r"^(?=[=+\-@\t\r'])")
 _LONGEST_STEM = 200  # bytes
@@ -17,12 +19,18 @@ def as_file_stem(name: str) -> str:
     """Give each name a stem of its own. Characters that a path would act on are %-escaped."""
 
     def escaped(match: re.Match[str]) -> str:
-        return "".join(f"%{byte:02X}" for byte in match[0].encode())
+        return "".join(f"%{byte:02X}" for byte in os.fsencode(match[0]))
 
     stem = re.sub(r"[^\w .-]|^[ .-]", escaped, name)
     if len(stem.encode()) > _LONGEST_STEM:
-        return f"{stem[:40]}~{hashlib.sha256(name.encode()).hexdigest()[:16]}"
+        return f"{stem[:40]}~{hashlib.sha256(os.fsencode(name)).hexdigest()[:16]}"
     return stem
+
+
+def from_file_stem(stem: str) -> str:
+    """Undo `as_file_stem`. A stem that it can't have written stays."""
+    name = unquote(stem)
+    return name if as_file_stem(name) == stem else stem
 
 
 def items(text: str) -> list[str]:

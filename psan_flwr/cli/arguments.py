@@ -70,6 +70,21 @@ def _add_own_code(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def _add_mqtt(parser: argparse.ArgumentParser, usual_name: str) -> None:
+    parser.add_argument("--mqtt", metavar="URL", help="publish to mqtt[s]://[USER@]HOST[:PORT]")
+    parser.add_argument(
+        "--mqtt-password-file", type=_path, metavar="FILE", help="default: PSAN_MQTT_PASSWORD"
+    )
+    parser.add_argument("--mqtt-ca-file", type=_path, metavar="FILE", help="for a private CA")
+    parser.add_argument("--name", help=f"the sensor's name in MQTT (default: {usual_name})")
+
+
+def _add_reading(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--follow", action="store_true", help="wait for a file to grow")
+    parser.add_argument("--sender", metavar="MAC", help="default: the commonest")
+    parser.add_argument("--baud", type=_positive, default=921600, help="default: 921600")
+
+
 def _add_data_commands(commands: Commands) -> None:
     summary = "show what is in a capture, a data folder or a model"
     inspect = _command(commands, "inspect", "inspecting", summary, config=True)
@@ -160,11 +175,13 @@ def _add_live_commands(commands: Commands) -> None:
         "pairs", nargs="+", metavar="MODEL SOURCE", help=f"a pair for each receiver; {_SOURCE_HELP}"
     )
     listen.add_argument("--json", action="store_true", help="print a line of JSON for each event")
-    listen.add_argument("--mqtt", metavar="URL", help="publish to mqtt[s]://[USER@]HOST[:PORT]")
     listen.add_argument(
-        "--mqtt-password-file", type=_path, metavar="FILE", help="default: PSAN_MQTT_PASSWORD"
+        "--threshold", type=float, default=0.0, metavar="P", help="no label below this probability"
     )
-    listen.add_argument("--name", help="the sensor's name in MQTT (default: the receiver's)")
+    listen.add_argument(
+        "--cooldown", type=float, default=0.0, metavar="S", help="no label so soon after a gesture"
+    )
+    _add_mqtt(listen, "the receiver's")
     listen.add_argument(
         "--record", type=_path, metavar="DATA_DIR", help="also keep each movement, without a label"
     )
@@ -186,9 +203,8 @@ def _add_live_commands(commands: Commands) -> None:
     )
     for parser in (listen, record):
         parser.add_argument("--room", default="", help="ties receivers that hear the same people")
-        parser.add_argument("--follow", action="store_true", help="wait for a file to grow")
-        parser.add_argument("--sender", metavar="MAC", help="default: the commonest at the start")
-        parser.add_argument("--baud", type=_positive, default=921600, help="default: 921600")
+        parser.add_argument("--session", default="", help="in the manifest (default: a new one)")
+        _add_reading(parser)
         parser.add_argument(
             "--max-size",
             type=_amount,

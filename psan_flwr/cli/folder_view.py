@@ -15,10 +15,10 @@ from psan_flwr.app.settings import Settings, parse_settings
 from psan_flwr.app.tasks import recipe_of
 from psan_flwr.cli.config import read_config
 from psan_flwr.csi.timing import Radio
-from psan_flwr.data import manifest
 from psan_flwr.data.catalog import open_catalog
 from psan_flwr.data.features import Loaded, load_features, survey, typical, warm_cache
 from psan_flwr.data.recording import Catalog
+from psan_flwr.data.sheet import FILE_NAME
 from psan_flwr.data.usability import still_classes, stillness
 from psan_flwr.errors import DataError
 
@@ -62,7 +62,7 @@ def describe_folder(folder: Path, arguments: list[str]) -> None:
 def _open(folder: Path, arguments: list[str]) -> tuple[Settings, Catalog]:
     endings = {Path(name).suffix.lower() for _, _, names in os.walk(folder) for name in names}
     dataset = "widar3-bvp" if ".mat" in endings and ".dat" not in endings else "widar3"
-    if (folder / manifest.FILE_NAME).exists():
+    if (folder / FILE_NAME).exists():
         dataset = "manifest"
     everything = {"dataset": dataset, "data-dir": str(folder), **dict.fromkeys(_FILTERS, "all")}
     typed = read_config(arguments)
@@ -73,7 +73,7 @@ def _open(folder: Path, arguments: list[str]) -> tuple[Settings, Catalog]:
         if dataset == "manifest" or typed:
             raise
         raise DataError(
-            f"{folder} has no {manifest.FILE_NAME}. `psan manifest {folder}` writes one for "
+            f"{folder} has no {FILE_NAME}. `psan manifest {folder}` writes one for "
             f"captures that are sorted by receiver and label.\nNor is it Widar3: {error}"
         ) from error
 

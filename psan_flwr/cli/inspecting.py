@@ -10,8 +10,9 @@ from psan_flwr.csi.cleaning import Channel
 from psan_flwr.csi.doppler import FeatureSpec
 from psan_flwr.csi.paths import estimate_paths
 from psan_flwr.csi.reading import naming, read_capture
-from psan_flwr.data.manifest import FILE_NAME, is_manifest
+from psan_flwr.data.manifest import is_manifest
 from psan_flwr.data.plain_folder import write_manifest
+from psan_flwr.data.sheet import FILE_NAME
 from psan_flwr.errors import CaptureError, DataError
 from psan_flwr.log import LOG
 from psan_flwr.model import model_file

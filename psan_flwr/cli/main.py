@@ -15,6 +15,7 @@ from psan_flwr.log import LOG
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command. A user's mistake gets a message, and a defect of ours a traceback."""
+    _replace_closed_streams()
     options = build_parser().parse_args(arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may not have a name's letters
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -31,6 +32,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (PSANError, OSError) as error:
         print(f"psan: {error}", file=sys.stderr)
         return 1
+    except UnicodeEncodeError as error:
+        print(f"psan: {error.object!a:.200} is not UTF-8 text. Rename it.", file=sys.stderr)
+        return 1
     except ModuleNotFoundError as error:
         print(f"psan: this needs {error.name}, which the full installation has.", file=sys.stderr)
         return 1
@@ -38,3 +42,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         signal.signal(signal.SIGTERM, before)
         LOG.removeHandler(to_stderr)
     return 0
+
+
+def _replace_closed_streams() -> None:
+    """A service manager may start us without them, which Python marks by None."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115

@@ -15,6 +15,7 @@ from psan_flwr.data import manifest
 from psan_flwr.data.listing import open_manifest, rows_of
 from psan_flwr.data.plain_folder import files_below
 from psan_flwr.data.recording import Recording
+from psan_flwr.data.sheet import FILE_NAME
 from psan_flwr.errors import CaptureError, DataError, SettingsError
 from psan_flwr.log import LOG
 from psan_flwr.model import scoring
@@ -51,7 +52,7 @@ def _as_json(answer: Prediction) -> dict[str, object]:
 
 def _captures(path: Path, receiver: str | None) -> list[Path]:
     """Give a capture itself, a manifest's captures, or the files below a plain folder."""
-    sheet = path / manifest.FILE_NAME if path.is_dir() else path
+    sheet = path / FILE_NAME if path.is_dir() else path
     if manifest.is_manifest(sheet):
         catalog = manifest.manifest_catalog(sheet.parent, file_name=sheet.name)
         groups = [rows_of(catalog, receiver, None)[1]] if receiver else catalog.receivers.values()

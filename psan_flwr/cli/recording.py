@@ -1,18 +1,19 @@
-"""`psan record`, and what `psan listen` shares with it."""
+"""`psan record`."""
 
 import sys
 import time
 from argparse import Namespace
-from collections import deque
-from collections.abc import Iterator, MutableSequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
-from psan_flwr.data.manifest import FILE_NAME, tidy
+from psan_flwr.cli.streams import FULL, drawn_on_exit, say
 from psan_flwr.data.recorder import Recorder
+from psan_flwr.data.sheet import FILE_NAME, tidy
 from psan_flwr.errors import SettingsError, StreamError
-from psan_flwr.live.segmenter import Segment
+from psan_flwr.live.link import LONGEST_PAUSE
+from psan_flwr.live.segmenter import Segment, Segmenter
 from psan_flwr.live.sources import StreamSource
 from psan_flwr.live.stream import Stream
 from psan_flwr.log import LOG, filtered
@@ -20,42 +21,7 @@ from psan_flwr.text import items
 
 _GETTING_READY = 3.0  # seconds for a person to leave the keyboard and stand still
 
-Captions = MutableSequence[tuple[float, float, str]]
-
-
-def open_ear(
-    source: str, sender: str | None, options: Namespace, seconds: float, began: float | None
-) -> Stream:
-    """Set up to hear a source as the flags say."""
-    return Stream(
-        StreamSource(source, options.follow, sender or None, options.baud), seconds, began
-    )
-
-
-def report_full() -> None:
-    """Say that the limit on unlabelled captures is reached."""
-    LOG.warning("No more is kept: the unlabelled captures have reached --max-size")
-
-
-@contextmanager
-def drawn_on_exit(ear: Stream, image: Path | None) -> Iterator[Captions]:
-    """Collect the cuts with their captions, and in the end draw them over the signal."""
-    if image is None:
-        yield deque(maxlen=0)
-        return
-    import pandas as pd  # a small installation lacks these
-
-    from psan_flwr.report import plots, signal_plots
-
-    plots.format_of(image)
-    cuts: Captions = []
-    ear.segmenter.trace = []
-    with suppress(KeyboardInterrupt):
-        yield cuts
-    if not ear.segmenter.trace:
-        raise StreamError(f"{ear.source.name} was too short to draw.")
-    activity = pd.DataFrame(ear.segmenter.trace, columns=["time", "level", "threshold"])
-    plots.save(lambda: signal_plots.stream(activity, cuts), image)
+Labelled = Iterator[tuple[Segment, str]]
 
 
 def record(options: Namespace) -> None:
@@ -65,73 +31,127 @@ def record(options: Namespace) -> None:
         raise SettingsError("--labels spells one label in two ways.")
     if not 0.5 <= options.seconds <= 60:
         raise SettingsError("--seconds must be from 0.5 to 60.")
-    ear = open_ear(options.source, options.sender, options, options.seconds, _beginning(options))
-    recorder = Recorder(options.data, options.receiver, options.room, options.max_size)
+    source = StreamSource(options.source, options.follow, options.sender or None, options.baud)
+    stream = Stream(source, _beginning(source, options.start))
+    segmenter = Segmenter(options.seconds, stream.troubles)
+    recorder = Recorder(
+        options.data, options.receiver, options.room, options.max_size, options.session
+    )
     for label in set(labels):
-        recorder.check_spelling("label", label)
-
+        recorder.check_name("label", label)
     kept = 0
-    with suppress(KeyboardInterrupt), ear, drawn_on_exit(ear, options.plot) as cuts:
-        for cut, label in _prompted(ear, labels) if labels else ((cut, "") for cut in ear):
-            path = recorder.add(cut.capture, ear.clock_time(cut.capture_start), label)
+    with suppress(KeyboardInterrupt), stream, drawn_on_exit(segmenter, options.plot) as captions:
+        for segment, label in _labelled(stream, segmenter, labels):
+            path = recorder.add(segment.capture, stream.clock_time(segment.capture_start), label)
             if path is None:
-                report_full()
+                LOG.warning(FULL)
                 break
-            print(f"Kept {cut.start:.1f}-{cut.end:.1f} s as {path}", flush=True)
-            cuts.append((cut.start, cut.end, Path(path).stem))
+            say(f"Kept {segment.start:.1f}-{segment.end:.1f} s as {path}")
+            captions.append((segment.start, segment.end, Path(path).stem))
             kept += 1
-    print(f"Added {kept} captures to {options.data / FILE_NAME}")
-    if ear.is_over and kept < len(labels):
-        raise StreamError(f"The stream ended before {', '.join(labels[kept:])}.")
+    say(f"Added {kept} captures to {options.data / FILE_NAME}")
 
 
-def _beginning(options: Namespace) -> float | None:
+def _beginning(source: StreamSource, start: str | None) -> float | None:
     """Give the time at which a finished file began. A live source has our own clock."""
-    ear = open_ear(options.source, options.sender, options, options.seconds, None)
-    if not ear.source.is_finished:
-        if options.start:
+    if not source.is_finished:
+        if start:
             LOG.warning("--start has no effect on a live source")
         return None
-    if options.start:
+    if start:
         try:
-            return datetime.fromisoformat(options.start).timestamp()
+            return datetime.fromisoformat(start).timestamp()
         except ValueError:
             raise SettingsError("--start takes a time such as 2026-03-01T14:05:09.") from None
-    with ear, filtered(lambda _: False):  # its troubles are said in the second reading
-        deque(ear, maxlen=0)
+    with Stream(source) as stream, filtered(lambda _: False):  # the second reading says troubles
+        while not stream.is_over:
+            list(stream.step())
     LOG.warning("Times suppose that the file ended when it was last changed; --start sets them")
-    return Path(options.source).expanduser().stat().st_mtime - ear.seconds_heard
+    return source.path.stat().st_mtime - stream.seconds_heard
 
 
-def _prompted(ear: Stream, labels: list[str]) -> Iterator[tuple[Segment, str]]:
+def _labelled(stream: Stream, segmenter: Segmenter, labels: list[str]) -> Labelled:
+    """Pair movements with labels. One movement too many or too few would shift all that follow."""
+    is_asking = True
+
+    def heard() -> Iterator[Segment]:
+        while not stream.is_over and (is_asking or not stream.is_stopped):
+            yield from stream.segments(segmenter)
+
+    if not labels:
+        yield from ((segment, "") for segment in heard())
+        return
+    source, began, since = stream.source, time.monotonic(), 0.0
+    if source.follow and source.path.is_file():
+        if earlier := stream.segments(segmenter):
+            LOG.warning("Passed over: %d movements that were in the file before", len(earlier))
+        since = stream.seconds_heard
+    movements = _whole(segment for segment in heard() if segment.start > since)
+    pairs = _prompted(stream, movements, labels)
+    if source.is_finished:
+        try:
+            found = list(pairs)
+            _check_no_more(list(movements), labels)
+        except StreamError as error:
+            raise StreamError(
+                f"{error} Nothing is kept; record without --labels, and then use `psan label`."
+            ) from None
+        yield from found
+        return
+    yield from pairs
+    # A pipe that runs ahead of the clock replays a recording, and may have more.
+    if source.is_pipe and stream.seconds_heard > time.monotonic() - began + LONGEST_PAUSE:
+        is_asking = False
+        _check_no_more(list(movements), labels)
+
+
+def _whole(segments: Iterator[Segment]) -> Iterator[Segment]:
+    """Leave out the movements that can't be one whole gesture."""
+    for segment in segments:
+        flaw = segment.flaw or ("under way at the start" if segment.is_at_start else None)
+        if flaw:
+            span = f"{segment.start:.1f}-{segment.end:.1f} s"
+            hint = " for a gesture; --seconds allows longer ones" if flaw == "too long" else ""
+            LOG.warning("Passed over: the movement at %s, which was %s%s", span, flaw, hint)
+        else:
+            yield segment
+
+
+def _check_no_more(surplus: list[Segment], labels: list[str]) -> None:
+    if surplus:
+        raise StreamError(
+            f"The stream has {len(labels) + len(surplus)} movements for {len(labels)} labels, so "
+            "the labels may be shifted."
+        )
+
+
+def _prompted(stream: Stream, movements: Iterator[Segment], labels: list[str]) -> Labelled:
     """Ask for each gesture in turn, until the person is content with it."""
-    cuts, place = iter(ear), 0
-    has_person = sys.stdin.isatty() and not ear.source.is_finished
+    place, has_person = 0, sys.stdin.isatty() and not stream.source.is_finished
     while place < len(labels):
         asked = 0.0
         if has_person:  # whose reaching for the keyboard is a movement too
-            print("Stand still...", flush=True)
+            say("Stand still...")
             time.sleep(_GETTING_READY)
             asked = time.time()
-        print(f"Now do: {labels[place]} ({place + 1} of {len(labels)})", flush=True)
-        cut = next((cut for cut in cuts if ear.clock_time(cut.end) > asked), None)
-        if cut is None:
-            return
-        doubt = ", which is long for a gesture" if cut.is_too_long else ""
-        print(f"Caught {cut.end - cut.start:.1f} s of movement{doubt}.", flush=True)
+        say(f"Now do: {labels[place]} ({place + 1} of {len(labels)})")
+        segment = next((each for each in movements if stream.clock_time(each.end) > asked), None)
+        if segment is None:
+            raise StreamError(f"The stream ended before {', '.join(labels[place:])}.")
+        say(f"Caught {segment.end - segment.start:.1f} s of movement.")
         try:
-            is_wanted_again = not ear.source.is_stdin and _wants_it_again()
+            is_wanted_again = not stream.source.is_stdin and _wants_it_again()
         except KeyboardInterrupt:
-            yield cut, labels[place]
+            yield segment, labels[place]
             raise
         if not is_wanted_again:
-            yield cut, labels[place]
+            yield segment, labels[place]
             place += 1
 
 
 def _wants_it_again() -> bool:
-    print("Enter keeps it, and r does it again: ", end="", flush=True)
+    say("Enter keeps it, and r does it again: ", end="")
     answer = sys.stdin.readline()
     if not sys.stdin.isatty():
-        print()
+        say("")
     return answer.strip().lower().startswith("r")

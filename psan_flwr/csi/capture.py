@@ -78,7 +78,7 @@ class Capture:
             values, hertz = values.take(order, axis=1), hertz[order]
 
         with np.errstate(over="ignore", invalid="ignore"):
-            peaks = np.abs(values).reshape(packets, -1).max(axis=1)
+            peaks = _peaks(values)
         in_range = (peaks == 0) | ((peaks > _SMALLEST) & (peaks < _LARGEST))
         sound = np.flatnonzero(in_range & (np.abs(times) < 1e20))
         if not len(sound):
@@ -130,6 +130,14 @@ def _four_axes(csi: NDArray[Any]) -> Complex:
             "subcarriers, antennas, streams"
         )
     return csi
+
+
+def _peaks(csi: NDArray[Any]) -> Real:
+    """Give the size of each packet's largest real or imaginary part."""
+    rows = np.ascontiguousarray(csi).reshape(len(csi), -1)
+    parts = rows.view(rows.real.dtype)
+    peaks: Real = np.abs(parts).max(axis=1).astype(float)
+    return peaks
 
 
 def _numbers(name: str, values: ArrayLike, count: int) -> Real:

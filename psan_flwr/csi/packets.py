@@ -1,14 +1,16 @@
-"""Packets as every radio's decoder gives them, and the capture that a run of them makes."""
+"""Packets as every radio's decoder gives them: in blocks, since one at a time is slow."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from psan_flwr.csi.capture import SUBCARRIER_SPACING, Capture, Complex, Real
 
-_STRAYS = 0.05  # a smaller share of packets with another count of streams is set aside
+_CHANNEL_SPACING = 5e6  # Hz
+_CHANNEL_ZERO_LOW, _CHANNEL_ZERO_HIGH = 2.407e9, 5e9  # Hz, in the 2.4 and the 5 GHz band
 
 
 class Layout(NamedTuple):
@@ -19,6 +21,10 @@ class Layout(NamedTuple):
     """The subcarriers in ascending order, in units of `spacing` from the carrier."""
     antennas: tuple[int, ...] = (0,)
     spacing: float = SUBCARRIER_SPACING
+    carrier: float = 0.0
+    """Hz, or 0 if the radio doesn't log its channel."""
+    largest: int = 0
+    """The value at which the radio clips a strong signal, or 0 if its gain prevents that."""
 
     @property
     def frequencies(self) -> Real:
@@ -26,16 +32,63 @@ class Layout(NamedTuple):
         return np.array([tone * self.spacing for tone in self.tones])
 
 
-class Packet(NamedTuple):
-    """One Wi-Fi packet's CSI."""
+class Block(NamedTuple):
+    """Successive packets of one sender, layout and shape."""
 
-    time: float
-    """Seconds on the radio's clock, with its wrapping undone."""
     sender: str
     """The MAC address in lower case, or empty if the radio doesn't log it."""
     layout: Layout
+    times: Real
+    """(packets,) seconds on the radio's clock, with its wrapping undone."""
     csi: Complex
-    """(subcarriers, antennas, streams)"""
+    """(packets, subcarriers, antennas, streams)"""
+    rssi: Real
+    """(packets,) dBm, or NaN."""
+
+    @classmethod
+    def of(cls, capture: Capture) -> "Block":
+        """Give a capture's packets."""
+        tones, antennas = tuple(capture.frequencies.tolist()), tuple(range(capture.csi.shape[2]))
+        layout = Layout(capture.radio, tones, antennas, 1.0, capture.carrier or 0.0)
+        return cls("", layout, capture.times, capture.csi, np.full(len(capture.times), np.nan))
+
+    @property
+    def time(self) -> float:
+        """Of the first packet."""
+        return float(self.times[0])
+
+    @property
+    def link(self) -> tuple[str, Layout]:
+        """The same for packets that describe the same radio channel."""
+        return self.sender, self.layout
+
+    def part(self, packets: slice | NDArray[np.bool_]) -> "Block":
+        """Keep some of the packets."""
+        return Block(*self.link, self.times[packets], self.csi[packets], self.rssi[packets])
+
+    def singly(self) -> Iterator["Block"]:
+        """Give a block for each packet."""
+        return (self.part(slice(place, place + 1)) for place in range(len(self.times)))
+
+    def clipped(self) -> float:
+        """Give the share of its values that are at the radio's limit."""
+        if not self.layout.largest:
+            return 0.0
+        parts = np.array([self.csi.real, self.csi.imag])
+        return float(np.mean(np.abs(parts + 0.5) == self.layout.largest + 0.5))
+
+
+@dataclass(frozen=True)
+class Packets:
+    """What some bytes held, in order."""
+
+    blocks: list[Block]
+
+    def __len__(self) -> int:
+        return sum(len(block.times) for block in self.blocks)
+
+    def __iter__(self) -> Iterator[Block]:
+        return (packet for block in self.blocks for packet in block.singly())
 
 
 def tones_between(low: int, high: int, without: Sequence[int] = ()) -> tuple[int, ...]:
@@ -45,34 +98,17 @@ def tones_between(low: int, high: int, without: Sequence[int] = ()) -> tuple[int
     )
 
 
-def assemble(packets: Sequence[Packet], lost: int = 0) -> Capture:
-    """Make a capture of the packets of the commonest sender and layout.
+def carrier_of(channel: int) -> float:
+    """Give a Wi-Fi channel's frequency in Hz, or 0 if there is no such channel."""
+    if not 1 <= channel <= 196:
+        return 0.0
+    return (_CHANNEL_ZERO_LOW if channel <= 14 else _CHANNEL_ZERO_HIGH) + _CHANNEL_SPACING * channel
 
-    A sender changes its count of streams with its rate, so the streams that all packets have are
-    kept. Tones that are zero throughout hold no data, and are left out.
-    """
-    kinds = [(packet.sender, packet.layout) for packet in packets]
-    commonest = Counter(kinds).most_common(1)[0][0]
-    kept = [packet for packet, kind in zip(packets, kinds, strict=True) if kind == commonest]
 
-    counts = Counter(packet.csi.shape[2] for packet in kept)
-    streams, count = counts.most_common(1)[0]
-    if count >= (1 - _STRAYS) * len(kept):
-        csi = np.array([packet.csi for packet in kept if packet.csi.shape[2] == streams])
-        times = [packet.time for packet in kept if packet.csi.shape[2] == streams]
-    else:
-        csi = np.array([packet.csi[:, :, : min(counts)] for packet in kept])
-        times = [packet.time for packet in kept]
-
-    layout = commonest[1]
-    frequencies, has_data = layout.frequencies, np.asarray(csi.any(axis=0)).any(axis=(1, 2))
-    if has_data.any() and not has_data.all():
-        csi, frequencies = csi[:, has_data], frequencies[has_data]
-    return Capture(
-        csi,
-        np.array(times) - times[0],
-        frequencies,
-        radio=layout.radio,
-        lost=lost,
-        set_aside=len(packets) - len(csi),
+def channel_names(carriers: set[float]) -> str:
+    """Write the numbers of the channels at these frequencies."""
+    offsets = (
+        c - (_CHANNEL_ZERO_LOW if c < _CHANNEL_ZERO_HIGH else _CHANNEL_ZERO_HIGH)
+        for c in sorted(carriers)
     )
+    return ", ".join(str(round(offset / _CHANNEL_SPACING)) for offset in offsets)

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 
+from psan_flwr.csi.assembly import assemble
 from psan_flwr.csi.capture import MAX_BYTES, Capture, check_packet_count
 from psan_flwr.csi.formats import npz
 from psan_flwr.csi.formats.atheros import AtherosDecoder
@@ -12,8 +13,8 @@ from psan_flwr.csi.formats.decoder import Decoder
 from psan_flwr.csi.formats.esp32 import Esp32Decoder
 from psan_flwr.csi.formats.feitcsi import FeitDecoder
 from psan_flwr.csi.formats.intel import IntelDecoder
-from psan_flwr.csi.formats.nexmon import NexmonDecoder
-from psan_flwr.csi.packets import Packet, assemble
+from psan_flwr.csi.formats.nexmon import PCAP_KINDS, NexmonDecoder
+from psan_flwr.csi.packets import Block
 from psan_flwr.errors import CaptureError, RecipeError
 
 AnyPath = str | PathLike[str]
@@ -25,6 +26,7 @@ _DECODERS: tuple[type[Decoder], ...] = (
     FeitDecoder,
     Esp32Decoder,
 )
+_FIRST_LOOK = 2**9  # bytes
 _BLOCK = 2**20  # bytes decoded at a time, so that too many packets are noticed early
 
 # What failed downloads and copies leave behind, by their first bytes.
@@ -76,20 +78,38 @@ def parse_capture(data: bytes) -> Capture:
     decoder = find_decoder(data)
     if decoder is None:
         raise CaptureError(why_unknown(data))
-    packets: list[Packet] = []
+    blocks: list[Block] = []
+    count = 0
     for start in range(0, len(data), _BLOCK):
-        packets += decoder.feed(data[start : start + _BLOCK], start + _BLOCK >= len(data))
-        check_packet_count(len(packets))
-    if not packets:
+        packets = decoder.feed(data[start : start + _BLOCK], start + _BLOCK >= len(data))
+        blocks += packets.blocks
+        check_packet_count(count := count + len(packets))
+    if not blocks:
         raise CaptureError(decoder.why_empty())
-    return assemble(packets, decoder.lost)
+    other = find_other_format(data, decoder) if decoder.lost or decoder.chatter else None
+    doubts = [f"also holds {other[1].radio} packets, which are left out"] if other else []
+    return assemble(blocks, decoder.lost, doubts)
 
 
 def find_decoder(opening: bytes) -> Decoder | None:
     """Give a decoder for a file or stream that opens with these bytes, if they tell its format."""
     if opening.startswith(b"\x0a\x0d\x0d\x0a"):
         return None
-    return next(filter(None, (kind.recognise(opening) for kind in _DECODERS)), None)
+    size = _FIRST_LOOK
+    while True:  # so that the format that comes first wins, and little is searched
+        found = next(filter(None, (kind.recognise(opening[:size]) for kind in _DECODERS)), None)
+        if found or size >= len(opening):
+            return found
+        size *= 2
+
+
+def find_other_format(data: bytes, decoder: Decoder) -> tuple[int, Decoder] | None:
+    """Look for another format than `decoder`'s. Give where to read it from, and its decoder."""
+    for kind in _DECODERS:
+        start = max(0, *map(data.find, PCAP_KINDS)) if kind is NexmonDecoder else 0
+        if not isinstance(decoder, kind) and (other := kind.recognise(data[start:])):
+            return start, other
+    return None
 
 
 def why_unknown(opening: bytes) -> str:

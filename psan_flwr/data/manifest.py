@@ -1,40 +1,23 @@
-"""Anyone's captures, listed in a `manifest.csv` that a spreadsheet may have saved."""
+"""Anyone's captures, as the rows of a `manifest.csv` list them."""
 
-import csv
-import io
-import posixpath
-import unicodedata
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
 from psan_flwr.data.recording import Catalog, Place, Recording
+from psan_flwr.data.sheet import FILE_NAME, REQUIRED, read_sheet, tidy
 from psan_flwr.errors import DataError
 
-FILE_NAME = "manifest.csv"
-REQUIRED = ("path", "receiver", "label")
-_OPTIONAL = ("instance", "room", "time")
-_NAMES = ("receiver", "label", "instance", "room")
+_NAMES = ("receiver", "label", "instance", "room", "session", "person", "split")
 
 
 @dataclass(frozen=True)
 class Row:
-    """A manifest's row, with its cells by the header's names in lower case."""
+    """A manifest's row, with its cells tidied."""
 
     line: int
     cells: dict[str, str]
-
-
-@dataclass(frozen=True)
-class Sheet:
-    """A manifest as it was saved."""
-
-    separator: str
-    header: list[str]
-    """The last header, in lower case. Two manifests may have been pasted together."""
-    header_line: int
-    rows: list[Row]
 
 
 def manifest_catalog(
@@ -80,11 +63,11 @@ def _distinct_rows(manifest: Path, skipped: dict[str, str]) -> Iterator[Row]:
     for raw in read_sheet(manifest).rows:
         line = raw.line
         for column in ("path", "receiver"):
-            if not raw.cells[column]:
+            if not raw[column]:
                 raise DataError(f"{manifest}, line {line}: the {column} is empty.")
-        path = posixpath.normpath(raw.cells["path"].replace("\\", "/"))
-        names = {column: tidy(raw.cells.get(column, "")) for column in _NAMES}
-        row = Row(line, {"path": path, "time": raw.cells.get("time", ""), **names})
+        path = raw.path
+        names = {column: tidy(raw[column]) for column in _NAMES}
+        row = Row(line, {"path": path, "time": raw["time"], **names})
 
         for column in ("receiver", "label"):
             text = names[column]
@@ -138,53 +121,3 @@ def _times(rows: list[Row], skipped: dict[str, str]) -> list[float | None]:
             f"{unread[0].cells['time']!r}"
         )
     return times
-
-
-def as_written(text: str) -> str:
-    """Give a cell that a spreadsheet won't run: a leading space, which reading takes off again."""
-    return f" {text}" if text.startswith(("=", "+", "-", "@")) else text
-
-
-def tidy(text: str) -> str:
-    """Make names that look alike equal: one kind of space, and one way to write an accent."""
-    return unicodedata.normalize("NFC", " ".join(text.split()))
-
-
-def read_sheet(manifest: Path) -> Sheet:
-    """Read the rows below the header, leaving out blank ones."""
-    try:
-        text = manifest.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise DataError(f"{manifest} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
-    except FileNotFoundError as error:
-        raise DataError(
-            f"{manifest} does not exist. `psan manifest` writes one for a plain folder."
-        ) from error
-    except OSError as error:
-        raise DataError(f"{manifest} can't be read: {error.strerror}.") from error
-
-    for separator in ",;\t|":
-        header: list[str] = []
-        header_line, found = 0, []
-        reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-        try:
-            rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
-        except csv.Error as error:
-            raise DataError(f"{manifest}, line {reader.line_num}: {error}.") from error
-        for line, cells in rows:
-            names = [cell.lower() for cell in cells]
-            if set(REQUIRED) <= set(names):  # also where two manifests were pasted together
-                if any(names.count(name) > 1 for name in (*REQUIRED, *_OPTIONAL)):
-                    raise DataError(f"{manifest}, line {line}: a column's name appears twice.")
-                header, header_line = names, line
-            elif header and any(cells):
-                if any(cells[len(header) :]) or any("\n" in cell for cell in cells):
-                    raise DataError(
-                        f"{manifest}, line {line}: the cells don't fit the header. Check the "
-                        f"quotes, and quote any text that holds a {separator!r}."
-                    )
-                named = dict.fromkeys(header, "") | dict(zip(header, cells, strict=False))
-                found.append(Row(line, named))
-        if header:
-            return Sheet(separator, header, header_line, found)
-    raise DataError(f"{manifest} needs a header with the columns {', '.join(REQUIRED)}.")

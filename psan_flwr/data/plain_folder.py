@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from psan_flwr.csi.reading import parse_capture, read_bytes
-from psan_flwr.data import manifest
+from psan_flwr.data.sheet import FILE_NAME, REQUIRED, as_written
 from psan_flwr.errors import CaptureError, DataError
 from psan_flwr.storage import write_file
+from psan_flwr.text import from_file_stem
 
 _NUMBERED = re.compile(r"(.*?[^\W\d_].*?)[-_ ]+\(?\d+\)?")  # push-01, sit_down_3, wave (2)
 _UNLABELLED = ("unlabelled", "unlabeled")
@@ -25,7 +26,7 @@ class Listing:
 
 def write_manifest(folder: Path) -> Listing:
     """List `RECEIVER/LABEL/file` and `RECEIVER/LABEL-01.dat`. Other names give no label."""
-    target = folder / manifest.FILE_NAME
+    target = folder / FILE_NAME
     if not folder.is_dir():
         raise DataError(f"{folder} is not a folder.")
     if target.exists():
@@ -36,19 +37,21 @@ def write_manifest(folder: Path) -> Listing:
         try:
             if len(parts) == 1:
                 raise CaptureError("lies in no receiver's folder")
+            if path != path.encode(errors="replace").decode():
+                raise CaptureError("has a name that is not UTF-8; rename it")
             parse_capture(read_bytes(folder / path))
         except CaptureError as error:
             listing.passed_over[path] = str(error)
         else:
-            listing.rows.append((path, parts[0], _label(parts[1:])))
+            listing.rows.append((path, from_file_stem(parts[0]), from_file_stem(_label(parts[1:]))))
     if not listing.rows:
         raise DataError(
             f"Found no captures in {folder}. Lay them out as RECEIVER/LABEL/file or as "
             "RECEIVER/LABEL-01.dat."
         )
     text = io.StringIO()
-    rows = [[manifest.as_written(cell) for cell in row] for row in listing.rows]
-    csv.writer(text, lineterminator="\n").writerows([manifest.REQUIRED, *rows])
+    rows = [[as_written(cell) for cell in row] for row in listing.rows]
+    csv.writer(text, lineterminator="\n").writerows([REQUIRED, *rows])
     write_file(target, text.getvalue())
     return listing
 

@@ -1,7 +1,5 @@
 """Adding captures to a manifest. No capture is overwritten, and a kill loses no row."""
 
-import csv
-import io
 import os
 from datetime import UTC, datetime
 from itertools import count
@@ -9,7 +7,7 @@ from pathlib import Path
 
 from psan_flwr.csi.capture import Capture
 from psan_flwr.csi.formats import npz
-from psan_flwr.data import manifest
+from psan_flwr.data.sheet import FILE_NAME, REQUIRED, Sheet, read_sheet, tidy
 from psan_flwr.errors import DataError, StorageError
 from psan_flwr.storage import locked, write_file
 from psan_flwr.text import as_file_stem
@@ -20,43 +18,48 @@ _UNLABELLED = "unlabelled"
 class Recorder:
     """Keeps one receiver's captures. Several recorders may share a folder."""
 
-    def __init__(self, folder: Path, receiver: str, room: str, megabytes: float) -> None:
-        """`megabytes` limits the receiver's unlabelled captures, those of earlier days too."""
-        self._folder, self._manifest = folder, folder / manifest.FILE_NAME
-        self._receiver, self._room = manifest.tidy(receiver), manifest.tidy(room)
+    def __init__(
+        self, folder: Path, receiver: str, room: str, megabytes: float, session: str = ""
+    ) -> None:
+        """`megabytes` limits the receiver's unlabelled captures, those of earlier days too.
+
+        Without a name for the `session`, a new one is named after the first capture's time.
+        """
+        self._folder, self._manifest = folder, folder / FILE_NAME
+        self._receiver, self._room, self._session = tidy(receiver), tidy(room), tidy(session)
         self._own = folder / as_file_stem(self._receiver)
         if not self._receiver:
             raise DataError("A receiver needs a name.")
         folder.mkdir(parents=True, exist_ok=True)
         if not os.access(folder, os.W_OK):
             raise StorageError(f"{folder} can't be written to.")
-        self.check_spelling("receiver", self._receiver)
+        self.check_name("receiver", self._receiver)
         used = sum(path.stat().st_size for path in self._own.glob(f"{_UNLABELLED}-*.npz"))
         self._space = megabytes * 1e6 - used
 
-    def check_spelling(self, column: str, name: str) -> None:
-        """Refuse a name that the manifest has in another case, which would spoil it."""
-        rows = manifest.read_sheet(self._manifest).rows if self._manifest.exists() else []
-        for known in {manifest.tidy(row.cells[column]) for row in rows} - {name}:
-            if known.casefold() == name.casefold():
-                raise DataError(f"{self._manifest} spells the {column} {name!r} as {known!r}.")
+    def check_name(self, column: str, name: str) -> None:
+        """Refuse a name that would spoil the manifest, before anything is recorded."""
+        name.encode()  # a name in another encoding than UTF-8 fails here
+        if self._manifest.exists():
+            read_sheet(self._manifest).check_spelling(column, name)
 
     def add(self, capture: Capture, time: float, label: str = "") -> str | None:
         """Keep a capture that began at `time`, and give its path, or None if there is no space."""
         content = npz.write(capture)
-        if not label:
-            self._space -= len(content)
-            if self._space < 0:
-                return None
+        if not label and len(content) > self._space:
+            return None
+        moment = datetime.fromtimestamp(time, UTC)
         with locked(self._folder):
             if not self._manifest.exists():
-                write_file(self._manifest, ",".join(manifest.REQUIRED) + "\n")
-            sheet = manifest.read_sheet(self._manifest)
-            path = self._free_path(label, {row.cells["path"] for row in sheet.rows})
+                write_file(self._manifest, ",".join(REQUIRED) + "\n")
+            sheet = read_sheet(self._manifest)
+            path = self._free_path(label, {row.path for row in sheet.rows})
             write_file(self._folder / path, content)  # first, so that no row lacks its file
-            moment = datetime.fromtimestamp(time, UTC).isoformat(timespec="milliseconds")
-            cells = {"path": path, "receiver": self._receiver, "label": label, "time": moment}
-            self._append(sheet, cells | ({"room": self._room} if self._room else {}))
+            self._session = self._session or self._free_session(sheet, moment)
+            cells = {"path": path, "receiver": self._receiver, "label": label}
+            cells |= {"time": moment.isoformat(timespec="milliseconds"), "session": self._session}
+            sheet.append(cells | ({"room": self._room} if self._room else {}))
+        self._space -= 0 if label else len(content)
         return path
 
     def _free_path(self, label: str, listed: set[str]) -> str:
@@ -64,17 +67,9 @@ class Recorder:
         paths = (f"{stem}-{number:04}.npz" for number in count(1))
         return next(p for p in paths if p not in listed and not os.path.lexists(self._folder / p))
 
-    def _append(self, sheet: manifest.Sheet, cells: dict[str, str]) -> None:
-        """Add a row, and any column that it needs, and leave the rest as its owner saved it."""
-        lines = self._manifest.read_bytes().splitlines(keepends=True)
-        header = lines[sheet.header_line - 1].rstrip(b"\r\n")
-        ending = lines[sheet.header_line - 1][len(header) :] or b"\n"
-        added = [column for column in cells if column not in sheet.header]
-        header += "".join(sheet.separator + column for column in added).encode()
-        lines[sheet.header_line - 1] = header + ending
-        lines[-1] = lines[-1].rstrip(b"\r\n") + ending
-        row = io.StringIO()
-        csv.writer(row, delimiter=sheet.separator, lineterminator=ending.decode()).writerow(
-            manifest.as_written(cells.get(column, "")) for column in [*sheet.header, *added]
-        )
-        write_file(self._manifest.resolve(), b"".join(lines) + row.getvalue().encode())
+    def _free_session(self, sheet: Sheet, moment: datetime) -> str:
+        """The name starts with a letter, so that no spreadsheet rewrites it as a date."""
+        taken = {row["session"] for row in sheet.rows if tidy(row["receiver"]) == self._receiver}
+        stem = moment.strftime("s%Y%m%d-%H%M")
+        names = (stem if number == 1 else f"{stem}-{number}" for number in count(1))
+        return next(name for name in names if name not in taken)

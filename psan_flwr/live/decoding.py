@@ -1,15 +1,15 @@
 """From a stream's bytes to packets, with the decoders that read files."""
 
-from collections.abc import Iterable, Iterator
-
 from psan_flwr.csi.formats import npz
 from psan_flwr.csi.formats.decoder import LONGEST_RECORD, Decoder
-from psan_flwr.csi.packets import Layout, Packet
-from psan_flwr.csi.reading import find_decoder, why_unknown
+from psan_flwr.csi.packets import Block
+from psan_flwr.csi.reading import find_decoder, find_other_format, why_unknown
 from psan_flwr.errors import CaptureError
 from psan_flwr.log import Once
 
 _LARGEST_ARCHIVE = 2**30  # bytes
+_STRANGE = 2**12  # bytes without a packet, after which another format is looked for
+_MANY_LOST = 10  # packets, with none that is sound
 
 
 class StreamDecoder:
@@ -17,49 +17,76 @@ class StreamDecoder:
 
     def __init__(self, troubles: Once) -> None:
         self._troubles = troubles
-        self._opening = bytearray()
         self._decoder: Decoder | None = None
-        self._has_packets = False
+        self._unread = bytearray()  # since the start of the last bytes that gave packets
+        self.has_packets = False
+        self.bytes_without_packets = 0
 
-    def feed(self, data: bytes, is_last: bool) -> Iterable[Packet]:
+    @property
+    def lost(self) -> int:
+        """Damaged packets so far."""
+        return self._decoder.lost if self._decoder else 0
+
+    def feed(self, data: bytes, is_last: bool) -> list[Block]:
         """Give the packets that `data` completes. Raises if the stream ends without any."""
-        if self._decoder is None:
-            self._opening += data
-            if self._opening.startswith(npz.OPENING):  # which can only be read whole
-                if len(self._opening) > _LARGEST_ARCHIVE:
-                    raise CaptureError("is an archive of over 1 GiB; split it")
-                return _archived(bytes(self._opening), self._troubles) if is_last else ()
-            data = bytes(self._opening)
-            self._decoder = find_decoder(data)
-        if self._decoder is None:
-            if is_last:
-                raise CaptureError(why_unknown(data))
-            if len(data) > LONGEST_RECORD:
-                self._troubles.warn(f"what came so far {why_unknown(data)}", "unknown")
-                del self._opening[: -LONGEST_RECORD // 2]
-            return ()
+        self._unread += data
+        self.bytes_without_packets += len(data)
+        if self._decoder is None and self._unread.startswith(npz.OPENING):
+            return self._archive(is_last)
+        blocks = self._decode(data, is_last)
+        if blocks:
+            self.has_packets, self.bytes_without_packets = True, 0
+            self._unread = bytearray(data)
+        elif len(self._unread) > 2 * LONGEST_RECORD:
+            del self._unread[:-LONGEST_RECORD]
+        if is_last and not self.has_packets:
+            raise CaptureError(self.why_empty())
+        if self.bytes_without_packets > (_STRANGE if is_last else LONGEST_RECORD):
+            cause = (
+                "its later bytes hold no packets" if self.has_packets else f"it {self.why_empty()}"
+            )
+            self._troubles.warn(cause, "unreadable")
+        self._mention_damage()
+        return blocks
 
-        packets = self._decoder.feed(data, is_last)
-        if is_last and not (packets or self._has_packets):
-            raise CaptureError(self._decoder.why_empty())
-        self._mention_damage(self._decoder, bool(packets))
-        return packets
+    def why_empty(self) -> str:
+        """Say why no packet has come, in words that continue the stream's name."""
+        return self._decoder.why_empty() if self._decoder else why_unknown(bytes(self._unread))
 
-    def _mention_damage(self, decoder: Decoder, has_packets: bool) -> None:
-        if decoder.wraps:
+    def _decode(self, data: bytes, is_last: bool) -> list[Block]:
+        if self._decoder is None:
+            self._decoder = find_decoder(data := bytes(self._unread))
+        if self._decoder is None:
+            return []
+        blocks = self._decoder.feed(data, is_last).blocks
+        is_strange = not blocks and self.bytes_without_packets > _STRANGE and bool(data)
+        if (is_last or is_strange) and (
+            other := find_other_format(bytes(self._unread), self._decoder)
+        ):
+            start, decoder = other
+            self._troubles.warn(f"its format changes from {self._decoder.radio} to {decoder.radio}")
+            blocks += self._decoder.feed(b"", is_last=True).blocks if not is_last else []
+            blocks += decoder.feed(bytes(self._unread[start:]), is_last).blocks
+            self._decoder, self._unread = decoder, bytearray()
+        return blocks
+
+    def _mention_damage(self) -> None:
+        if self._decoder is None:
+            return
+        if self._decoder.wraps:
             self._troubles.warn("the radio's clock wrapped, which does no harm")
-        if not (has_packets or self._has_packets) and decoder.lost > 10:
-            self._troubles.warn(f"it {decoder.why_empty()}", "rubbish")
-        elif decoder.lost or decoder.chatter:
-            self._troubles.warn("damaged packets or stray lines are passed over", "rubbish")
-        self._has_packets |= has_packets
+        if not self.has_packets and self.lost > _MANY_LOST:
+            self._troubles.warn(f"it {self.why_empty()}", "unreadable")
+        elif self.has_packets and self.lost:
+            self._troubles.warn("damaged packets are passed over")
+        if self._decoder.chatter:
+            self._troubles.warn("stray lines of text are passed over")
 
-
-def _archived(data: bytes, troubles: Once) -> Iterator[Packet]:
-    for part in npz.read_in_parts(data, _LARGEST_ARCHIVE):
-        if part.lost:
-            troubles.warn("packets whose values are not finite are passed over", "rubbish")
-        antennas = tuple(range(part.csi.shape[2]))
-        layout = Layout(part.radio, tuple(part.frequencies.tolist()), antennas, spacing=1.0)
-        for time, csi in zip(part.times.tolist(), part.csi, strict=True):
-            yield Packet(time, "", layout, csi)
+    def _archive(self, is_last: bool) -> list[Block]:
+        """Read an archive, which can only be done whole."""
+        if len(self._unread) > _LARGEST_ARCHIVE:
+            raise CaptureError("is an archive of over 1 GiB; split it")
+        parts = list(npz.read_in_parts(bytes(self._unread), _LARGEST_ARCHIVE)) if is_last else []
+        if any(part.lost for part in parts):
+            self._troubles.warn("packets whose values are not finite are passed over")
+        return [Block.of(part) for part in parts]

@@ -1,59 +1,139 @@
-"""A model that is fed a stream's movements, and names them."""
+"""A model that is fed packets, and names the movements in them."""
 
-import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from psan_flwr.csi.capture import MAX_PACKETS, Capture
+from psan_flwr.csi.packets import Block
+from psan_flwr.csi.reading import naming
 from psan_flwr.csi.timing import Radio
-from psan_flwr.errors import CaptureError, RateError
-from psan_flwr.live.events import Event
+from psan_flwr.errors import CaptureError, PhaseError, RateError, RecipeError
+from psan_flwr.live.events import Event, Gate
 from psan_flwr.live.familiarity import is_familiar
-from psan_flwr.live.segmenter import Segment
+from psan_flwr.live.link import Link
+from psan_flwr.live.segmenter import Segment, Segmenter
 from psan_flwr.live.sources import StreamSource
 from psan_flwr.live.stream import Stream
 from psan_flwr.log import Once
 from psan_flwr.model.model import Model, Prediction
-from psan_flwr.model.network import log_softmax
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """What a model makes of a movement in a stream."""
+    """What a model makes of a movement."""
 
+    segment: Segment
     event: Event
     probabilities: dict[str, float]
-    """Of its gestures. It is empty if the model could not be asked."""
+    """Of its gestures, which need not sum to 1. It is empty if the model could not be asked."""
 
 
-def judge(model: Model, cut: Segment, troubles: Once) -> Verdict:
-    """Name a movement, unless it is too long, of the class `other`, or unfamiliar."""
-    start, end = round(float(cut.start), 2), round(float(cut.end), 2)
-    try:
-        radio = replace(Radio.of(cut.capture), seconds=model.usual_seconds)
-        image = model.recipe.analyse(cut.capture, model.spec, accepts_still=True).features
-    except CaptureError as error:
-        topic = "rate" if isinstance(error, RateError) else re.sub(r"[\d.]", "", str(error))
-        troubles.warn(f"a movement got no label, since it {error}", topic)
-        return Verdict(Event(start, end, None, 0.0), {})
-    for mismatch in model.mismatches(radio):
-        troubles.warn(f"it {mismatch}")
-    outputs = model.outputs(image[None])
-    values = np.exp(log_softmax(outputs.logits[0].astype(float))).tolist()
-    answer = Prediction(dict(zip(model.classes, values, strict=True)))
-    is_gesture = (
-        not cut.is_too_long
-        and answer.label in model.gestures
-        and is_familiar(outputs.embeddings[0], model.embeddings)
-    )
-    event = Event(start, end, answer.label if is_gesture else None, answer.probability)
-    return Verdict(event, {name: answer.probabilities[name] for name in model.gestures})
+class Judge:
+    """Cuts one link's packets into movements, and has a model name them."""
+
+    def __init__(self, model: Model, troubles: Once) -> None:
+        self._troubles = troubles
+        self.segmenter = Segmenter(model.usual_seconds, troubles)
+        self.take_up(model)
+
+    def take_up(self, model: Model) -> None:
+        """Go on with this model."""
+        self.model, self.segmenter.seconds = model, model.usual_seconds
+        self.segmenter.lowest_rate = model.recipe.lowest_rate(model.spec)
+
+    def hear(self, blocks: Iterable[Block]) -> Iterator[Verdict]:
+        """Judge the movements that these packets end."""
+        for block in blocks:
+            if self.model.spec.use_phase and block.csi.shape[2] < 2:
+                raise PhaseError("has one antenna, and this model needs the phase between two")
+            yield from map(self.judge, self.segmenter.add(block))
+
+    def step(self, stream: Stream) -> list[Verdict]:
+        """Hear a little more of a stream."""
+        with stream.named_in_errors():
+            verdicts = list(self.hear(stream.step()))
+        return [*verdicts, *map(self.judge, stream.cut_short(self.segmenter))]
+
+    def judge(self, segment: Segment) -> Verdict:
+        """Name a movement, or say why it gets no label."""
+        model, start, end = self.model, round(segment.start, 2), round(segment.end, 2)
+        try:
+            radio = replace(Radio.of(segment.capture), seconds=model.usual_seconds)
+            analysis = model.recipe.analyse(segment.capture, model.spec, accepts_still=True)
+        except CaptureError as error:
+            topic = "rate" if isinstance(error, RateError) else None
+            self._troubles.warn(f"a movement got no label, since it {error}", topic)
+            return Verdict(segment, Event(start, end, None, 0.0, segment.flaw or "unusable"), {})
+        except RecipeError as error:
+            raise RecipeError(f"The movement at {start}-{end} s: {error}.") from error.__cause__
+        for doubt in (*analysis.doubts, *model.mismatches(radio)):
+            self._troubles.warn(f"a movement {doubt}")
+        outputs = model.outputs(analysis.features[None])
+        answer = Prediction(model.stated(outputs.logits[0]))
+        reason: str | None = segment.flaw
+        if reason is None and answer.label not in model.gestures:
+            reason = "other"
+        if reason is None and not is_familiar(outputs.embeddings[0], model.embeddings):
+            reason = "unfamiliar"
+        event = Event(start, end, None if reason else answer.label, answer.probability, reason)
+        return Verdict(
+            segment, event, {name: answer.probabilities[name] for name in model.gestures}
+        )
 
 
-def listen(model: Model, source: StreamSource) -> Iterator[Event]:
+class Listener:
+    """Names movements in packets that the caller gets from a radio. Troubles are logged once each.
+
+    Parameters
+    ----------
+    model : Model
+    threshold : float
+        An event with a lower probability gets no label.
+    cooldown : float
+        Seconds after a labelled event in which another that begins gets none.
+    """
+
+    def __init__(self, model: Model, *, threshold: float = 0.0, cooldown: float = 0.0) -> None:
+        troubles = Once(f"{model.receiver}: ")
+        self._link, self._judge = Link(None, troubles), Judge(model, troubles)
+        self._gate, self._troubles = Gate(threshold, cooldown), troubles
+
+    def feed(
+        self, csi: ArrayLike, timestamps: ArrayLike, frequencies: ArrayLike | None = None
+    ) -> list[Event]:
+        """Take any number of packets, as `Capture` does, and give the events that they complete."""
+        values, times = np.asarray(csi), np.asarray(timestamps)
+        if times.ndim == 0:  # a single packet
+            values, times = values[None], times[None]
+        events = []
+        with naming("What was fed"):
+            if values.shape[:1] != times.shape:
+                raise CaptureError(f"has 'csi' of {values.shape} and 'timestamps' of {times.shape}")
+            is_sound = np.isfinite(times) & np.isfinite(values).all(
+                axis=tuple(range(1, values.ndim))
+            )
+            if not is_sound.all():
+                self._troubles.warn("packets whose values are not finite are passed over")
+            # These are copies, so the caller may fill the same buffer again.
+            values, times = values[is_sound], times[is_sound]
+            for start in range(0, len(times), MAX_PACKETS):
+                part = slice(start, start + MAX_PACKETS)
+                block = Block.of(Capture(values[part], times[part], frequencies))
+                events += [verdict.event for verdict in self._judge.hear(self._link.keep([block]))]
+        return list(map(self._gate, events))
+
+    def flush(self) -> list[Event]:
+        """Give the event of a movement that is under way, once no more packets will come."""
+        segments = self._judge.segmenter.flush()
+        return [self._gate(self._judge.judge(segment).event) for segment in segments]
+
+
+def listen(model: Model, source: StreamSource, gate: Gate) -> Iterator[Event]:
     """Yield an event for each movement in a source."""
-    with Stream(source, model.usual_seconds) as ear:
-        ear.spec, ear.lowest_rate = model.spec, model.recipe.lowest_rate(model.spec)
-        for cut in ear:
-            yield judge(model, cut, ear.troubles).event
+    with Stream(source) as stream:
+        judge = Judge(model, stream.troubles)
+        while not stream.is_over:
+            yield from (gate(verdict.event) for verdict in judge.step(stream))

@@ -1,113 +1,135 @@
-"""Publishing events to an MQTT broker, as a Home Assistant `event` entity."""
+"""A connection to an MQTT broker that comes back by itself, and says why it is away."""
 
-import hashlib
-import json
-import re
+import ssl
+import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import dataclass
+from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from paho.mqtt.client import Client
 from paho.mqtt.enums import CallbackAPIVersion
 from paho.mqtt.reasoncodes import ReasonCode
 
-from psan_flwr import __version__
 from psan_flwr.errors import StreamError
-from psan_flwr.live.events import Event
 from psan_flwr.log import Once
 
 PASSWORD_VARIABLE = "PSAN_MQTT_PASSWORD"
-NO_GESTURE = "unknown"  # the event type of a movement without a label
-
 _PORTS = {"mqtt": 1883, "mqtts": 8883}
 _PATIENCE = 5.0  # seconds, at the start and at the end
+_KEEPALIVE = 30  # seconds
 
 
-class Publisher:
-    """A connection that comes back by itself. Close it to say that the sensor is offline."""
+@dataclass(frozen=True)
+class Broker:
+    """A broker, as a user names it."""
 
-    def __init__(self, url: str, name: str, classes: Sequence[str], password: str | None) -> None:
-        """Connect. A broker that is away is waited for, and one that refuses us is an error."""
-        scheme, host, port, user = _parsed(url)
-        if password and not user:
+    url: str
+    password: str | None = None
+    ca_file: Path | None = None
+
+
+class Connection:
+    """Publishes for one sensor. Close it to say that the sensor is offline."""
+
+    def __init__(self, broker: Broker, availability: str, states: Mapping[str, str]) -> None:
+        """Connect. A broker that is away is waited for, and one that can never work is an error.
+
+        `states` are the retained messages by topic, among them that of `availability`.
+        """
+        scheme, host, port, user = _parsed(broker.url)
+        if broker.password and not user:
             raise StreamError("A password needs a user: mqtt://USER@HOST.")
-        self._name, self._id, self._classes = name, _identifier(name), list(classes)
-        self._troubles, self._is_available = Once(f"The broker {host}:{port} "), True
+        self._availability, self._states = availability, dict(states)
+        self._troubles, self._lock = Once(f"The broker {host}:{port} "), threading.Lock()
         self._answered, self._refusal = threading.Event(), ""
-        self._client = client = Client(CallbackAPIVersion.VERSION2)
+        self._was_refused = False
+        # Under a fixed id the broker ends our dead connection at once. Its will would else come
+        # long after we are back, and leave the sensor offline.
+        self._client = client = Client(CallbackAPIVersion.VERSION2, availability.replace("/", "."))
         if user:
-            client.username_pw_set(user, password)
-        if scheme == "mqtts":
-            client.tls_set()
-        client.will_set(self._topic("availability"), "offline", qos=1, retain=True)
+            client.username_pw_set(user, broker.password)
+        _set_tls(client, scheme, broker.ca_file)
+        client.will_set(availability, "offline", qos=1, retain=True)
         client.reconnect_delay_set(1, 10)
         client.on_connect = lambda _, __, ___, reason, ____: self._connected(reason)
-        client.on_connect_fail = client.on_disconnect = lambda *_: self._lost()
-        client.connect_async(host, port, keepalive=30)
+        client.on_connect_fail = lambda *_: self._failed(sys.exception())
+        client.on_disconnect = lambda *_: self._failed(None)
+        client.connect_async(host, port, keepalive=_KEEPALIVE)
         client.loop_start()
         self._answered.wait(_PATIENCE)
         if self._refusal:
             client.loop_stop()
-            raise StreamError(f"The broker {host}:{port} refuses us: {self._refusal}.")
+            raise StreamError(f"The broker {host}:{port} {self._refusal}.")
 
-    def publish(self, event: Event) -> None:
-        """Send an event. While the broker is away it is dropped: a late one would mislead."""
+    def send(self, topic: str, payload: str) -> None:
+        """Send a message once at most: one that came late, after a reconnection, would mislead."""
         if self._client.is_connected():
-            payload = {"event_type": event.label or NO_GESTURE, **asdict(event)}
-            self._client.publish(self._topic("event"), json.dumps(payload), qos=1)
+            self._client.publish(topic, payload, qos=0)
         else:
-            self._lost()
+            self._failed(None)
 
-    def update(self, classes: Sequence[str], is_available: bool) -> None:
-        """Announce other classes, or that the radio has stopped or come back."""
-        if (list(classes), is_available) != (self._classes, self._is_available):
-            self._classes, self._is_available = list(classes), is_available
+    def retain(self, states: Mapping[str, str]) -> None:
+        """Publish the states that have changed. All are published again after a reconnection."""
+        with self._lock:
+            changed = {
+                topic: text for topic, text in states.items() if self._states.get(topic) != text
+            }
+            self._states |= changed
             if self._client.is_connected():
-                self._announce()
+                self._publish(changed)
 
     def close(self) -> None:
-        """Say goodbye, after the events that are still on their way."""
+        """Say goodbye, after the messages that are still on their way."""
         self._client.on_disconnect = None
         with suppress(RuntimeError, ValueError):  # if it is away, it has our will
-            last = self._client.publish(self._topic("availability"), "offline", qos=1, retain=True)
+            last = self._client.publish(self._availability, "offline", qos=1, retain=True)
             last.wait_for_publish(_PATIENCE)
         self._client.disconnect()
         self._client.loop_stop()
 
-    def _topic(self, leaf: str) -> str:
-        return f"psan/{self._id}/{leaf}"
+    def _publish(self, states: Mapping[str, str]) -> None:
+        for topic, text in states.items():
+            self._client.publish(topic, text, qos=0, retain=True)
 
     def _connected(self, reason: ReasonCode) -> None:
-        if not reason.is_failure:
-            self._troubles.forget("away")
-            self._announce()
-        elif self._answered.is_set():
-            self._troubles.warn(f"refuses us: {reason}", "away")
+        self._was_refused = reason.is_failure
+        if reason.is_failure:
+            self._refused(f"refuses us: {reason}")
         else:
-            self._refusal = str(reason)
+            self._troubles.forget("away")
+            with self._lock:
+                self._publish(self._states)
         self._answered.set()
 
-    def _lost(self) -> None:
-        if not self._refusal:
+    def _failed(self, error: BaseException | None) -> None:
+        if isinstance(error, ssl.SSLCertVerificationError):
+            cause = error.verify_message.rstrip(".")
+            self._refused(f"has a certificate that can't be trusted ({cause}); see --mqtt-ca-file")
+        elif isinstance(error, ssl.SSLError | ConnectionResetError):
+            self._troubles.warn("can't be reached with TLS; is this port for mqtt://?", "away")
+        elif not self._was_refused:
             self._troubles.warn("can't be reached. Events are dropped until it is back", "away")
         self._answered.set()
 
-    def _announce(self) -> None:
-        config = {
-            "name": "Gesture",
-            "unique_id": f"psan_{self._id}",
-            "state_topic": self._topic("event"),
-            "availability_topic": self._topic("availability"),
-            "event_types": list(dict.fromkeys([*self._classes, NO_GESTURE])),
-            "device": {"identifiers": [f"psan_{self._id}"], "name": self._name},
-            "origin": {"name": "psan-flwr", "sw_version": __version__},
-        }
-        discovery = f"homeassistant/event/psan/{self._id}/config"
-        self._client.publish(discovery, json.dumps(config), qos=1, retain=True)
-        state = "online" if self._is_available else "offline"
-        self._client.publish(self._topic("availability"), state, qos=1, retain=True)
+    def _refused(self, cause: str) -> None:
+        self._was_refused = True
+        if self._answered.is_set() and not self._refusal:
+            self._troubles.warn(f"{cause}. Events are dropped")
+        else:
+            self._refusal = cause
+
+
+def _set_tls(client: Client, scheme: str, ca_file: Path | None) -> None:
+    if ca_file and scheme != "mqtts":
+        raise StreamError("--mqtt-ca-file needs mqtts://, since mqtt:// is not encrypted.")
+    try:
+        if scheme == "mqtts":
+            client.tls_set(str(ca_file) if ca_file else None)
+    except OSError as error:
+        raise StreamError(f"{ca_file} can't be read as certificates in PEM: {error}.") from error
 
 
 def _parsed(url: str) -> tuple[str, str, int, str]:
@@ -122,9 +144,3 @@ def _parsed(url: str) -> tuple[str, str, int, str]:
             port = parts.port or _PORTS[parts.scheme]
             return parts.scheme, parts.hostname, port, unquote(parts.username or "")
     raise StreamError("--mqtt takes mqtt://[USER@]HOST[:PORT], or mqtts:// for TLS.")
-
-
-def _identifier(name: str) -> str:
-    """Give each name an id of its own, in the letters that Home Assistant allows."""
-    plain = re.sub(r"[^A-Za-z0-9_-]", "_", name)
-    return plain if plain == name else f"{plain}-{hashlib.sha256(name.encode()).hexdigest()[:6]}"

@@ -1,13 +1,14 @@
 """One event for a movement that several receivers of a room heard."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from psan_flwr.live.events import Event
-from psan_flwr.live.listener import Verdict
+from psan_flwr.live.listener import Judge, Verdict
 from psan_flwr.live.stream import Stream
 from psan_flwr.model.room import pooled_by_name
+from psan_flwr.text import spelled_as
 
 _NEAR = 0.3  # seconds between two receivers' movements that still count as one
 _UNSEEN = 0.3  # seconds of a stream's end in which a movement can't yet have been noticed
@@ -15,9 +16,12 @@ _UNSEEN = 0.3  # seconds of a stream's end in which a movement can't yet have be
 
 @dataclass(frozen=True)
 class _Heard:
-    """A verdict, and its start and end on the clock that all receivers share."""
+    """One receiver's answer, with its start and end in seconds since 1970."""
 
-    verdict: Verdict
+    stream: Stream
+    receiver: str
+    event: Event
+    probabilities: dict[str, float]
     start: float
     end: float
 
@@ -25,28 +29,35 @@ class _Heard:
 class RoomListener:
     """Gathers its receivers' verdicts, and merges those that overlap in time."""
 
-    def __init__(self, ears: Sequence[Stream]) -> None:
-        self._ears = ears
+    def __init__(self, judges: Mapping[Stream, Judge]) -> None:
+        self._judges = judges
         self._pending: list[_Heard] = []
         self._last_end = -math.inf
+        self._zero: float | None = None  # when the first stream began: the room's own clock
 
     def furthest_behind(self) -> Stream | None:
-        """Give the ear to step next, or None once all streams are over."""
-        going = [ear for ear in self._ears if not ear.is_over]
-        return min(going, key=lambda ear: ear.position, default=None)
+        """Give the stream to step next, or None once all are over."""
+        going = [stream for stream in self._judges if not stream.is_over]
+        return min(going, key=lambda stream: stream.position, default=None)
 
-    def add(self, ear: Stream, verdict: Verdict) -> None:
-        """Take one receiver's verdict."""
-        start, end = ear.clock_time(verdict.event.start), ear.clock_time(verdict.event.end)
-        if verdict.event.label is not None or start > self._last_end:  # or it has had its event
-            self._pending.append(_Heard(verdict, start, end))
+    def add(self, stream: Stream, verdicts: Sequence[Verdict]) -> None:
+        """Take the verdicts of a receiver's last step."""
+        receiver = self._judges[stream].model.receiver
+        for verdict in verdicts:
+            event = verdict.event
+            start, end = stream.clock_time(event.start), stream.clock_time(event.end)
+            is_late = (start + end) / 2 < self._last_end  # the room has had its event for it
+            if not (is_late or (event.label is None and start < self._last_end)):
+                self._pending.append(
+                    _Heard(stream, receiver, event, verdict.probabilities, start, end)
+                )
 
     def events(self) -> list[Event]:
         """Give the movements to which no receiver can add any more."""
-        if len(self._ears) == 1:
+        if len(self._judges) == 1:
             pending, self._pending = self._pending, []
-            return [heard.verdict.event for heard in pending]
-        settled, events = min(map(_settled, self._ears)), []
+            return [heard.event for heard in pending]
+        settled, events = min(map(self._settled, self._judges)), []
         self._pending.sort(key=lambda heard: heard.start)
         while self._pending:
             count, end = 0, self._pending[0].end
@@ -54,27 +65,40 @@ class RoomListener:
                 count, end = count + 1, max(end, self._pending[count].end)
             if end + _NEAR > settled:
                 break
-            events.append(_merged(self._pending[:count]))
+            if self._zero is None:
+                self._zero = min(s.clock_time(0) for s in self._judges if s.link.is_found)
+            events.append(_merged(self._pending[:count], self._zero))
             self._pending, self._last_end = self._pending[count:], end
         return events
 
+    def _settled(self, stream: Stream) -> float:
+        """Give the time before which no further gesture of this stream's can have begun."""
+        if stream.is_over or stream.is_stopped:
+            return math.inf
+        pending = self._judges[stream].segmenter.pending_since
+        return stream.position - _UNSEEN if pending is None else stream.clock_time(pending)
 
-def _settled(ear: Stream) -> float:
-    """Give the time before which no further gesture of this ear's can have begun."""
-    if ear.is_over or ear.is_stopped:
-        return math.inf
-    pending = ear.segmenter.pending_since
-    return ear.position - _UNSEEN if pending is None else ear.clock_time(pending)
 
-
-def _merged(group: list[_Heard]) -> Event:
-    """Pool the receivers that took it for a gesture, if at least half did."""
-    first = group[0].verdict.event
-    end = round(first.start + max(heard.end for heard in group) - group[0].start, 2)
-    answers = [h.verdict.probabilities for h in group if h.verdict.event.label is not None]
-    if 2 * len(answers) < len(group):
-        return Event(first.start, end, None, max(h.verdict.event.probability for h in group))
-    classes = [name for name in answers[0] if all(name in answer for answer in answers)]
-    pooled = pooled_by_name(answers, classes)
-    label = max(pooled, key=pooled.__getitem__)
-    return Event(first.start, end, label, pooled[label])
+def _merged(group: list[_Heard], zero: float) -> Event:
+    """Give the room's answer, which has a label only if at least half its receivers gave one."""
+    start, end = round(group[0].start - zero, 2), round(max(h.end for h in group) - zero, 2)
+    receivers = tuple(sorted({heard.receiver for heard in group}))
+    labelling = {heard.stream for heard in group if heard.event.label is not None}
+    if 2 * len(labelling) < len({heard.stream for heard in group}):
+        surest = max(
+            (h.event for h in group if h.event.reason), key=lambda event: event.probability
+        )
+        return Event(start, end, None, surest.probability, surest.reason, receivers)
+    answers = [h.probabilities for h in group if h.event.reason in (None, "other")]
+    classes = [name for name in answers[0] if all(spelled_as(name, each) for each in answers)]
+    # What the receivers give to `other`, or to classes of their own, stays with no gesture.
+    mass = sum(p for each in answers for n, p in each.items() if spelled_as(n, classes)) / len(
+        answers
+    )
+    pooled = (
+        {name: mass * p for name, p in pooled_by_name(answers, classes).items()} if classes else {}
+    )
+    label = max(pooled, key=pooled.__getitem__, default=None)
+    if label is None or pooled[label] < 1 - mass:
+        return Event(start, end, None, 1 - mass, "other", receivers)
+    return Event(start, end, label, pooled[label], None, receivers)

@@ -3,22 +3,25 @@
 import math
 from collections import deque
 from dataclasses import dataclass
-from itertools import takewhile
+from typing import Literal
 
-import numpy as np
-
-from psan_flwr.csi.capture import Capture, Real
-from psan_flwr.csi.movement import FEWEST_PACKETS, HOP, WINDOW, Meter, profiles, switches
-from psan_flwr.csi.packets import Packet, assemble
+from psan_flwr.csi.assembly import assemble, joined
+from psan_flwr.csi.capture import Capture
+from psan_flwr.csi.movement import HOP, WINDOW, switches
+from psan_flwr.csi.packets import Block
 from psan_flwr.csi.timing import MIN_PACKETS
+from psan_flwr.live.activity import Activity, Reading
 from psan_flwr.live.link import LONGEST_PAUSE
+from psan_flwr.log import Once
 
-# Levels, as `Meter` gives them. Noise stays under 3.
-_MOVING, _CERTAIN = 3.0, 5.0
-_CERTAIN_HOPS = 4
+# Levels, as `Meter` gives them.
+_STILL = 1.0
+_MOVING = 3.0  # which noise stays under
+_CERTAIN, _CERTAIN_HOPS = 5.0, 4  # which a movement must pass, and for how long
 _OF_PEAK = 0.7  # times the root of a movement's peak: below this it has died down
 _OVER_BACKGROUND = 1.5
-_BACKGROUND_HOPS, _FIRST_HOPS = 200, 30  # the background is the lowest fifth of the last 20 s
+_RESTLESS = 6.0  # which a room with only breathing or a fan in it stays under
+_BACKGROUND_HOPS, _FIRST_HOPS = 200, 30
 
 # In shares of a capture's usual length.
 _PAUSE = 0.1  # that ends a movement
@@ -26,7 +29,10 @@ _BRIEF, _PAUSE_IF_BRIEF = 0.3, 0.25  # a brief movement may be a gesture's first
 _LONGEST_WAIT = 0.2  # for the packets that follow a movement
 _LONGEST = 1.5  # that can still be a gesture
 
-_MARGIN = 0.2  # seconds that a cut has at least on either side of its movement
+_MARGIN = 0.2  # seconds that a segment has at least on either side of its movement
+_SPARSE = 40.0  # packets per second, below which a hand's movement looks much like noise
+
+Flaw = Literal["too long", "interrupted"]
 
 
 @dataclass(frozen=True)
@@ -37,36 +43,41 @@ class Segment:
     end: float
     capture: Capture
     capture_start: float
-    is_too_long: bool
-    """For a gesture. The capture then holds only the movement's last part."""
+    flaw: Flaw | None
+    """Why it can't be a whole gesture. The capture then holds only a part of it."""
+    is_at_start: bool
+    """Whether it was under way when the stream began."""
 
 
 @dataclass
 class _Movement:
     start: float
     end: float
+    began_unseen: bool
     peak: float = 0.0
     certain_hops: int = 0
 
 
 class Segmenter:
-    """Finds movements in packets that come one at a time. Its memory is bounded."""
+    """Finds movements in packets that come in blocks of any size. Its memory is bounded."""
 
-    def __init__(self, seconds: float) -> None:
+    def __init__(self, seconds: float, troubles: Once, lowest_rate: float = 0.0) -> None:
         self.seconds = seconds
         """How long a capture of one gesture usually is."""
+        self.lowest_rate = lowest_rate
+        """The packets per second that a model needs."""
         self.trace: list[tuple[float, float, float]] | None = None
         """If set, it is given each hop's time, level and threshold."""
-        self._begin()
-
-    def _begin(self) -> None:
-        self._packets: deque[Packet] = deque()
-        self._fresh: list[Packet] = []
-        self._times: Real = np.zeros(0)
-        self._profiles: Real | None = None
-        self._meter, self._next_hop, self._last_end = Meter(), -math.inf, -math.inf
-        self._levels: deque[float] = deque(maxlen=_BACKGROUND_HOPS)
+        self._troubles, self._activity = troubles, Activity()
+        self._blocks: deque[Block] = deque()
         self._movement: _Movement | None = None
+        self._last: Reading | None = None
+        self._last_end = -math.inf
+        self._was_interrupted = False
+        self._forget_background()
+
+    def _forget_background(self) -> None:
+        self._levels: deque[float] = deque(maxlen=_BACKGROUND_HOPS)
 
     @property
     def pending_since(self) -> float | None:
@@ -74,72 +85,97 @@ class Segmenter:
         movement = self._movement
         return None if movement is None or self._is_too_long(movement) else movement.start
 
-    @property
-    def rate(self) -> float | None:
-        """Packets per second of late, once there are enough to tell."""
-        span = self._packets[-1].time - self._packets[0].time if self._packets else 0
-        return (len(self._packets) - 1) / span if span > LONGEST_PAUSE else None
+    def add(self, block: Block) -> list[Segment]:
+        """Take the next packets, and give the movements that are thereby over."""
+        segments = []
+        if self._activity.is_break(block):
+            segments = self.interrupt()
+            self._blocks.clear()
+            self._forget_background()
+        self._blocks.append(block)
+        readings = self._activity.add(block)
+        for reading in readings:
+            segments += self._hop(reading)
+        if readings:
+            self._check_rate()
+            oldest = readings[-1].end - 2 * _LONGEST * self.seconds - LONGEST_PAUSE
+            while self._blocks[0].times[-1] < oldest:
+                self._blocks.popleft()
+        return segments
 
-    def add(self, packet: Packet) -> Segment | None:
-        """Take the next packet, and give the movement that is thereby over."""
-        cut, last = None, self._packets[-1] if self._packets else packet
-        if packet.time - last.time > LONGEST_PAUSE or packet.layout != last.layout:
-            cut = self.flush()
-            self._begin()
-        self._packets.append(packet)
-        self._fresh.append(packet)
-        if packet.time < self._next_hop:
-            return cut
-        self._next_hop = (math.floor(packet.time / HOP + 1e-6) + 1) * HOP - 1e-7
-        while packet.time - self._packets[0].time > 2 * _LONGEST * self.seconds + LONGEST_PAUSE:
-            self._packets.popleft()
-        return cut or self._hop(packet.time)
+    def flush(self) -> list[Segment]:
+        """End the movement that is under way, since the stream has ended."""
+        return self._cut(math.inf)
 
-    def flush(self) -> Segment | None:
-        """End the movement that is under way, since no packets follow."""
-        movement, self._movement = self._movement, None
-        if movement is None or movement.certain_hops < _CERTAIN_HOPS:
-            return None
-        first, last = self._span(movement)
-        first = max(first, self._last_end, last - _LONGEST * self.seconds - 2 * _MARGIN)
-        first, self._last_end = min(first, movement.end - _MARGIN), movement.end
-        recent = list(takewhile(lambda packet: packet.time >= first, reversed(self._packets)))
-        packets = [packet for packet in reversed(recent) if packet.time <= last] or recent[::-1]
-        packets, is_too_long = _between_switches(packets, movement), self._is_too_long(movement)
-        return Segment(
-            movement.start, movement.end, assemble(packets), packets[0].time, is_too_long
-        )
+    def interrupt(self) -> list[Segment]:
+        """End the movement that is under way, though it may go on unheard."""
+        movement, last = self._movement, self._last
+        segments = self._cut(math.inf, bool(movement and last and movement.end == last.middle))
+        self._last, self._was_interrupted = None, True
+        return segments
 
-    def _hop(self, now: float) -> Segment | None:
-        window = self._window(now)
-        if window is None:
-            return None
-        middle, level = (self._times[0] + now) / 2, self._meter.level(window)
-        self._levels.append(level)
-        levels = sorted(self._levels)
-        background = levels[len(levels) // 5] if len(levels) > _FIRST_HOPS else 0
-        threshold = max(_MOVING, _OVER_BACKGROUND * background)
+    def _hop(self, reading: Reading) -> list[Segment]:
+        middle, now, level = reading
+        is_first, self._last = self._last is None, reading
+        threshold = max(_MOVING, _OVER_BACKGROUND * self._background(level))
         if self.trace is not None:
             self.trace.append((middle, level, threshold))
-
         movement = self._movement
         if level > max(threshold, _OF_PEAK * math.sqrt(movement.peak) if movement else 0):
-            movement = self._movement = movement or _Movement(middle, middle)
+            movement = self._movement = movement or _Movement(middle, middle, is_first)
             movement.end, movement.peak = middle, max(movement.peak, level)
             movement.certain_hops += level > threshold * _CERTAIN / _MOVING
         elif movement and self._is_over(movement, middle, now):
-            return self.flush()
-        return None
+            return self._cut(now)
+        return []
 
-    def _window(self, now: float) -> Real | None:
-        """Give the profiles of the last half second, or None until there is as much."""
-        fresh, self._fresh = self._fresh, []
-        added = profiles(np.array([packet.csi[:, :, :1] for packet in fresh]))
-        values = added if self._profiles is None else np.concatenate([self._profiles, added])
-        times = np.append(self._times, [packet.time for packet in fresh])
-        first = min(int(np.searchsorted(times, now - WINDOW + 1e-7)), len(times) - FEWEST_PACKETS)
-        self._times, self._profiles = times[max(first, 0) :], values[max(first, 0) :]
-        return self._profiles if first > 0 else None
+    def _background(self, level: float) -> float:
+        """Take the next level, and give the lowest fifth of the recent ones."""
+        levels = self._levels
+        levels.append(level)
+        background = sorted(levels)[len(levels) // 5] if len(levels) >= _FIRST_HOPS else _STILL
+        if len(levels) == _FIRST_HOPS and background > _RESTLESS:
+            # That is a movement which was under way at the start, and no background.
+            levels.extendleft([background := _STILL] * (_BACKGROUND_HOPS - _FIRST_HOPS))
+        return background
+
+    def _cut(self, now: float, is_interrupted: bool = False) -> list[Segment]:
+        movement, self._movement = self._movement, None
+        if movement is None or movement.certain_hops < _CERTAIN_HOPS:
+            return []
+        first, last = self._span(movement)
+        first = max(first, self._last_end, last - _LONGEST * self.seconds - 2 * _MARGIN)
+        first, self._last_end = min(first, movement.end - _MARGIN), movement.end
+        packets = self._packets(first, min(last, now)) or self._packets(first, now)
+        kept = _between_switches(joined(packets), movement)
+        flaw: Flaw | None = "too long" if self._is_too_long(movement) else None
+        if is_interrupted or (movement.began_unseen and self._was_interrupted):
+            flaw = flaw or "interrupted"
+        capture = assemble([kept], is_live=True)
+        for doubt in capture.doubts:
+            self._troubles.warn(f"a movement {doubt}")
+        return [
+            Segment(movement.start, movement.end, capture, kept.time, flaw, movement.began_unseen)
+        ]
+
+    def _packets(self, first: float, last: float) -> list[Block]:
+        near = (block for block in self._blocks if block.times[-1] >= first and block.time <= last)
+        parts = (block.part((block.times >= first) & (block.times <= last)) for block in near)
+        return [part for part in parts if len(part.times)]
+
+    def _check_rate(self) -> None:
+        span = self._blocks[-1].times[-1] - self._blocks[0].time
+        rate = sum(len(block.times) for block in self._blocks) / span
+        if span > LONGEST_PAUSE and rate < self.lowest_rate:
+            self._troubles.warn(
+                f"{rate:.0f} packets/s are too few for the model, which needs "
+                f"{self.lowest_rate:.0f}; movements get no label",
+                "rate",
+            )
+        elif span > LONGEST_PAUSE and rate < _SPARSE:
+            self._troubles.warn(
+                f"only {rate:.0f} packets/s are coming, so quick gestures can be missed"
+            )
 
     def _is_over(self, movement: _Movement, middle: float, now: float) -> bool:
         is_sure = movement.certain_hops >= _CERTAIN_HOPS
@@ -158,13 +194,13 @@ class Segmenter:
         return movement.end - movement.start > _LONGEST * self.seconds + WINDOW
 
 
-def _between_switches(packets: list[Packet], movement: _Movement) -> list[Packet]:
+def _between_switches(packets: Block, movement: _Movement) -> Block:
     """Leave out what lies beyond a sudden change of the channel, which would drown the movement."""
-    if len(packets) < 2 * MIN_PACKETS:
+    times = packets.times
+    if len(times) < 2 * MIN_PACKETS:
         return packets
-    places = switches(np.array([packet.csi[:, :, :1] for packet in packets]))
-    quarter = (movement.end - movement.start) / 4
-    first = max((p for p in places if packets[p].time < movement.start + quarter), default=0)
-    last = min((p for p in places if packets[p].time > movement.end - quarter), default=None)
-    kept = packets[first:last]
-    return kept if len(kept) >= MIN_PACKETS else packets
+    places, quarter = switches(packets.csi), (movement.end - movement.start) / 4
+    first = max((place for place in places if times[place] < movement.start + quarter), default=0)
+    last = min((place for place in places if times[place] > movement.end - quarter), default=None)
+    kept = packets.part(slice(first, last))
+    return kept if len(kept.times) >= MIN_PACKETS else packets

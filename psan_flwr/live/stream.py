@@ -1,39 +1,41 @@
-"""One source, heard step by step: bytes, packets, one link, movements."""
+"""One source, read step by step into one link's packets, and placed on our own clock."""
 
 import math
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 from types import TracebackType
 
-from psan_flwr.csi.doppler import FeatureSpec
-from psan_flwr.csi.packets import Packet
+from psan_flwr.csi.packets import Block
 from psan_flwr.errors import CaptureError, StreamError
 from psan_flwr.live.decoding import StreamDecoder
-from psan_flwr.live.link import LONGEST_PAUSE, Clock, Link
+from psan_flwr.live.link import LONGEST_PAUSE, Link
 from psan_flwr.live.segmenter import Segment, Segmenter
 from psan_flwr.live.sources import Chunk, StreamSource
 from psan_flwr.log import Once
 
 _DRIFT = 2e-4  # seconds per second: more than any crystal strays
 _RECOVERED = 60  # seconds of sound stream, after which another stop is worth a word
+_LONGEST_READ = 0.5  # seconds: a longer time between two reads is our own delay, and no silence
+_LONGEST_STALL = 10.0  # seconds for which a movement waits for packets that may only be held up
+_UNREADABLE = 2**12  # bytes: more than the part of a packet that a stop leaves
 
 
 class Stream:
-    """Hears a source until it ends. As a context manager it lets go of the source."""
+    """Reads a source until it ends. As a context manager it lets go of the source."""
 
-    def __init__(self, source: StreamSource, seconds: float, began: float | None = None) -> None:
-        """`seconds` is a capture's usual length. `began` is when a finished file did."""
+    def __init__(self, source: StreamSource, began: float | None = None) -> None:
+        """`began` is when a finished file did, in seconds since 1970."""
         self.source, self.troubles = source, Once(f"{source.name}: ")
-        self.segmenter = Segmenter(seconds)
-        self.spec: FeatureSpec | None = None
-        """If set, the stream is held to what these features need."""
-        self.seconds_heard = self.lowest_rate = 0.0
-        self.is_over = self.is_stopped = False
-        self._chunks, self._decoder = source.chunks(self.troubles), StreamDecoder(self.troubles)
-        self._clock, self._link = Clock(self.troubles), Link(source.sender, self.troubles)
-        self._last_arrival = time.time()
-        self._origin = self._last_arrival if began is None else began
-        self._leaps, self._resumed, self._silent_until = -1, 0.0, -math.inf
+        self.decoder, self.link = StreamDecoder(self.troubles), Link(source.sender, self.troubles)
+        self.is_over = self.has_begun = False
+        self._chunks = source.chunks(self.troubles)
+        self._origin = time.time() if began is None else began
+        self._last_read = math.inf
+        self._silence = 0.0  # seconds for which no packet was kept
+        self._stall = 0.0  # seconds for which not a byte came
+        self._heard_in_silence = 0  # packets of other links
+        self._leaps, self._resumed = -1, 0.0
 
     def __enter__(self) -> "Stream":
         return self
@@ -43,71 +45,109 @@ class Stream:
     ) -> None:
         self._chunks.close()
 
-    def __iter__(self) -> Iterator[Segment]:
-        while not self.is_over:
-            yield from self.step()
+    @property
+    def seconds_heard(self) -> float:
+        """The time of the last packet, in seconds of the stream."""
+        return max(self.link.seconds, 0.0)
+
+    @property
+    def is_stopped(self) -> bool:
+        """Whether no packets have come for a while."""
+        return self._silence > LONGEST_PAUSE
+
+    @property
+    def is_hearing(self) -> bool:
+        """Whether packets have come, and still do."""
+        return self.link.is_found and not self.is_stopped
 
     @property
     def position(self) -> float:
         """How far it has heard, in seconds since 1970."""
-        return max(self.clock_time(self.seconds_heard), self._silent_until)
+        if not self.has_begun:
+            return -math.inf
+        return self._last_read if self.is_stopped else self.clock_time(self.seconds_heard)
 
     def clock_time(self, seconds: float) -> float:
-        """Turn recent seconds of the stream into seconds since 1970."""
+        """Turn recent seconds of the stream into seconds since 1970. Ask between steps."""
         return self._origin + seconds
 
-    def step(self) -> Iterator[Segment]:
-        """Take the next bytes, after waiting a moment at most, and yield the movements they end."""
-        chunk = next(self._chunks, None)
-        self.is_over, chunk = chunk is None, chunk or Chunk(b"", None)
-        before = self.seconds_heard
+    def step(self) -> Iterator[Block]:
+        """Yield the next packets, after waiting a moment at most.
+
+        All that a followed file already holds is one step, since only its end has a known time.
+        """
+        is_backlog = True
+        while is_backlog:
+            chunk = next(self._chunks, None)
+            self.is_over, chunk = chunk is None, chunk or Chunk(b"", None)
+            before, heard = self.link.seconds, self.link.senders.total()
+            with self.named_in_errors():
+                yield from self.link.keep(self.decoder.feed(chunk.data, self.is_over))
+                if self.is_over and not self.link.is_found:
+                    sender = f" from {self.source.sender}" if self.source.sender else ""
+                    raise CaptureError(f"has too few usable packets{sender} to listen to")
+            if chunk.arrival is not None:
+                self._follow_clock(chunk, chunk.arrival, before)
+                self._watch(
+                    bool(chunk.data),
+                    chunk.arrival,
+                    self.link.seconds > before,
+                    self.link.senders.total() - heard,
+                )
+            is_backlog = chunk.is_backlog
+        self.has_begun = True
+
+    def segments(self, segmenter: Segmenter) -> list[Segment]:
+        """Take a step, and give the movements that it ends."""
+        found = [segment for block in self.step() for segment in segmenter.add(block)]
+        return found + self.cut_short(segmenter)
+
+    def cut_short(self, segmenter: Segmenter) -> list[Segment]:
+        """After a step, end a movement for which no more packets can be expected."""
+        if self.is_over:
+            return segmenter.flush()
+        return segmenter.interrupt() if self._stall > _LONGEST_STALL else []
+
+    @contextmanager
+    def named_in_errors(self) -> Iterator[None]:
+        """Turn what makes every packet useless into an error of this stream."""
         try:
-            for packet in self._decoder.feed(chunk.data, self.is_over):
-                yield from self._take(packet, chunk.arrival)
-            if self.is_over and not self._link.is_found:
-                sender = f" from {self.source.sender}" if self.source.sender else ""
-                raise CaptureError(f"has too few usable packets{sender} to listen to")
+            yield
         except CaptureError as error:
             raise StreamError(f"{self.source.name} {error}.") from None
-        self._watch(chunk.arrival, self.seconds_heard - before)
-        if (self.is_over or self.is_stopped) and (cut := self.segmenter.flush()):
-            yield cut
 
-    def _take(self, packet: Packet, arrival: float | None) -> Iterator[Segment]:
-        seconds = self._clock.seconds(packet.time)
-        if seconds is None:
-            return
-        for kept in self._link.keep(Packet(seconds, packet.sender, packet.layout, packet.csi)):
-            if self.spec and self.spec.use_phase and kept.csi.shape[1] < 2:
-                raise CaptureError("has one antenna, and this model needs the phase between two")
-            if cut := self.segmenter.add(kept):
-                self._check_rate()
-                yield cut
-            self.seconds_heard = kept.time
-        if self._leaps != self._clock.leaps:
-            self._leaps, self._resumed = self._clock.leaps, seconds
-            self._origin = self._origin if arrival is None else arrival - seconds
+    def _follow_clock(self, chunk: Chunk, arrival: float, before: float) -> None:
+        clock, seconds = self.link.clock, self.seconds_heard
+        if chunk.is_backlog and self.link.is_found:  # its last packet came when it was last written
+            self._origin, self._leaps = arrival - seconds, clock.leaps
+        elif self._leaps != clock.leaps and self.link.senders:
+            self._origin, self._leaps = arrival - clock.resumed, clock.leaps
+            self._resumed = clock.resumed
+        elif (limit := _DRIFT * (seconds - max(before, 0))) > 0:
+            self._origin += min(max(arrival - self.clock_time(seconds), -limit), limit)
 
-    def _check_rate(self) -> None:
-        rate = self.segmenter.rate
-        if rate and rate < self.lowest_rate:
-            self.troubles.warn(
-                f"{rate:.0f} packets/s are too few for the model, which needs "
-                f"{self.lowest_rate:.0f}; movements get no label",
-                "rate",
-            )
-
-    def _watch(self, arrival: float | None, progress: float) -> None:
-        """Notice a stream that has stopped or is too slow, and keep up with our own clock."""
-        self._check_rate()
-        if arrival is None:
-            return
-        if progress:
-            behind, limit = arrival - self.clock_time(self.seconds_heard), _DRIFT * progress
-            self._origin += min(max(behind, -limit), limit)
-            self._last_arrival, self.is_stopped = arrival, False
+    def _watch(self, has_bytes: bool, arrival: float, has_progressed: bool, heard: int) -> None:
+        """Notice a stream that has stopped, and say why that may be."""
+        waited, self._last_read = min(max(arrival - self._last_read, 0), _LONGEST_READ), arrival
+        self._stall = 0.0 if has_bytes else self._stall + waited
+        if has_progressed:
+            self._silence, self._heard_in_silence = 0.0, 0
             if self.seconds_heard - self._resumed > _RECOVERED:
                 self.troubles.forget("stopped")
-        elif arrival - self._last_arrival > LONGEST_PAUSE:
-            self.is_stopped, self._resumed, self._silent_until = True, self.seconds_heard, arrival
-            self.troubles.warn("no packets are coming; waiting for them", "stopped")
+            return
+        self._silence, self._heard_in_silence = (
+            self._silence + waited,
+            self._heard_in_silence + heard,
+        )
+        if not self.is_stopped or (self._heard_in_silence and self._silence < _LONGEST_STALL):
+            return
+        self._resumed = self.seconds_heard
+        unread = self.decoder.bytes_without_packets
+        if self._heard_in_silence:
+            self.troubles.warn("too few usable packets are coming; waiting for more", "stopped")
+        elif unread > _UNREADABLE or (unread > 100 and not self.decoder.has_packets):
+            self.troubles.warn(f"bytes come, but no packets. {self.source.advice_on_rubbish}")
+        else:
+            self.troubles.warn(
+                f"no packets are coming; waiting for them{self.source.hint}", "stopped"
+            )

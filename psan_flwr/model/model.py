@@ -103,8 +103,7 @@ class Model:
         features, warnings = self._read(capture)
         for warning in warnings:
             LOG.warning("%s %s", _called(capture), warning)
-        probabilities = self.probabilities(features[None])[0].tolist()
-        return Prediction(dict(zip(self.classes, probabilities, strict=True)), warnings), features
+        return Prediction(self.stated(self.outputs(features[None]).logits[0]), warnings), features
 
     def listen(
         self,
@@ -113,6 +112,8 @@ class Model:
         follow: bool = False,
         sender: str | None = None,
         baud: int = 921_600,
+        threshold: float = 0.0,
+        cooldown: float = 0.0,
     ) -> Iterator["Event"]:
         """Yield an event for each movement, soon after it ends. Troubles are logged once each.
 
@@ -123,13 +124,16 @@ class Model:
         follow : bool
             At the end of a file or FIFO, wait for more.
         sender : str, optional
-            The MAC address whose packets are used. By default it is the commonest at the start.
+            The MAC address whose packets are used. By default it is the commonest.
         baud : int
             A serial port's speed.
+        threshold, cooldown : float
+            As for `Listener`.
         """
-        from psan_flwr.live import listener, sources  # only listening needs the ports
+        from psan_flwr.live import events, listener, sources  # only listening needs the ports
 
-        return listener.listen(self, sources.StreamSource(fspath(source), follow, sender, baud))
+        stream = sources.StreamSource(fspath(source), follow, sender, baud, waits=True)
+        return listener.listen(self, stream, events.Gate(threshold, cooldown))
 
     def save(self, path: AnyPath) -> None:
         """Write the model as a safetensors file, whole or not at all."""
@@ -184,6 +188,11 @@ class Model:
         if not np.isfinite(outputs.logits).all():
             raise _diverged(self.receiver, "its outputs are not finite")
         return outputs
+
+    def stated(self, logits: Real) -> dict[str, float]:
+        """Turn one capture's `logits` into the probabilities that a user is told."""
+        probabilities = np.exp(log_softmax(logits.astype(float)))
+        return dict(zip(self.classes, probabilities.tolist(), strict=True))
 
     def probabilities(self, features: Real) -> Real:
         """Give (captures, classes) for `features` (captures, ...)."""

@@ -10,23 +10,26 @@ from psan_flwr.errors import CaptureError, ModelError, SettingsError
 from psan_flwr.log import LOG
 from psan_flwr.model.model import Model, Prediction
 from psan_flwr.model.network import log_softmax
+from psan_flwr.text import spelled_as
 
 FLOOR = -10.0  # of a log-probability, so that no one receiver has a veto
 
 
 def shared_classes(models: Sequence[Model]) -> list[str]:
     """Give the classes that all models know, and name those that only some do."""
-    shared = [name for name in models[0].classes if all(name in m.classes for m in models)]
+    shared = [n for n in models[0].classes if all(spelled_as(n, m.classes) for m in models)]
     if len(shared) < 2:
         raise ModelError("These models have fewer than two classes in common.")
-    if private := {name for model in models for name in model.classes} - set(shared):
+    if private := {n for model in models for n in model.classes if not spelled_as(n, shared)}:
         LOG.warning("Left out, since only some models know them: %s", ", ".join(sorted(private)))
     return shared
 
 
 def pooled_by_name(answers: Sequence[dict[str, float]], classes: Sequence[str]) -> dict[str, float]:
     """Give the normalised geometric mean of receivers' probabilities, over `classes`."""
-    table = np.array([[answer[name] for name in classes] for answer in answers])
+    table = np.array(
+        [[answer[str(spelled_as(name, answer))] for name in classes] for answer in answers]
+    )
     pooled = np.exp(log_softmax(np.log(np.maximum(table, np.exp(FLOOR))).mean(axis=0)))
     return dict(zip(classes, pooled.tolist(), strict=True))
 

@@ -5,10 +5,12 @@ from dataclasses import replace
 from statistics import median_low
 
 import numpy as np
+from numpy.typing import NDArray
 
 from psan_flwr.csi import doppler, movement, timing
 from psan_flwr.csi.capture import Capture, Real
 from psan_flwr.csi.doppler import BINS, FRAMES, FeatureSpec
+from psan_flwr.csi.odd_packets import odd_doubt, odd_packets, shapes_of
 from psan_flwr.csi.timing import Radio
 from psan_flwr.errors import PhaseError, RateError, StillError
 from psan_flwr.recipes import augmentation, scale, semantics, similarity
@@ -33,6 +35,9 @@ class FirstRecipe(Pipeline):
     def analyse(self, capture: Capture, spec: FeatureSpec, accepts_still: bool = False) -> Analysis:
         """Give a capture's spectrogram."""
         doubts = self._check_fits(capture, spec)
+        if (is_odd := odd_packets(shapes_of(capture.csi))).any():
+            capture, doubt = self._without_odd(capture, is_odd)
+            doubts += (doubt,)
         channel = doppler.clean_for(capture, spec)
         is_still = movement.is_still(capture)
         if is_still and not accepts_still:
@@ -90,6 +95,12 @@ class FirstRecipe(Pipeline):
             raise RateError(f"has {rate:.3g} packets/s, too few for shifts of {spec.band:g} Hz")
         return self._doubts_of_rate(times, spec)
 
+    def _without_odd(self, capture: Capture, is_odd: NDArray[np.bool_]) -> tuple[Capture, str]:
+        return (
+            capture,
+            f"has {is_odd.sum()} packets unlike the rest, which only recipe 2 leaves out",
+        )
+
     def _bridges(self, gap: float, times: Real) -> bool:
         return False
 
@@ -131,6 +142,10 @@ class SecondRecipe(FirstRecipe):
 
     def _image(self, power: Real) -> Real:
         return (power**_SECOND_ROOT).astype(np.float32)
+
+    def _without_odd(self, capture: Capture, is_odd: NDArray[np.bool_]) -> tuple[Capture, str]:
+        kept = Capture(capture.csi[~is_odd], capture.times[~is_odd], capture.frequencies)
+        return kept, odd_doubt(int(is_odd.sum()))
 
     def _bridges(self, gap: float, times: Real) -> bool:
         """Tell a few short gaps, or gaps of a frame at most, from bursts that hide the gesture."""

@@ -80,7 +80,7 @@ def run_study(study: Study, workers: int | None = None, address: str | None = No
         FLOWER_LOG.info("%d of %d runs done. Writing to %s", finished, total, folder)
         for training, done in _execute(trainings, workers, address):
             for warning in done.warnings:
-                warnings.warn(warning)
+                warnings.warn(warning, topic=warning)
             for method, texts in done.runs.items():
                 _store(training, method, texts)
                 finished += 1

@@ -54,7 +54,8 @@ def written(radio, rng):
     if radio in ("atheros", "feitcsi"):
         values = draw(56, antennas, streams)
         log = logs.feitcsi(values) if radio == "feitcsi" else logs.atheros(values=values)
-        return log, lambda _: values @ [1, 1j]
+        pilots = [7, 21, 34, 48] if radio == "feitcsi" else []
+        return log, lambda _: np.delete(values @ [1, 1j], pilots, axis=1)
     values = draw(53 if radio == "esp-csi 15" else 64)
     if radio == "nexmon":
         log = logs.nexmon(values, rng.choice([1, 113, 276]), rng.integers(5))

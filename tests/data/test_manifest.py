@@ -26,6 +26,11 @@ SAVED = {
     "stray spaces": CLEAN.replace(",", " , ").replace("\n", "\u00a0\n "),
     "backslashes": CLEAN.replace("a/", ".\\a\\"),
     "decomposed accents": CLEAN.replace("ü", "u\u0308", 1),
+    "sorted with its header": CLEAN.replace("path,receiver,label\n", "") + "path,receiver,label\n",
+    "a title": "Exported,2026-03-01\n" + CLEAN,
+    "a line break in a note": CLEAN.replace("label\n", "label,notes\n").replace(
+        ",1\n", ',1,"a,\nb"\n'
+    ),
     "more columns": CLEAN.replace("label\n", "label,notes\n").replace(",1\n", ',1,"a, b"\n'),
 }
 
@@ -51,6 +56,9 @@ REFUSED = {
     "'NA' on line 3 and 'na' on line 5": CLEAN + "a/3.dat,küche,na\n",
     "line 5: the receiver is empty": CLEAN + "a/3.dat,,1\n",
     "line 5: the cells don't fit": CLEAN + "a/3.dat,küche,up, down\n",
+    "line 2: the cells don't fit": CLEAN.replace("label\n", "label,notes\n").replace(
+        ",1\n", ',1,"a\n'
+    ),
     "needs a header": CLEAN.replace("label", "class"),
     "lists no captures": "path,receiver,label\n",
     "Save it as 'CSV UTF-8'": CLEAN.encode("cp1252"),

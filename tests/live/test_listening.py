@@ -1,6 +1,5 @@
 """From a planted stream's bytes to its events."""
 
-import json
 import os
 import pty
 import signal
@@ -12,55 +11,27 @@ import tty
 from contextlib import closing
 from itertools import islice, pairwise
 from pathlib import Path
-from threading import Thread
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import psan_flwr
-from psan_flwr import PSANError, load_model
+from psan_flwr import Listener, PSANError
+from psan_flwr.csi.reading import parse_capture
 from psan_flwr.live.sources import Chunk, StreamSource
-from psan_flwr.live.stream import Stream
 from psan_flwr.runs.local_flower import free_port
 from tests.support import logs
 from tests.support.captures import RECORD, as_dat, as_npz, planted, planted_stream
 from tests.support.compose import wait_until
 from tests.support.places import REAL, needs_real_data
+from tests.support.streams import heard, labels, later, segments, spans
 
 NAMES = ["push", "wave", "pull"]
 STREAM = planted_stream(NAMES)
 LOG = as_dat(STREAM)
 BINS = logs.bins_of(planted_stream(["push"], pause=1.5))
 PSAN = Path(sys.executable).with_name("psan")
-
-
-@pytest.fixture
-def model_file(toy_run):
-    return toy_run / "models/rx4.safetensors"
-
-
-@pytest.fixture
-def model(model_file):
-    return load_model(model_file)
-
-
-def heard(model, data, **options):
-    Path("stream").write_bytes(data)
-    return list(model.listen("stream", **options))
-
-
-def labels(events):
-    return [event.label for event in events]
-
-
-def spans(ear):
-    with ear:
-        return [(round(cut.start, 1), round(cut.end, 1)) for cut in ear]
-
-
-def later(action, *arguments):
-    Thread(target=action, args=arguments, daemon=True).start()
 
 
 @pytest.mark.parametrize("data", [LOG, as_npz(csi=STREAM.csi, timestamps=STREAM.times)])
@@ -85,12 +56,12 @@ def test_any_chopping_gives_the_same_events(seed, model, monkeypatch):
     assert labels(whole) == NAMES
 
 
-def test_noise_and_breathing_give_nothing_and_take_bounded_memory(tmp_path):
+def test_noise_and_breathing_give_nothing_and_take_bounded_memory(model):
     breathing = 0.3 * np.sin(np.arange(1200) * 2 * np.pi / 40)  # Hz
-    (tmp_path / "still").write_bytes(as_dat(planted(breathing, seconds=120)))
-    ear = Stream(StreamSource("still"), 1.4)
-    assert spans(ear) == []
-    assert len(ear.segmenter._packets) < 1000
+    still, listener = parse_capture(as_dat(planted(breathing, seconds=120))), Listener(model)
+    for part in np.array_split(np.arange(12_000), 100):
+        assert listener.feed(still.csi[part], still.times[part]) == []
+    assert sum(len(block.times) for block in listener._judge.segmenter._blocks) < 1000
 
 
 def test_a_long_movement_has_no_label(model):
@@ -142,9 +113,9 @@ def test_other_senders_are_left_out_unless_picked(tmp_path, caplog):
         if index % 2:
             rows.append(logs.esp32_row(BINS[index % 100], 10_000 * index + 99, 25, other))
     (tmp_path / "two").write_bytes(b"".join(rows))
-    assert len(spans(Stream(StreamSource("two"), 1.4))) == 1
+    assert len(spans("two")) == 1
     assert caplog.text.count(f"only packets from {logs.SENDER}") == 1
-    assert spans(Stream(StreamSource("two", sender=other.replace(":", "-")), 1.4)) == []
+    assert spans("two", sender=other.replace(":", "-")) == []
 
 
 def test_a_serial_port_is_framed_and_survives_a_pulled_cable(tmp_path, caplog):
@@ -171,8 +142,8 @@ def test_a_serial_port_is_framed_and_survives_a_pulled_cable(tmp_path, caplog):
 
     cuts = []
     later(radio_twice, plug_in())
-    with Stream(StreamSource("tty"), 1.4) as ear:
-        cuts.extend(islice(ear, 2))
+    with closing(segments("tty")) as found:
+        cuts.extend(islice(found, 2))
     assert [cut.end - cut.start for cut in cuts] == pytest.approx([1.4, 1.4], abs=0.5)
     assert caplog.text.count("is the cable pulled?") == 1
 
@@ -189,15 +160,15 @@ def test_nexmons_datagrams_are_heard_only_at_the_given_address(caplog):
                     time.sleep(0.01)
 
     later(send)
-    with Stream(StreamSource("udp://{}:{}".format(*address)), 1.4) as ear:
-        cut = next(iter(ear))
+    with closing(segments("udp://{}:{}".format(*address))) as found:
+        cut = next(found)
         with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as neighbour:
             neighbour.bind(("127.0.0.2", address[1]))  # which a wider binding would prevent
     is_done.append(True)
     assert cut.capture.radio == "Nexmon 43455c0"
     assert caplog.text.count("not Nexmon's") == 1
     with pytest.raises(PSANError, match="is not udp://HOST:PORT"):
-        spans(Stream(StreamSource("udp://:5500"), 1.4))
+        spans("udp://:5500")
 
 
 def test_a_growing_file_is_followed_through_a_stop(model, tmp_path, caplog):
@@ -218,18 +189,6 @@ def test_a_fifo_ends_with_its_writer(model, tmp_path):
     os.mkfifo("fifo")
     later((tmp_path / "fifo").write_bytes, LOG)
     assert list(model.listen("fifo")) == heard(model, LOG)
-
-
-def test_a_room_gives_one_event_for_a_movement(model_file, psan, tmp_path):
-    arguments = []
-    for seed, names in enumerate([NAMES, NAMES, ["push", "push"]]):
-        (tmp_path / f"{seed}.dat").write_bytes(as_dat(planted_stream(names, seed=seed)))
-        arguments += [model_file, f"{seed}.dat"]
-    status, printed = psan("listen", *arguments, "--json", "--plot", "cuts.pdf")
-    events = list(map(json.loads, printed.splitlines()))
-    assert (status, [event["label"] for event in events]) == (0, NAMES)
-    assert list(events[0]) == ["start", "end", "label", "probability"]
-    assert (tmp_path / "cuts.pdf").read_bytes().startswith(b"%PDF")
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, "closed pipe"])
@@ -254,7 +213,7 @@ def test_the_command_takes_up_a_new_model_and_ends_cleanly(ending, model, tmp_pa
 
 def test_a_simulated_streams_movements_are_found_at_their_true_times(psan):
     assert psan("simulate", "s.dat", "--stream", "room1-rx3", "--seconds", 40)[0] == 0
-    truth, found = pd.read_csv("s.events.csv"), spans(Stream(StreamSource("s.dat"), 1.6))
+    truth, found = pd.read_csv("s.events.csv"), spans("s.dat", 1.6)
     assert len(truth) > 4
     assert np.mean(found, axis=1) == pytest.approx(truth[["start", "end"]].mean(axis=1), abs=0.6)
     assert psan("simulate", "s.dat", "--stream", "room1-rx3")[0] == 1
@@ -264,4 +223,4 @@ def test_a_simulated_streams_movements_are_found_at_their_true_times(psan):
 def test_real_quiet_rooms_give_nothing_and_busy_ones_something():
     for kind, is_busy in (("quiet", False), ("empty-room", False), ("moving", True)):
         for path in (REAL / "streams" / kind).iterdir():
-            assert bool(spans(Stream(StreamSource(str(path)), 3.0))) == is_busy, path
+            assert bool(spans(str(path), 3.0)) == is_busy, path

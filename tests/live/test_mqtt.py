@@ -1,60 +1,26 @@
 """Against a real Mosquitto on loopback."""
 
 import json
-import os
-import shutil
 import subprocess
+import sys
 from contextlib import closing
 from pathlib import Path
 
 import pytest
-from paho.mqtt.client import CallbackAPIVersion, Client
 
 from psan_flwr import Event, PSANError
-from psan_flwr.live.mqtt import PASSWORD_VARIABLE, Publisher
-from psan_flwr.runs.local_flower import free_port, stop_tree, wait_for_port
+from psan_flwr.deploy.keys import make_server_keys
+from psan_flwr.live import mqtt
+from psan_flwr.live.home_assistant import GestureSensor
+from psan_flwr.live.mqtt import PASSWORD_VARIABLE
+from psan_flwr.runs.local_flower import free_port
+from tests.support.broker import Broker
 from tests.support.captures import as_dat, planted_stream
 from tests.support.compose import wait_until
 
 
-class Broker:
-    """Mosquitto with one user, and a client that keeps all messages by topic."""
-
-    def __init__(self):
-        self.port, self.messages = free_port(), {}
-        self.url = f"mqtt://home@127.0.0.1:{self.port}"
-        subprocess.run(["mosquitto_passwd", "-b", "-c", "users", "home", "sésame"], check=True)
-        settings = f"listener {self.port} 127.0.0.1\npassword_file users\nuser root\n"
-        Path("mosquitto.conf").write_text(settings)
-
-    def start(self):
-        program = shutil.which("mosquitto", path=os.environ["PATH"] + ":/usr/sbin")
-        self.process = subprocess.Popen([program, "-c", "mosquitto.conf"])
-        assert wait_for_port(self.port, self.process)
-        self.client, subscribed = Client(CallbackAPIVersion.VERSION2), []
-        self.client.username_pw_set("home", "sésame")
-        self.client.on_connect = lambda client, *_: client.subscribe("#", 1)
-        self.client.on_subscribe = lambda *_: subscribed.append(True)
-        self.client.on_message = lambda _, __, m: self.under(m.topic).append(m.payload.decode())
-        self.client.connect("127.0.0.1", self.port)
-        self.client.loop_start()
-        wait_until(lambda: subscribed, 30)
-
-    def under(self, topic):
-        return self.messages.setdefault(topic, [])
-
-    def stop(self):
-        self.client.disconnect()
-        self.client.loop_stop()
-        stop_tree(self.process, grace=0)
-
-
-@pytest.fixture
-def broker():
-    broker = Broker()
-    broker.start()
-    yield broker
-    broker.stop()
+def sensor(url, name="a", ca_file=None):
+    return GestureSensor(mqtt.Broker(url, "sésame", ca_file), name, ["push"], is_available=True)
 
 
 def test_events_reach_home_assistant_as_its_discovery_announces(broker, toy_run, psan, monkeypatch):
@@ -75,8 +41,9 @@ def test_events_reach_home_assistant_as_its_discovery_announces(broker, toy_run,
 
 
 def test_it_reconnects_and_sends_no_stale_event(broker, caplog):
-    with closing(Publisher(broker.url, "a", ["push"], "sésame")) as publisher:
-        broker.stop()
+    publisher = sensor(broker.url)
+    with closing(publisher.connection):
+        broker.close()
         wait_until(lambda: "can't be reached" in caplog.text, 30)
         publisher.publish(Event(0, 1, "push", 0.9))
         broker.messages.clear()
@@ -89,8 +56,55 @@ def test_it_reconnects_and_sends_no_stale_event(broker, caplog):
 
 
 def test_any_name_gives_a_plain_topic_and_a_password_stays_out_of_the_url(broker):
-    with closing(Publisher(broker.url, "küche/#", ["push"], "sésame")):
+    with closing(sensor(broker.url, "küche/#").connection):
         wait_until(lambda: len(broker.messages) == 2, 30)
     assert all("/k_che__-" in topic for topic in broker.messages)
     with pytest.raises(PSANError, match=PASSWORD_VARIABLE):
-        Publisher(broker.url.replace("@", ":secret@"), "a", [], None)
+        sensor(broker.url.replace("@", ":secret@"))
+
+
+def test_a_dead_connection_ends_when_its_successor_comes_and_events_go_once(broker):
+    dead = sensor(broker.url)
+    dead.connection._client.loop_stop()  # its socket stays open, as after a power cut
+    with closing((alive := sensor(broker.url)).connection):
+        dead.connection._client.socket().close()
+        qualities = []
+        broker.client.message_callback_add("psan/a/event", lambda _, __, m: qualities.append(m.qos))
+        alive.publish(Event(0, 1, "push", 0.9))
+        wait_until(lambda: qualities, 30)
+        assert (broker.under("psan/a/availability")[-1], qualities) == ("online", [0])
+
+
+def test_a_private_authority_is_named_and_can_be_trusted(tmp_path):
+    make_server_keys(tmp_path / "authority.key", tmp_path / "keys", ["127.0.0.1"])
+    port, keys = free_port(), {path.name for path in Path("keys").iterdir()}
+    assert {"server.crt", "server.key"} <= keys
+    broker = Broker(
+        f"listener {port} 127.0.0.1\ncertfile keys/server.crt\nkeyfile keys/server.key\n"
+    )
+    broker.start()
+    with closing(broker):
+        with pytest.raises(PSANError, match=r"certificate that can't be trusted.*--mqtt-ca-file"):
+            sensor(f"mqtts://home@127.0.0.1:{port}")
+        with closing(
+            sensor(f"mqtts://home@127.0.0.1:{port}", ca_file=Path("keys/ca.crt")).connection
+        ):
+            wait_until(lambda: broker.under("psan/a/availability") == ["online"], 30)
+
+
+def test_a_sensor_whose_board_is_missing_waits_and_is_offline(broker, model_file):
+    command = [
+        Path(sys.executable).with_name("psan"),
+        "listen",
+        model_file,
+        "ttyUSB7",
+        "--mqtt",
+        broker.url,
+    ]
+    with subprocess.Popen(
+        command, env={PASSWORD_VARIABLE: "sésame"}, stderr=subprocess.PIPE
+    ) as process:
+        assert b"Waiting for it" in process.stderr.readline()
+        wait_until(lambda: broker.under("psan/rx4/availability"), 30)
+        process.terminate()
+    assert (process.returncode, set(broker.under("psan/rx4/availability"))) == (0, {"offline"})

@@ -45,15 +45,19 @@ def nexmon(values=VALUES, link_type=1, padding=0, **header):
     return pcap(datagrams, link_type, padding)
 
 
-def esp32_row(packet, tick, columns=26, sender=SENDER):
+def esp32_row(packet, tick, columns=26, sender=SENDER, channel=0):
     """Each tone as its imaginary and then its real part."""
     numbers = list(map(str, packet[:, ::-1].flat))
     if columns == 26:
-        fields = ["AP", sender, -60, *[0] * 14, tick, 0, 0, 0, 0, 1.5, 128]
+        fields = ["AP", sender, -60, *[0] * 12, channel, 0, tick, 0, 0, 0, 0, 1.5, 128]
         return ",".join(map(str, ["CSI_DATA", *fields, f"[{' '.join(numbers)} ]\n"])).encode()
     tick = (tick + 2**31) % 2**32 - 2**31  # Espressif prints it signed
-    middle = [*[0] * 15, tick, 0, 0, 0] if columns == 25 else [*[0] * 6, tick, 0, 0]
-    fields = ["CSI_DATA", 7, sender, *middle, len(numbers), 0, f'"[{",".join(numbers)}]"\n']
+    middle = {
+        15: [7, sender, -60, *[0] * 4, channel, tick, 0, 0],
+        25: [7, sender, -60, *[0] * 12, channel, 0, tick, 0, 0, 0],
+        30: [7, 0, 0, "none", sender, -60, *[0] * 12, channel, 0, tick, *[0] * 5],
+    }[columns]
+    fields = ["CSI_DATA", *middle, len(numbers), 0, f'"[{",".join(numbers)}]"\n']
     return ",".join(map(str, fields)).encode()
 
 

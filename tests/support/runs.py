@@ -43,13 +43,13 @@ def edited_copy(data, folder, edit=lambda rows: rows):
     return write_manifest(folder, edit(read_manifest(folder)))
 
 
-def models_in(folder, network=None):
-    models = [load_model(path, network) for path in sorted(folder.glob("*.safetensors"))]
+def models_in(folder, **own_code):
+    models = [load_model(path, **own_code) for path in sorted(folder.glob("*.safetensors"))]
     return {model.receiver: model.weights for model in models}
 
 
-def assert_same_models(folder, other, tolerance=0.0, network=None):
-    ours, theirs = models_in(folder / "models", network), models_in(other / "models", network)
+def assert_same_models(folder, other, tolerance=0.0, **own_code):
+    ours, theirs = models_in(folder / "models", **own_code), models_in(other / "models", **own_code)
     assert ours
     assert ours.keys() == theirs.keys()
     for name in ours:

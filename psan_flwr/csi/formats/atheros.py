@@ -7,15 +7,23 @@ then streams, then antennas, each as 10 bits of imaginary and 10 of real part.
 import re
 import struct
 from collections.abc import Iterator
-from functools import cache
 
 import numpy as np
-from numpy.typing import NDArray
 
-from psan_flwr.csi.formats.decoder import RecordDecoder, Span, as_complex, bit_fields, decode_alike
-from psan_flwr.csi.packets import Layout, Packet, tones_between
+from psan_flwr.csi.formats.decoder import (
+    Places,
+    RecordDecoder,
+    as_complex,
+    as_spans,
+    bit_fields,
+    in_blocks,
+    rows_at,
+)
+from psan_flwr.csi.packets import Block, Layout, tones_between
 
 _HEADER_SIZE = 27
+_CLOCK, _CHANNEL, _RSSI = slice(2, 10), slice(12, 14), 21
+_NOISE_FLOOR = -95.0  # dBm, above which the card states its RSSI
 _SHAPE = slice(18, 21)  # tones, antennas, streams
 _SHAPE_PATTERN = re.compile(rb"[\x38\x72][\x01-\x03]{2}")
 _TONES = {56: tones_between(1, 28), 114: tones_between(2, 58)}
@@ -23,6 +31,8 @@ _TONES = {56: tones_between(1, 28), 114: tones_between(2, 58)}
 
 class AtherosDecoder(RecordDecoder):
     """Decodes an Atheros log whose numbers have the byte order `order`, "<" or ">"."""
+
+    radio = "Atheros"
 
     def __init__(self, order: str) -> None:
         super().__init__()
@@ -32,7 +42,7 @@ class AtherosDecoder(RecordDecoder):
     def recognise(cls, opening: bytes) -> "AtherosDecoder | None":
         """Look for a header whose lengths add up. If they do in both orders, go by the CSI's."""
         for decoder in map(cls, "<>"):
-            for start, _ in decoder._spans(opening):
+            for start, _ in decoder._found(opening):
                 head = opening[start : start + _HEADER_SIZE]
                 if decoder._sizes(head)[1] < _csi_size(head) + 64:
                     return decoder
@@ -45,7 +55,10 @@ class AtherosDecoder(RecordDecoder):
         length, csi, payload = struct.unpack_from(self._order + "H8xH13xH", head)
         return (length + 2, csi) if length + 2 == _HEADER_SIZE + csi + payload else (0, 0)
 
-    def _spans(self, data: bytes) -> Iterator[Span]:
+    def _spans(self, data: bytes) -> tuple[Places, Places]:
+        return as_spans(self._found(data))
+
+    def _found(self, data: bytes) -> Iterator[tuple[int, int]]:
         for match in _SHAPE_PATTERN.finditer(data, _SHAPE.start):
             start = match.start() - _SHAPE.start
             head = data[start : start + _HEADER_SIZE]
@@ -59,31 +72,30 @@ class AtherosDecoder(RecordDecoder):
         size, csi_size = self._sizes(head)
         return 0 if csi_size else size
 
-    def _decode(self, records: list[bytes], is_last: bool) -> list[Packet]:
-        matrices = decode_alike(records, lambda record: record[_SHAPE], _csi)
-        return [
-            Packet(
-                self._seconds(struct.unpack_from(self._order + "Q", record, 2)[0]),
-                "",
-                _layout(*csi.shape[:2]),
-                csi,
+    def _decode(self, data: bytes, starts: Places, ends: Places) -> list[Block]:
+        heads = rows_at(data, starts, _HEADER_SIZE)
+        times = self._seconds(heads[:, _CLOCK].view(self._order + "u8")[:, 0])
+        megahertz = heads[:, _CHANNEL].view(self._order + "u2")[:, 0]
+        rssi = heads[:, _RSSI] + _NOISE_FLOOR
+
+        def decode(places: Places) -> Block:
+            head = heads[places[0]].tobytes()
+            tones, antennas, streams = head[_SHAPE]
+            rows = rows_at(data, starts[places] + _HEADER_SIZE, _csi_size(head))
+            bits = 10 * np.arange(tones * streams * antennas * 2).reshape(
+                tones, streams, antennas, 2
             )
-            for record, csi in zip(records, matrices, strict=True)
-        ]
+            csi = as_complex(bit_fields(rows, bits.swapaxes(1, 2)[..., ::-1], 10))
+            carrier = 1e6 * float(megahertz[places[0]])
+            carrier *= carrier > 2e9
+            layout = Layout(self.radio, _TONES[tones], tuple(range(antennas)), carrier=carrier)
+            return Block("", layout, times[places], csi, rssi[places])
 
-
-@cache
-def _layout(tones: int, antennas: int) -> Layout:
-    return Layout("Atheros", _TONES[tones], tuple(range(antennas)))
+        return in_blocks(
+            heads[:, _SHAPE] @ np.array([1 << 16, 1 << 24, 1 << 26]) + megahertz, decode
+        )
 
 
 def _csi_size(head: bytes) -> int:
     tones, antennas, streams = head[_SHAPE]
     return tones * antennas * streams * 20 // 8
-
-
-def _csi(records: list[bytes]) -> NDArray[np.complex64]:
-    tones, antennas, streams = records[0][_SHAPE]
-    starts = 10 * np.arange(tones * streams * antennas * 2).reshape(tones, streams, antennas, 2)
-    rows = [record[_HEADER_SIZE : _HEADER_SIZE + _csi_size(record)] for record in records]
-    return as_complex(bit_fields(rows, starts.swapaxes(1, 2)[..., ::-1], 10))

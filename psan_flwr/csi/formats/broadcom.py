@@ -3,9 +3,9 @@
 from functools import cache
 
 import numpy as np
-from numpy.typing import NDArray
 
-from psan_flwr.csi.formats.decoder import as_complex
+from psan_flwr.csi.capture import Complex
+from psan_flwr.csi.formats.decoder import Bytes, Places, as_complex
 from psan_flwr.csi.packets import tones_between
 
 CHIPS = {
@@ -29,41 +29,44 @@ _STATUS_BINS = (0, 1, 2)  # which the firmware overwrites at 40 and 80 MHz
 _EMPTY = 0.12  # of the strongest 20 MHz: a part of the band that is weaker holds only noise
 
 
-def decode_bins(chip: str, data: bytes) -> NDArray[np.complex64]:
-    """Give the FFT's bins (64, 128 or 256) from four bytes each."""
+def decode_bins(chip: str, rows: Bytes) -> Complex:
+    """Give the FFT's bins (datagrams, 64, 128 or 256) from `rows` of four bytes for each."""
     if chip not in _FLOAT_BITS:
-        return as_complex(np.frombuffer(data, "<i2").reshape(-1, 2))
+        return as_complex(rows.view("<i2").reshape(len(rows), -1, 2))
     mantissa_bits, exponent_bits = _FLOAT_BITS[chip]
-    words = np.frombuffer(data, "<u4").astype(np.int64)[:, None]
+    words = rows.view("<u4").astype(np.int64)[..., None]
     half = 1 << exponent_bits - 1
     exponents = (words + half) % (2 * half) - half
     fields = words >> np.array([exponent_bits + mantissa_bits, exponent_bits])
     signs = 1 - 2 * (fields >> mantissa_bits - 1 & 1)
     sizes = np.ldexp(fields & (1 << mantissa_bits - 1) - 1, exponents)
     # As Nexmon's own reader does, scale the largest part to 11 bits and drop the fractions.
-    _, top_bit = np.frexp(sizes.max())
+    _, top_bit = np.frexp(sizes.max(axis=(1, 2), keepdims=True))
     return as_complex(signs * np.floor(np.ldexp(sizes, 11 - top_bit)))
 
 
-def filled_tones(bins: NDArray[np.complex64]) -> tuple[int, ...]:
-    """Give the tones that hold data in a packet's `bins` (chains, bins).
+def filled_channels(bins: Complex) -> Places:
+    """Mark the parts of 20 MHz that each of `bins` (packets, chains, bins) fills, a bit for each.
 
     A narrow frame that is heard on a wide channel fills only 20 or 40 MHz of it.
     """
-    width = bins.shape[1]
-    if width == _CHANNEL:
-        return _DATA_TONES[width]
-    sizes = np.fft.fftshift(np.abs(bins).sum(axis=0))
-    levels = np.median(sizes.reshape(-1, _CHANNEL), axis=1)
-    filled = np.flatnonzero(levels >= _EMPTY * levels.max())
-    channels = 1  # a frame fills an aligned block of 1, 2 or 4 channels
-    while filled[0] // channels != filled[-1] // channels:
-        channels *= 2
-    lowest = int(filled[0]) // channels * channels * _CHANNEL - width // 2
-    return _tones_from(lowest, channels * _CHANNEL)
+    sizes = np.fft.fftshift(np.abs(bins).sum(axis=1), axes=1)
+    levels = np.median(sizes.reshape(len(bins), -1, _CHANNEL), axis=2)
+    marks: Places = (levels >= _EMPTY * levels.max(axis=1, keepdims=True)) @ (
+        1 << np.arange(levels.shape[1])
+    )
+    return marks
 
 
 @cache
-def _tones_from(lowest: int, width: int) -> tuple[int, ...]:
+def filled_tones(width: int, marks: int) -> tuple[int, ...]:
+    """Give the tones that hold data among `width` bins, with `marks` from `filled_channels`."""
+    if width == _CHANNEL:
+        return _DATA_TONES[width]
+    filled = [place for place in range(width // _CHANNEL) if marks >> place & 1]
+    channels = 1  # a frame fills an aligned block of 1, 2 or 4 channels
+    while filled[0] // channels != filled[-1] // channels:
+        channels *= 2
+    lowest, width = filled[0] // channels * channels * _CHANNEL - width // 2, channels * _CHANNEL
     tones = (lowest + width // 2 + tone for tone in _DATA_TONES[width])
     return tuple(tone for tone in tones if tone not in _STATUS_BINS)

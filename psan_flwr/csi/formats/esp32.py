@@ -1,25 +1,30 @@
 """Rows of text from an ESP32: the ESP32 CSI Tool's, and those of Espressif's esp-csi and esp-radar.
 
-A row has columns with commas, and then pairs of an imaginary and a real part in brackets. The
-header is optional, and the serial port's other output is passed over.
+A row has columns with commas, and then its values in brackets or in base64. The header is
+optional, and the serial port's other output is passed over.
 """
 
+import base64
 import re
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from psan_flwr.csi.capture import SUBCARRIER_SPACING
-from psan_flwr.csi.formats.decoder import LONGEST_RECORD, Decoder, as_complex
-from psan_flwr.csi.packets import Layout, Packet, tones_between
+from psan_flwr.csi.formats import esp32_tones
+from psan_flwr.csi.formats.decoder import LONGEST_RECORD, Decoder, Places, in_blocks
+from psan_flwr.csi.formats.esp32_tones import Packing
+from psan_flwr.csi.packets import Block, Packets, carrier_of
 
-_START = re.compile(rb"CSI_DATA[\"']? ?[,;\t]")
+_WORD = b"CSI_DATA"
+_START = re.compile(_WORD + rb"[\"']? ?[,;\t]")
 _ROW = re.compile(
-    rb"(CSI_DATA,(?:(?!CSI_DATA)[^\[\]\"]){20,400}),"
-    rb"\"?\[((?:-?\d{1,5}(?:, ?| |(?=\]))){64,2048}+)\]"
+    rb"(CSI_DATA,(?:(?!CSI_DATA)[^\[\]\"]){20,400}?),\"?"
+    rb"(?:\[((?:-?\d{1,5}(?:, ?| |(?=\]))){52,2048}+)\]"
+    rb"|((?:[A-Za-z0-9+/]{4}){17,700}(?:[A-Za-z0-9+/]{2}[A-Za-z0-9+/=]=)?)(?=\"? *$|\"?CSI_DATA))"
 )
+# ESP-IDF's ordinary log lines, the gain that csi_recv may log for every packet, and headers.
+_EXPECTED = re.compile(rb"\A(\x1b\[[\d;]*m|\s)*([IDV] \(\d+\)|\Z)|compensate_gain|type,")
 _LEGACY_FIELD = 128  # values in the legacy training field, which comes first in every packet
 
 
@@ -33,15 +38,18 @@ class _Columns(NamedTuple):
     """The flag that the first four values are invalid. The ESP32 CSI Tool has none."""
     secondary_channel: int | None
     """The C5 and C6 have none."""
+    channel: int | None
+    rssi: int | None
 
 
 # By the count of columns, with the CSI's. Espressif's logger writes the 25-column header even
-# over 15-column rows.
+# over 15-column rows, and esp-radar prints its header only once.
 _KNOWN_COLUMNS = {
-    26: _Columns(2, 18, 24, None, 17),
-    25: _Columns(2, 18, 22, 23, 17),
-    15: _Columns(2, 9, 12, 13, None),
-    28: _Columns(5, 21, 25, 26, 20),
+    26: _Columns(2, 18, 24, None, 17, 16, 3),
+    25: _Columns(2, 18, 22, 23, 17, 16, 3),
+    15: _Columns(2, 9, 12, 13, None, 8, 3),
+    28: _Columns(5, 21, 25, 26, 20, 19, 6),
+    30: _Columns(5, 21, 27, 28, 20, 19, 6),
 }
 _HEADER_NAMES = (
     (b"mac",),
@@ -49,11 +57,24 @@ _HEADER_NAMES = (
     (b"len",),
     (b"first_word", b"first_word_invalid"),
     (b"secondary_channel", b"channel_secondary"),
+    (b"channel", b"channel_primary"),
+    (b"rssi",),
 )
+
+
+class _Row(NamedTuple):
+    sender: str
+    channel: int
+    packing: Packing
+    tick: int
+    rssi: float
+    values: NDArray[np.int32]
 
 
 class Esp32Decoder(Decoder):
     """Decodes an ESP32's serial output, or a file of it."""
+
+    radio = "ESP32"
 
     def __init__(self) -> None:
         super().__init__()
@@ -72,72 +93,67 @@ class Esp32Decoder(Decoder):
             "them, with commas. If a spreadsheet saved it, use the original"
         )
 
-    def feed(self, data: bytes, is_last: bool = False) -> list[Packet]:
-        """Give the packets of the lines that `data` completes."""
-        lines = (self._pending + data).replace(b"\r", b"\n").split(b"\n")
-        self._pending = b"" if is_last else lines.pop()[-LONGEST_RECORD:]
-        packets = []
-        for line in lines:
-            rows = len(_START.findall(line))  # a row that was cut runs into the next
-            if rows:
-                sound = [p for match in _ROW.finditer(line) if (p := self._packet(match))]
-                self.lost += rows - len(sound)
-                packets += sound
+    def feed(self, data: bytes, is_last: bool = False) -> Packets:
+        """Give the packets of the rows that `data` completes, by a line's end or a new row."""
+        text = (self._pending + data).replace(b"\r", b"\n")
+        settled = len(text) if is_last else max(text.rfind(b"\n"), text.rfind(_WORD + b","), 0)
+        self._pending, rows = text[settled:][-LONGEST_RECORD:], []
+        for line in text[:settled].split(b"\n"):
+            if begun := len(_START.findall(line)):  # a row that was cut runs into the next
+                sound = [row for match in _ROW.finditer(line) if (row := self._row(match))]
+                self.lost += begun - len(sound)
+                rows += sound
             elif b"local_timestamp" in line:
                 self._read_header(line)
-            elif line.strip():
+            elif not _EXPECTED.search(line):
                 self.chatter += 1
-        return packets
+        return Packets(self._blocks(rows) if rows else [])
 
     def _read_header(self, line: bytes) -> None:
         names = [name.strip(b' "') for name in line.split(b",")]
-        sender, clock, length, first_word, secondary = (
+        sender, clock, length, *optional = (
             next((names.index(name) for name in spellings if name in names[:-1]), None)
             for spellings in _HEADER_NAMES
         )
         if sender is not None and clock is not None and length is not None:
-            self._columns[len(names)] = _Columns(sender, clock, length, first_word, secondary)
+            self._columns[len(names)] = _Columns(sender, clock, length, *optional)
 
-    def _packet(self, row: re.Match[bytes]) -> Packet | None:
-        cells = row[1].split(b",")
+    def _row(self, match: re.Match[bytes]) -> _Row | None:
+        cells = match[1].split(b",")
         columns = self._columns.get(len(cells) + 1)
         if columns is None:
             return None
         try:
             sender = cells[columns.sender].decode("ascii").lower()
-            tick, length = int(cells[columns.clock]), int(cells[columns.length])
-            bad_start = columns.first_word is None or int(cells[columns.first_word]) != 0
-            secondary = columns.secondary_channel
-            is_ascending = None if secondary is None else int(cells[secondary]) != 0
+            tick, length = int(cells[columns.clock]) % 2**32, int(cells[columns.length])
+            first_word, secondary, channel, rssi = (
+                None if place is None else int(cells[place]) for place in columns[3:]
+            )
         except ValueError:
             return None
-        values = np.fromstring(row[2].replace(b",", b" "), np.int32, sep=" ")
-        # The ESP32 CSI Tool may print fewer fields than the radio gave. Any other count means
-        # that a value was dropped, which would shift all those after it.
-        is_whole_fields = columns.first_word is None and len(values) % _LEGACY_FIELD == 0
-        if len(values) % 2 or not (len(values) == length or is_whole_fields):
+        if match[2]:
+            values = np.fromstring(match[2].replace(b",", b" "), np.int32, sep=" ")
+        else:
+            values = np.frombuffer(base64.b64decode(match[3]), np.int8).astype(np.int32)
+        # The ESP32 CSI Tool may print fewer fields than the radio gave, and csi_recv may unpack
+        # 12-bit values. Any other count means that a value was dropped, which shifts the rest.
+        is_whole_fields = first_word is None and len(values) % _LEGACY_FIELD == 0
+        is_unpacked = (length, len(values)) == (esp32_tones.PACKED, esp32_tones.UNPACKED)
+        if len(values) % 2 or not (len(values) == length or is_whole_fields or is_unpacked):
             return None
-        layout, places = _tones(len(values) // 2, is_ascending, bad_start)
-        csi = as_complex(values.reshape(-1, 2)[places, ::-1])
-        return Packet(self._seconds(tick), sender, layout, csi[:, None, None])
+        packing = esp32_tones.packing_of(values, secondary, has_bad_start=first_word != 0)
+        strength = rssi if rssi and -128 <= rssi < 0 else np.nan
+        return _Row(sender, channel or 0, packing, tick, strength, values)
 
+    def _blocks(self, rows: list[_Row]) -> list[Block]:
+        times = self._seconds(np.array([row.tick for row in rows]))
+        rssi = np.array([row.rssi for row in rows], float)
 
-@lru_cache(maxsize=64)
-def _tones(
-    count: int, is_ascending: bool | None, bad_start: bool
-) -> tuple[Layout, NDArray[np.intp]]:
-    """Give the layout of a row of `count` numbers, and where each of its tones lies in the row."""
-    spacing = SUBCARRIER_SPACING
-    if count == 52:  # esp-radar has picked the legacy field's tones already
-        tones, is_used = np.array(tones_between(1, 26)), np.ones(count, bool)
-    elif is_ascending is not None and count >= 64:
-        tones = np.arange(-32, 32) if is_ascending else np.fft.ifftshift(np.arange(-32, 32))
-        is_used = (np.abs(tones) <= 26) & (tones != 0)
-    else:  # a C5 gives an odd count, from the carrier up and then from the bottom; a C6 ascends
-        tones = np.arange(count) - count // 2
-        tones = np.fft.ifftshift(tones) if count % 2 else tones
-        is_used = tones != 0
-        spacing /= 4 if count > 200 else 1  # 802.11ax
-    is_used[:2] &= not bad_start
-    places = np.flatnonzero(is_used)[np.argsort(tones[is_used])]
-    return Layout("ESP32", tuple(tones[places].tolist()), spacing=spacing), places
+        def decode(places: Places) -> Block:
+            sender, channel, packing, *_ = rows[places[0]]
+            values = np.array([rows[place].values for place in places])
+            layout, csi = esp32_tones.unpack(values, packing)
+            layout = layout._replace(carrier=carrier_of(channel))
+            return Block(sender, layout, times[places], csi[..., None, None], rssi[places])
+
+        return in_blocks([row[:3] for row in rows], decode)

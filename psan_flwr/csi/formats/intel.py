@@ -4,18 +4,22 @@ A record is a big-endian length, the code 0xBB, a 20-byte header, and for each o
 subcarriers 3 spare bits and the 8-bit real and imaginary part of each antenna and stream.
 """
 
-import re
-import struct
-from collections.abc import Iterator
 from functools import cache
-from itertools import product
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from psan_flwr.csi.capture import Complex, Real
-from psan_flwr.csi.formats.decoder import RecordDecoder, Span, as_complex, bit_fields, decode_alike
-from psan_flwr.csi.packets import Layout, Packet
+from psan_flwr.csi.formats.decoder import (
+    Places,
+    RecordDecoder,
+    as_complex,
+    bit_fields,
+    in_blocks,
+    rows_at,
+)
+from psan_flwr.csi.packets import Block, Layout
 
 _HEADER = np.dtype(
     [
@@ -33,10 +37,9 @@ _HEADER = np.dtype(
         ("rate", "<u2"),
     ]
 )
-_CLOCK = slice(3, 7)
-_ANTENNAS, _STREAMS, _ORDER, _RATE_HIGH = 11, 12, 18, 22  # byte positions in the header
-_WIDE = 0x08  # the 40 MHz flag in the rate's high byte
-_HEADER_PATTERN = re.compile(rb"\xbb(?=.{8}([\x01-\x03]{2}).{5}(.)(..))", re.DOTALL)
+_CODE, _CODE_PLACE = 0xBB, 2
+_WIDE = 0x800  # the 40 MHz flag in the rate
+_RSSI_OFFSET = 44  # dB, which with the gain separates the card's figure from dBm
 _TONES_20 = (*range(-28, 0, 2), -1, *range(1, 28, 2), 28)
 _TONES_40 = tuple(range(-58, 59, 4))
 
@@ -46,7 +49,7 @@ def subcarrier_frequencies() -> Real:
     return Layout("", _TONES_20).frequencies
 
 
-def _matrix_size(antennas: int, streams: int) -> int:
+def _matrix_size(antennas: Any, streams: Any) -> Any:
     return 60 * antennas * streams + 12
 
 
@@ -55,61 +58,72 @@ def _ports(order: int, antennas: int) -> list[int]:
     return [order >> 2 * chain & 3 for chain in range(antennas)]
 
 
-# Every sound combination of antennas, streams, antenna order and matrix size, with its
-# record's size.
-_RECORD_SIZES = {
-    (bytes([antennas, streams]), bytes([order]), struct.pack("<H", size)): _HEADER.itemsize + size
-    for antennas, streams, order in product((1, 2, 3), (1, 2, 3), range(256))
-    if len(set(_ports(order, antennas)) - {3}) == antennas
-    for size in [_matrix_size(antennas, streams)]
-}
+# By the count of antennas and their order, whether each chain hears a port of its own.
+_IS_ORDER = np.array(
+    [[len(set(_ports(order, count)) - {3}) == count for order in range(256)] for count in range(4)]
+)
 
 
 class IntelDecoder(RecordDecoder):
     """Decodes an Intel 5300 log, with the antennas in the order of their ports."""
 
+    radio = "Intel 5300"
+
     @classmethod
     def recognise(cls, opening: bytes) -> "IntelDecoder | None":
         """Look for one sound header."""
         decoder = cls()
-        return decoder if any(decoder._spans(opening)) else None
+        return decoder if len(decoder._spans(opening)[0]) else None
 
-    def _spans(self, data: bytes) -> Iterator[Span]:
-        for match in _HEADER_PATTERN.finditer(data, 2):
-            start = match.start() - 2
-            size = _RECORD_SIZES.get((match[1], match[2], match[3]))
-            if size == (data[start] << 8 | data[start + 1]) + 2:
-                yield start, start + size
+    def _spans(self, data: bytes) -> tuple[Places, Places]:
+        flat = np.frombuffer(data, np.uint8)
+        room = max(0, len(flat) - _HEADER.itemsize + 1)
+        starts = np.flatnonzero(flat[_CODE_PLACE : _CODE_PLACE + room] == _CODE)
+        headers = _headers(data, starts)
+        antennas, streams = headers["antennas"].astype(int), headers["streams"].astype(int)
+        sizes = _matrix_size(antennas, streams)
+        is_sound = (antennas > 0) & (antennas < 4) & (streams > 0) & (streams < 4)
+        is_sound &= _IS_ORDER[antennas % 4, headers["order"]] & (headers["matrix_size"] == sizes)
+        is_sound &= headers["length"] == sizes + _HEADER.itemsize - 2
+        return starts[is_sound], (starts + sizes + _HEADER.itemsize)[is_sound]
 
     def _size_of_other(self, head: bytes) -> int:
         length = int.from_bytes(head[:2], "big")
         return length + 2 if length and head[2:3] != b"\xbb" else 0
 
-    def _decode(self, records: list[bytes], is_last: bool) -> list[Packet]:
-        matrices = decode_alike(records, lambda r: (r[_ANTENNAS], r[_STREAMS], r[_ORDER]), _csi)
-        return [
-            Packet(
-                self._seconds(int.from_bytes(record[_CLOCK], "little")),
-                "",
-                _layout(record[_ORDER], record[_ANTENNAS], record[_RATE_HIGH] & _WIDE),
-                csi,
-            )
-            for record, csi in zip(records, matrices, strict=True)
-        ]
+    def _decode(self, data: bytes, starts: Places, ends: Places) -> list[Block]:
+        headers = _headers(data, starts)
+        times, chains = self._seconds(headers["clock"]), headers["rssi"].T
+        rssi = np.maximum.reduce(list(chains)) - (headers["gain"] + float(_RSSI_OFFSET))
+        fields = (
+            headers["antennas"],
+            headers["streams"],
+            headers["order"],
+            headers["rate"] & _WIDE > 0,
+        )
+
+        def decode(places: Places) -> Block:
+            antennas, streams, order, is_wide = (int(field[places[0]]) for field in fields)
+            rows = rows_at(data, starts[places], int(ends[places[0]] - starts[places[0]]))
+            ports = tuple(sorted(_ports(order, antennas)))
+            layout = Layout(self.radio, _TONES_40 if is_wide else _TONES_20, ports)
+            csi = as_complex(bit_fields(rows, _first_bits(antennas, streams, order), 8))
+            return Block("", layout, times[places], csi, rssi[places])
+
+        return in_blocks(np.array([1, 1 << 2, 1 << 4, 1 << 12]) @ np.array(fields), decode)
+
+
+def _headers(data: bytes, starts: Places) -> NDArray[Any]:
+    return rows_at(data, starts, _HEADER.itemsize).view(_HEADER)[:, 0]
 
 
 @cache
-def _layout(order: int, antennas: int, wide: int) -> Layout:
-    ports = tuple(sorted(_ports(order, antennas)))
-    return Layout("Intel 5300", _TONES_40 if wide else _TONES_20, ports)
-
-
-def _csi(records: list[bytes]) -> NDArray[np.complex64]:
-    antennas, streams, order = (records[0][place] for place in (_ANTENNAS, _STREAMS, _ORDER))
+def _first_bits(antennas: int, streams: int, order: int) -> Places:
+    """Give where each part lies in a record, as (subcarriers, antennas by port, streams, 2)."""
     bytes_before = np.arange(30 * antennas * streams * 2).reshape(30, antennas, streams, 2)
     spare_bits = 3 * np.arange(1, 31).reshape(30, 1, 1, 1)
-    starts = 8 * (_HEADER.itemsize + bytes_before) + spare_bits
-    return as_complex(bit_fields(records, starts[:, np.argsort(_ports(order, antennas))], 8))
+    starts: Places = 8 * (_HEADER.itemsize + bytes_before) + spare_bits
+    return starts[:, np.argsort(_ports(order, antennas))]
 
 
 def write(csi: Complex, microseconds: Real) -> bytes:
@@ -117,7 +131,7 @@ def write(csi: Complex, microseconds: Real) -> bytes:
     packets, subcarriers, antennas, streams = csi.shape
     size = _matrix_size(antennas, streams)
     header = np.zeros(packets, _HEADER)
-    header["length"], header["code"] = _HEADER.itemsize + size - 2, 0xBB
+    header["length"], header["code"] = _HEADER.itemsize + size - 2, _CODE
     header["clock"] = microseconds.astype(np.int64) % 2**32
     header["count"] = np.arange(packets) % 2**16
     header["antennas"], header["streams"], header["matrix_size"] = antennas, streams, size

@@ -1,0 +1,64 @@
+"""What the commands on a live stream share."""
+
+import os
+import sys
+from argparse import Namespace
+from collections import deque
+from collections.abc import Iterator, MutableSequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from psan_flwr.errors import SettingsError, StreamError
+from psan_flwr.live.mqtt import PASSWORD_VARIABLE, Broker
+from psan_flwr.live.segmenter import Segmenter
+from psan_flwr.log import LOG
+
+FULL = "No more is kept: the unlabelled captures have reached --max-size"
+Captions = MutableSequence[tuple[float, float, str]]
+
+
+def say(text: str, *, goes_on: bool = True, end: str = "\n") -> None:
+    """Print a line at once. If the work `goes_on` elsewhere, it outlasts the output's reader."""
+    try:
+        print(text, end=end, flush=True)
+    except BrokenPipeError:
+        if not goes_on:
+            raise
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def broker_of(options: Namespace) -> Broker | None:
+    """Give the MQTT broker that the flags name, if any."""
+    if not options.mqtt:
+        if options.name or options.mqtt_password_file or options.mqtt_ca_file:
+            LOG.warning("--name and the flags --mqtt-... have no effect without --mqtt")
+        return None
+    password = os.environ.get(PASSWORD_VARIABLE)
+    if options.mqtt_password_file:
+        try:
+            text: str = options.mqtt_password_file.read_text("utf-8-sig")
+        except UnicodeDecodeError as error:
+            raise SettingsError(f"{options.mqtt_password_file} is not UTF-8 text.") from error
+        password = text.lstrip("\n").partition("\n")[0]
+    return Broker(options.mqtt, password, options.mqtt_ca_file)
+
+
+@contextmanager
+def drawn_on_exit(segmenter: Segmenter, image: Path | None) -> Iterator[Captions]:
+    """Collect the movements with their captions, and in the end draw them over the signal."""
+    if image is None:
+        yield deque(maxlen=0)
+        return
+    import pandas as pd  # a small installation lacks these
+
+    from psan_flwr.report import plots, signal_plots
+
+    plots.format_of(image)
+    captions: Captions = []
+    segmenter.trace = []
+    with suppress(KeyboardInterrupt):
+        yield captions
+    if not segmenter.trace:
+        raise StreamError("The stream was too short to draw.")
+    activity = pd.DataFrame(segmenter.trace, columns=["time", "level", "threshold"])
+    plots.save(lambda: signal_plots.stream(activity, captions), image)

@@ -1,0 +1,168 @@
+"""The file `manifest.csv`: reading it as a spreadsheet may have saved it, and editing it so."""
+
+import csv
+import io
+import os
+import posixpath
+import re
+import unicodedata
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from psan_flwr.errors import DataError
+from psan_flwr.storage import write_file
+
+FILE_NAME = "manifest.csv"
+REQUIRED = ("path", "receiver", "label")
+OPTIONAL = ("instance", "room", "time", "session", "person", "split")
+_FORMULA = ("=", "+", "-", "@")
+_FILE_ENDING = re.compile(r"\.[A-Za-z]\w{1,5}$")
+
+
+@dataclass(frozen=True)
+class Row:
+    """A manifest's row."""
+
+    lines: range
+    """Counted from 1. A quoted line break makes them several."""
+    header: list[str]
+    """In lower case. Two manifests may have been pasted together, each with its own."""
+    values: list[str]
+
+    @property
+    def line(self) -> int:
+        """Where it begins."""
+        return self.lines.start
+
+    @property
+    def path(self) -> str:
+        """Its capture, written in one way."""
+        return posixpath.normpath(self["path"].replace("\\", "/"))
+
+    def __getitem__(self, column: str) -> str:
+        """Give a cell without what keeps a spreadsheet from running it, or "" if there is none."""
+        place = self.header.index(column) if column in self.header else len(self.values)
+        text = self.values[place] if place < len(self.values) else ""
+        return text[1:] if text[:1] == "'" and text[1:2] in _FORMULA else text
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """A manifest as it was saved."""
+
+    path: Path
+    separator: str
+    header: Row
+    """The last one."""
+    rows: list[Row]
+
+    def check_spelling(self, column: str, name: str) -> None:
+        """Refuse a name that the manifest has in another case, which would spoil it."""
+        for known in {tidy(row[column]) for row in self.rows} - {name}:
+            if known.casefold() == name.casefold():
+                raise DataError(f"{self.path} spells the {column} {name!r} as {known!r}.")
+
+    def append(self, cells: Mapping[str, str]) -> None:
+        """Add a row, and any column that it needs. The rest stays as its owner saved it."""
+        lines, ending = self._lines()
+        added = [column for column in cells if column not in self.header.header]
+        more = "".join(self.separator + column for column in added).encode()
+        last = self.header.lines[-1] - 1
+        lines[last] = lines[last].rstrip(b"\r\n") + more + ending
+        values = [cells.get(column, "") for column in [*self.header.header, *added]]
+        write_file(self.path.resolve(), b"".join([*lines, self._written(values, ending)]))
+
+    def change(self, rows: Sequence[Row], column: str, text: str) -> None:
+        """Set one cell of some rows. The rest stays as its owner saved it."""
+        lines, ending = self._lines()
+        for row in sorted(rows, key=lambda row: -row.line):
+            values = row.values + [""] * (len(row.header) - len(row.values))
+            values[row.header.index(column)] = text
+            mark = b"\xef\xbb\xbf" * lines[row.line - 1].startswith(b"\xef\xbb\xbf")
+            lines[row.line - 1 : row.lines[-1]] = [mark + self._written(values, ending)]
+        write_file(self.path.resolve(), b"".join(lines))
+
+    def _lines(self) -> tuple[list[bytes], bytes]:
+        lines = self.path.read_bytes().splitlines(keepends=True)
+        ending = lines[0][len(lines[0].rstrip(b"\r\n")) :] or b"\n"
+        lines[-1] = lines[-1].rstrip(b"\r\n") + ending
+        return lines, ending
+
+    def _written(self, values: Sequence[str], ending: bytes) -> bytes:
+        row = io.StringIO()
+        csv.writer(row, delimiter=self.separator).writerow(map(as_written, values))
+        return row.getvalue().removesuffix("\r\n").encode() + ending
+
+
+def as_written(text: str) -> str:
+    """Give a cell that a spreadsheet won't run: a leading space, which reading takes off again."""
+    return f" {text}" if text.startswith(_FORMULA) else text
+
+
+def tidy(text: str) -> str:
+    """Make names that look alike equal: one kind of space, and one way to write an accent."""
+    return unicodedata.normalize("NFC", " ".join(text.split()))
+
+
+def read_sheet(manifest: Path) -> Sheet:
+    """Read the rows, leaving out blank ones and any title."""
+    try:
+        text = manifest.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise DataError(f"{manifest} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
+    except FileNotFoundError as error:
+        raise DataError(
+            f"{manifest} does not exist. `psan manifest` writes one for a plain folder."
+        ) from error
+    except OSError as error:
+        raise DataError(f"{manifest} can't be read: {error.strerror}.") from error
+
+    for separator in ",;\t|":
+        reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+        records, last = [], 0
+        try:
+            for cells in reader:
+                values = [cell.strip() for cell in cells]
+                records.append(
+                    Row(range(last + 1, reader.line_num + 1), [v.lower() for v in values], values)
+                )
+                last = reader.line_num
+        except csv.Error as error:
+            raise DataError(f"{manifest}, line {reader.line_num}: {error}.") from error
+        if headers := [record for record in records if set(REQUIRED) <= set(record.header)]:
+            return Sheet(
+                manifest, separator, headers[-1], _rows(manifest, separator, records, headers)
+            )
+    raise DataError(f"{manifest} needs a header with the columns {', '.join(REQUIRED)}.")
+
+
+def _rows(manifest: Path, separator: str, records: list[Row], headers: list[Row]) -> list[Row]:
+    """Put each record under the last header before it. A sort may leave some above the first."""
+    header, rows = headers[0], []
+    for record in records:
+        row = Row(record.lines, header.header, record.values)
+        if record in headers:
+            header = record
+            if any(record.header.count(name) > 1 for name in (*REQUIRED, *OPTIONAL)):
+                raise DataError(f"{manifest}, line {row.line}: a column's name appears twice.")
+        elif any(row.values) and (row.line > header.line or _names_a_capture(row, manifest)):
+            # A quote that was left open swallows the rows below it.
+            later = [line for cell in row.values for line in cell.split("\n")[1:]]
+            swallowed = (Row(row.lines, row.header, line.split(separator)) for line in later)
+            if (
+                any(row.values[len(row.header) :])
+                or any("\n" in row[column] for column in (*REQUIRED, *OPTIONAL))
+                or any(_names_a_capture(each, manifest) for each in swallowed)
+            ):
+                raise DataError(
+                    f"{manifest}, line {row.line}: the cells don't fit the header. Check the "
+                    f"quotes, and quote any text that holds a {separator!r}."
+                )
+            rows.append(row)
+    return rows
+
+
+def _names_a_capture(row: Row, manifest: Path) -> bool:
+    is_file = _FILE_ENDING.search(row["path"]) or os.path.isfile(manifest.parent / row.path)
+    return bool(row["receiver"] and is_file)

@@ -1,0 +1,97 @@
+"""Bytes from a serial port or a UDP socket."""
+
+import errno
+import os
+import re
+import socket
+import time
+from collections.abc import Generator
+from contextlib import suppress
+from urllib.parse import urlsplit
+
+import serial
+
+from psan_flwr.csi.formats import nexmon
+from psan_flwr.errors import StreamError
+from psan_flwr.log import Once
+
+PACE = 0.05  # seconds for which bytes gather before they are decoded, which saves most of the work
+BLOCK = 2**16  # bytes
+_RETRY = 0.25  # seconds
+_PORT_NAME = re.compile(r"COM\d+|/dev/.*|(.*/)?(tty|cu\.)[^/]*")
+
+Reads = Generator[bytes, None, None]
+"""Gives b"" whenever nothing has come for a moment."""
+
+
+def is_port_name(name: str) -> bool:
+    """Tell whether a path that isn't there is meant to be a serial port."""
+    return bool(_PORT_NAME.fullmatch(name))
+
+
+def serial_reads(port: str, baud: int, waits: bool, troubles: Once) -> Reads:
+    """Read a port for ever. Unless it `waits`, one that can't be opened at first is an error."""
+    has_worked = was_missing = False
+    while True:
+        try:
+            # Two readers of one port would each get a part of the bytes.
+            with serial.Serial(port, baud, timeout=PACE, exclusive=True) as line:
+                has_worked = True
+                with suppress(OSError):  # a pseudo-terminal has no such lines
+                    line.rts = False  # in this order, or some boards restart or stay in reset
+                    line.dtr = False
+                while True:
+                    yield line.read(BLOCK)
+        except (OSError, ValueError) as error:
+            code = getattr(error, "errno", None)
+            was_missing |= not os.path.exists(port)
+            cause = _why_not(code, error)
+            if has_worked:
+                troubles.warn("the port is gone; is the cable pulled? Waiting for it", "stopped")
+            elif waits and was_missing:  # a new port gets its permissions a moment later
+                troubles.warn(
+                    f"the port {cause}. Waiting for it", "stopped" if code == errno.ENOENT else None
+                )
+            else:
+                raise StreamError(f"The serial port {port} {cause}.") from error
+            time.sleep(_RETRY)
+            yield b""
+
+
+def _why_not(code: int | None, error: Exception) -> str:
+    if code == errno.ENOENT:
+        return "is not there; a board appears as /dev/ttyUSB0 or /dev/ttyACM0"
+    if code in (errno.EWOULDBLOCK, errno.EBUSY):
+        return "is in use by another program; `psan listen --record` both listens and records"
+    if code == errno.EACCES:
+        return "may not be opened by this user, who usually needs the group dialout"
+    return f"can't be opened ({error})"
+
+
+def udp_reads(url: str, troubles: Once) -> Reads:
+    """Give Nexmon's datagrams as a pcap stream. They hold no time, so their arrival is taken."""
+    try:
+        parts = urlsplit(url)
+        if parts.scheme != "udp" or not parts.hostname or not parts.port:
+            raise ValueError
+    except ValueError:
+        raise StreamError(
+            f"{url} is not udp://HOST:PORT. Nexmon broadcasts, so it needs udp://0.0.0.0:5500."
+        ) from None
+    family = socket.AF_INET6 if ":" in parts.hostname else socket.AF_INET
+    with socket.socket(family, socket.SOCK_DGRAM) as listener:
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 2**22)
+        listener.bind((parts.hostname, parts.port))
+        listener.settimeout(PACE)
+        yield nexmon.PCAP_OPENING
+        while True:
+            records, due = [], time.monotonic() + PACE
+            with suppress(TimeoutError):
+                while time.monotonic() < due:
+                    datagram = listener.recv(BLOCK)
+                    if datagram.startswith(nexmon.DATAGRAM_OPENING):
+                        now = divmod(time.monotonic_ns() // 1000, 10**6)
+                        records.append(nexmon.pcap_record(datagram, *now))
+                    else:
+                        troubles.warn("datagrams that are not Nexmon's are passed over")
+            yield b"".join(records)
