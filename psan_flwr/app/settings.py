@@ -20,8 +20,8 @@ from psan_flwr.algorithm.distances import Distance
 from psan_flwr.algorithm.mixing import LARGEST_STEP
 from psan_flwr.data import widar3_facts as widar3
 from psan_flwr.data.catalog import DataSpec
-from psan_flwr.data.manifest import tidy
 from psan_flwr.data.recording import Filters
+from psan_flwr.data.sheet import tidy
 from psan_flwr.data.simulator.dataset import Simulation
 from psan_flwr.errors import SettingsError
 from psan_flwr.methods import METHODS

@@ -43,7 +43,9 @@ def test_flwr_run_works_from_the_bundle_and_agrees_with_psan_run(toy_data, tmp_p
     status, printed = flwr_run(app, config(toy_data, "run", **own))
     assert status == 0, printed
     assert f"Results: {tmp_path / 'run'}" in printed
-    assert_same_models(tmp_path / "run", run(toy_data, "alone", **own), 1e-4, own["network"])
+    assert_same_models(
+        tmp_path / "run", run(toy_data, "alone", **own), 1e-4, network=own["network"]
+    )
     for side in ("server", "client"):
         assert "/apps/psan.psan-flwr." in (tmp_path / side).read_text()
 
