@@ -15,7 +15,7 @@ from psan_flwr.app.settings import Settings, parse_settings
 from psan_flwr.cli.config import read_config
 from psan_flwr.data.catalog import open_catalog
 from psan_flwr.errors import PSANError
-from psan_flwr.methods import METHODS
+from psan_flwr.methods.registry import METHODS
 from psan_flwr.report.files import load_results
 from psan_flwr.report.page import write_report
 from psan_flwr.report.statistics import agreement, interval, means_by_seed, method_table, verdict

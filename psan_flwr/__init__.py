@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from psan_flwr.federation.strategy import PSAN
     from psan_flwr.live.events import Event
     from psan_flwr.live.listener import Listener
+    from psan_flwr.methods.method import Method
     from psan_flwr.model.model import Model, Prediction
     from psan_flwr.model.room import predict_room
     from psan_flwr.recipes.recipe import Recipe
@@ -32,6 +33,7 @@ __all__ = [
     "Event",
     "FederationError",
     "Listener",
+    "Method",
     "Model",
     "Offers",
     "PSANError",
@@ -64,6 +66,7 @@ _HOMES = {
     "federation.strategy": ("PSAN",),
     "live.events": ("Event",),
     "live.listener": ("Listener",),
+    "methods.method": ("Method",),
     "model.model": ("Model", "Prediction"),
     "model.room": ("predict_room",),
     "training.loading": ("load_model",),

@@ -44,12 +44,20 @@ class DataError(PSANError, ValueError):
     """A data set or a manifest can't be used."""
 
 
+class ArrayError(PSANError, ValueError):
+    """A set of arrays is ragged or mismatched. No receiver is left out for that."""
+
+
 class ModelError(PSANError, ValueError):
     """A model, its file or its network can't be used."""
 
 
 class SettingsError(PSANError, ValueError):
     """A setting or an argument can't be used."""
+
+
+class InapplicableError(SettingsError):
+    """A method needs something that this data doesn't have."""
 
 
 class StorageError(PSANError):

@@ -17,8 +17,8 @@ MAY_IMPORT = {
     "training": {"csi", "recipes", "model"},
     "teaching": {"csi", "recipes", "model", "data", "training"},
     "receiver": {"csi", "recipes", "model", "data", "training", "teaching"},
-    "methods": {"algorithm", "federation", "model", "training"},
-    "report": {"model", "teaching"},
+    "methods": {"algorithm", "federation", "recipes", "model", "training"},
+    "report": {"recipes", "teaching"},
 }
 MAY_IMPORT["app"] = MAY_IMPORT.keys() - {"live"}
 MAY_IMPORT["runs"] = MAY_IMPORT.keys() - {"live", "algorithm"}

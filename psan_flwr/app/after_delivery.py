@@ -47,7 +47,7 @@ class AfterDelivery:
     ) -> Outcome:
         """Finish the `delivered` receivers. Earlier `sources` that are online only vote."""
         run, hellos = self._run, self._roster.answers
-        outcome = Outcome(dict(delivered))
+        outcome = Outcome({name: wire.only_model(model) for name, model in delivered.items()})
         for name, cause in run.ties.strays.items():
             outcome.note(
                 name, f"{cause}. It has no neighbours, and may be tested on what they train on"

@@ -9,6 +9,7 @@ from flwr.app import ArrayRecord, ConfigRecord, Context, Message, MetricRecord, 
 from flwr.clientapp import ClientApp
 
 from psan_flwr.app import wire
+from psan_flwr.app.idle_keys import warn_of_idle_columns
 from psan_flwr.app.node import Memory, Node
 from psan_flwr.app.plan import misfit
 from psan_flwr.app.tasks import recipe_of
@@ -56,6 +57,10 @@ class _Request:
         return wire.weights_in(self.message.content.array_records["arrays"])
 
     @property
+    def vector(self) -> Real:
+        return wire.vector_in(self.message.content.array_records["arrays"])
+
+    @property
     def votes(self) -> Votes | None:
         record = self.message.content.array_records.get("votes")
         return None if record is None else wire.votes_in(record, len(self.job.plan.classes))
@@ -89,7 +94,8 @@ def _unpacked(
 
 
 def _handshake(memory: Memory, message: Message, context: Context) -> Message:
-    settings = Greeting.parse(message.content.config_records["config"]).settings
+    greeting = Greeting.parse(message.content.config_records["config"])
+    settings = greeting.settings
     select_device(settings.device)  # fail now, and not in the first round
     node = Node(settings, message, context, memory)
     try:
@@ -98,10 +104,14 @@ def _handshake(memory: Memory, message: Message, context: Context) -> Message:
         name = str(context.node_config.get("name", "Every receiver"))
         problem = ConfigRecord({PROBLEM: f"has no data: {error}"})
         return Message(RecordDict({name: problem}), reply_to=message)
-    # Said by one node of a simulation, and not again when timelines call for a second handshake.
-    if not context.node_config.get("partition-id") and TIMELINES not in message.content:
+    # Said by one node of a simulation, and not again when the split calls for another handshake.
+    is_first = TIMELINES not in message.content and greeting.division is None
+    if is_first and not context.node_config.get("partition-id"):
         _warn_of_skipped(skipped)
-    return _reply_for_each(message, node.hosted, lambda name: node.hello(name).record())
+        warn_of_idle_columns(settings, node.catalog)
+    return _reply_for_each(
+        message, node.hosted, lambda name: node.hello(name, greeting.division).record()
+    )
 
 
 def _warn_of_skipped(skipped: Mapping[str, str]) -> None:
@@ -120,14 +130,14 @@ def _describe(memory: Memory, message: Message, context: Context) -> Message:
         hosted = [name for name in hosted if name not in job.plan.sources]
     if context.node_config.get("all-cores"):
         needed = [r for name in hosted for r in node.receiver(name, job).local_data.needed]
-        warm_cache(needed, recipe_of(settings), job.plan.features)
+        warm_cache(needed, recipe_of(settings, job.plan.shape), job.plan.features)
 
     def profile(name: str) -> ConfigRecord:
         receiver = node.receiver(name, job)
         if cause := misfit(receiver.radio, job.plan.features, receiver.task.selection.recipe):
             raise DataError(cause)
         trains = job.is_learner(name, receiver.local_data.has_labels)
-        if not trains and job.method.training.learners == "everyone":
+        if not trains and job.method.learners == "everyone":
             raise DataError(f'has no labels, so method="{settings.method}" gives it no model')
         vector = receiver.describe()
         for remark in receiver.check_captures(_labels_used(job, receiver)):
@@ -148,15 +158,15 @@ def _labels_used(job: Job, receiver: Receiver) -> int | None:
 
 def _train(request: _Request) -> Message:
     job, others = request.job, []
-    if job.method.training.learners == "pooled":
+    if job.method.learners == "pooled":
         others = [request.node.receiver(name, job) for name in job.plan.sources[1:]]
-    return _trained_reply(request, request.receiver.train(request.weights, request.round, others))
+    return _trained_reply(request, request.receiver.train(request.vector, request.round, others))
 
 
 def train_batch(memory: Memory, batch: Sequence[Message], context: Context) -> list[Message]:
     """Answer several of one round's train messages, with one batched model for speed."""
     requests = [_Request.of(message, context, memory) for message in batch]
-    weights = np.stack([request.weights for request in requests])
+    weights = np.stack([request.vector for request in requests])
     trained = train_together([r.receiver for r in requests], weights, requests[0].round)
     return list(map(_trained_reply, requests, trained))
 

@@ -5,18 +5,20 @@ from typing import NamedTuple
 from flwr.serverapp import Grid
 
 from psan_flwr.app import run_folder, wire
+from psan_flwr.app.division import divide
 from psan_flwr.app.plan import check_no_copies, make_plan
 from psan_flwr.app.run_folder import RunRecord
 from psan_flwr.app.settings import Settings
 from psan_flwr.app.tasks import own_code_of
 from psan_flwr.app.ties import TellingGrid, Ties, neighbourhoods
 from psan_flwr.app.wire import Greeting, Hello
-from psan_flwr.errors import FederationError, SettingsError
+from psan_flwr.data.splits import Division
+from psan_flwr.errors import FederationError, InapplicableError, SettingsError
 from psan_flwr.federation.messages import listed
 from psan_flwr.federation.roster import Roster
 from psan_flwr.log import FLOWER_LOG
-from psan_flwr.methods import METHODS
-from psan_flwr.text import items
+from psan_flwr.methods.registry import open_method
+from psan_flwr.text import items, spelled_as
 
 
 class Handshake(NamedTuple):
@@ -33,7 +35,11 @@ def agree_on_run(
     grid: Grid, settings: Settings, earlier: RunRecord | None, timeout: float, patience: float
 ) -> Handshake:
     """Hear from the receivers, and plan a new run or check that the `earlier` one still fits."""
-    own_code_of(settings)  # what can't be imported is said here, and not by every node
+    if open_method(settings.method).recipe and settings.dataset in ("arrays", "widar3-bvp"):
+        raise InapplicableError(
+            f'{settings.method} needs CSI, which dataset="{settings.dataset}" lacks.'
+        )
+    code = own_code_of(settings)  # what can't be imported is said here, and not by every node
     roster = _shake_hands(grid, settings, earlier, timeout, patience)
     is_deployed = any(hello.is_deployed for hello in roster.answers.values())
     if is_deployed:
@@ -45,6 +51,11 @@ def agree_on_run(
     if ties.rooms:  # times decide the split, and so which classes lie outside it
         grid = TellingGrid(grid, ties, roster.nodes)
         roster.ask_everyone_again(grid, timeout)
+    division = earlier.division if earlier else Division()
+    if settings.split != "random":
+        division = divide(settings, roster.answers, ties, division)
+        greeting = Greeting(settings=wire.without_lists(settings), division=division)
+        roster.ask_everyone_again(grid, timeout, greeting.record())
     hellos = roster.answers
     fingerprints = {name: hello.fingerprint for name, hello in hellos.items()}
     sketches = {name: hello.sketch for name, hello in hellos.items()}
@@ -55,13 +66,14 @@ def agree_on_run(
         run = RunRecord(
             settings=settings,
             plan=plan,
+            division=division,
             fingerprints=fingerprints,
             sketches={name: sketches[name] for name in plan.sources},
             ties=ties,
-            code=own_code_of(settings),
+            code=code,
         ).identified()
     else:
-        run = earlier.model_copy(update={"settings": settings, "ties": ties})
+        run = earlier.model_copy(update={"settings": settings, "ties": ties, "division": division})
     if earlier and settings.resume:
         run_folder.check_same_data(earlier.fingerprints, fingerprints, is_all=not is_deployed)
     _check_feasible(run, roster)
@@ -70,7 +82,7 @@ def agree_on_run(
 
 def check_deployable(settings: Settings) -> None:
     """Refuse a method that needs the receivers' captures in one place."""
-    if METHODS[settings.method].training.learners == "pooled":
+    if open_method(settings.method).learners == "pooled":
         raise SettingsError(
             f'method="{settings.method}" pools the labelled captures, which a deployment keeps at '
             "their receivers. Use it with `psan run` or `psan study`."
@@ -78,13 +90,13 @@ def check_deployable(settings: Settings) -> None:
 
 
 def _check_feasible(run: RunRecord, roster: Roster[Hello]) -> None:
-    settings, training = run.settings, run.method.training
-    learners = len(roster.answers if training.learners == "everyone" else run.plan.sources)
+    settings, method = run.settings, run.method
+    learners = len(roster.answers if method.learners == "everyone" else run.plan.sources)
     if not settings.from_run and settings.min_replies > learners:
         raise SettingsError(f"min-replies={settings.min_replies}, but only {learners} can train.")
-    wants_neighbours = settings.switched_on("neighbours") and training.learners != "everyone"
+    wants_neighbours = settings.switched_on("neighbours") and method.learners != "everyone"
     if wants_neighbours and not neighbourhoods(roster.answers, run.ties):
-        raise SettingsError(
+        raise InapplicableError(
             "Neighbours teach each other only if they heard the same performances, and none here "
             "did. In a manifest, tie captures together with `room` and `time`, or with `instance`."
             + listed(run.ties.strays)
@@ -104,7 +116,8 @@ def _shake_hands(
     roster = Roster(wire.HANDSHAKE, greeting.record(), Hello.parse)
 
     def missing() -> set[str]:
-        return expected - roster.answers.keys() - roster.problems.keys()
+        heard = {name.casefold() for name in (*roster.answers, *roster.problems)}
+        return {name for name in expected if name.casefold() not in heard}
 
     roster.wait(grid, timeout, patience, lambda: roster.heard > 0 and not missing())
     for name in sorted(missing()):
@@ -118,7 +131,8 @@ def _shake_hands(
 
 
 def _to_serve(run: RunRecord, roster: Roster[Hello]) -> list[str]:
-    names = items(run.settings.targets) or sorted(roster.answers.keys() - set(run.plan.sources))
+    names = [spelled_as(name, roster.answers) or name for name in items(run.settings.targets)]
+    names = names or sorted(roster.answers.keys() - set(run.plan.sources))
     if not names:
         raise FederationError(f"No target is online.{listed(roster.problems)}")
     return names

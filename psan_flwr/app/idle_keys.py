@@ -1,12 +1,18 @@
-"""Keys that a user set and that have no effect."""
+"""Keys that a user set, and columns of their data, that have no effect."""
 
 from collections.abc import Collection, Sequence
 
 from psan_flwr.app.settings import DEFAULTS, Settings
+from psan_flwr.data.recording import Catalog
+from psan_flwr.data.splits import COLUMNS
 from psan_flwr.log import LOG
-from psan_flwr.methods import METHODS
+from psan_flwr.methods.method import Method
+from psan_flwr.methods.registry import open_method
+from psan_flwr.own_code import is_own
 
 _WIDAR3_FILTERS = ("rooms", "dates", "users", "locations", "orientations")
+_PARTITION = ("partition", "num-receivers", "partition-seed")
+_SPECTROGRAM = ("signal", "packet-rate", "feature-seconds", "semantics")
 _SIMULATION = ("simulation-seed", "simulation-rooms", "simulation-repetitions")
 
 
@@ -14,16 +20,22 @@ def warn_of_idle_keys(
     settings: Settings, typed: Collection[str], methods: Sequence[str], has_nodes: bool
 ) -> None:
     """Name each typed key that changes nothing under any of `methods`."""
-    chosen = [METHODS[name] for name in methods]
-    unused = [
-        {*method.unused_keys, *method.training.unused_keys}
-        | (set() if method.training.is_proximal else {"proximal-mu"})
-        for method in chosen
-    ]
+    unused = [_unused_under(open_method(name)) for name in methods]
     dataset = f'with dataset="{settings.dataset}"'
     idle = [
         (True, set.intersection(*unused), f"under {', '.join(methods)}"),
-        (settings.dataset == "manifest", _WIDAR3_FILTERS, dataset),
+        (settings.dataset in ("manifest", "arrays"), _WIDAR3_FILTERS, dataset),
+        (settings.dataset != "arrays", _PARTITION, dataset),
+        (settings.partition != "dirichlet", ("dirichlet-alpha",), 'without partition="dirichlet"'),
+        (settings.partition != "classes", ("classes-per-receiver",), 'without partition="classes"'),
+        (
+            settings.dataset == "arrays" and not is_own(settings.recipe),
+            ("recipe", *_SPECTROGRAM),
+            dataset,
+        ),
+        (is_own(settings.recipe), _SPECTROGRAM, "with a recipe of your own"),
+        (settings.split == "manifest", ("test-fraction",), 'with split="manifest"'),
+        (settings.optimizer == "adam", ("momentum",), 'with optimizer="adam"'),
         (settings.dataset != "simulated", _SIMULATION, dataset),
         (settings.dataset == "widar3-bvp", ("signal",), dataset),
         (settings.mixing_step > 0, ("self-weight",), "beside mixing-step"),
@@ -42,3 +54,32 @@ def warn_of_idle_keys(
     for key in typed:
         if key in reasons and values[key] != DEFAULTS[key]:
             LOG.warning("%s has no effect %s", key, reasons[key])
+
+
+def _unused_under(method: Method) -> set[str]:
+    overridden = {
+        "mixing-step" if name == "step" else name.replace("_", "-") for name in method.options
+    }
+    optimizing = ("optimizer", "learning-rate", "momentum") if method.optimizer else ()
+    proximal = {"proximal-mu", "personal-mu"} - {method.proximal_key}
+    return {*method.unused_keys, *overridden, *optimizing, *proximal}
+
+
+def warn_of_idle_columns(settings: Settings, catalog: Catalog) -> None:
+    """Name the data's columns that this run doesn't use, and the splits that would."""
+    splits = {column: kind for kind, column in COLUMNS.items()} | {"time": "time"}
+    ties_by_time = any(p.room and not p.names_performances for p in catalog.places.values())
+    idle = [
+        c
+        for c in catalog.columns
+        if splits.get(c) != settings.split and not (c == "time" and ties_by_time)
+    ]
+    if idle:
+        hints = "".join(f'; split="{splits[c]}" would use {c}' for c in idle if c in splits)
+        LOG.warning("This run doesn't use the data's columns %s%s", ", ".join(idle), hints)
+    if (
+        settings.split == "time"
+        and "time" not in catalog.columns
+        and settings.dataset in ("manifest", "arrays")
+    ):
+        LOG.warning('The data has no column time, so split="time" goes by the order of its rows')

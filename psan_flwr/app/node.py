@@ -1,6 +1,7 @@
 """A node's receivers: one when deployed, or several in a small simulation."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from itertools import chain
 from pathlib import Path
 
 from flwr.app import Context, Message
@@ -11,14 +12,15 @@ from psan_flwr.app.tasks import recipe_of, task_of
 from psan_flwr.app.ties import TIMELINES
 from psan_flwr.app.wire import Hello, Job, Timelines
 from psan_flwr.csi.timing import Radio
-from psan_flwr.data import identity, timeline, usability
+from psan_flwr.data import identity, splits, timeline, usability
 from psan_flwr.data.catalog import DataSpec, open_catalog
 from psan_flwr.data.features import Loaded, load_features, survey
-from psan_flwr.data.recording import Catalog, Recording
-from psan_flwr.data.splits import split
+from psan_flwr.data.recording import Catalog, Place, Recording, Sample
+from psan_flwr.data.splits import Division, Rule
 from psan_flwr.errors import DataError, SettingsError
 from psan_flwr.receiver.receiver import Receiver
 from psan_flwr.receiver.task import Task
+from psan_flwr.text import spelled_as
 
 _TRIED = 3  # labelled captures by which a class is judged still
 
@@ -31,8 +33,8 @@ class Memory:
 
     def __init__(self) -> None:
         self.catalogs: dict[DataSpec, Catalog] = {}
-        self.tasks: dict[str, Task] = {}
-        self.receivers: dict[tuple[DataSpec, str, str, bool], Receiver] = {}
+        self.tasks: dict[Hashable, Task] = {}
+        self.receivers: dict[tuple[DataSpec, Hashable, str, bool], Receiver] = {}
 
 
 class Node:
@@ -75,56 +77,88 @@ class Node:
         """Where the tables of its captures go, which never leave the machine."""
         return Path(str(self._config.get("model-dir", self._settings.output_dir)), "captures")
 
-    def hello(self, name: str) -> Hello:
-        """Say what a receiver has."""
+    def hello(self, name: str, division: Division | None) -> Hello:
+        """Say what a receiver has. Which classes it can train on may have to await `division`."""
         settings, recordings = self._settings, self._recordings(name)
-        own, place = self.catalog.receivers[name], self.catalog.places[name]
-        radio = survey(own)
-        rest = split(name, recordings, settings.seed, settings.test_fraction).rest
-        stillness, unusable = _try_each_class(rest, settings, radio)
+        own, place = self._own(name), self.catalog.places[self._spelled(name)]
+        radio, rule = survey(own), settings.rule(division or Division())
+        shape = own[0].origin.shape if isinstance(own[0].origin, Sample) else ()
+        is_settled = division is not None or rule.kind == "random"
+        rest = splits.split(name, recordings, rule).rest if is_settled else []
+        stillness, unusable = _try_each_class(rest, settings, radio, shape)
+        groups: dict[str, set[str]] = {}
+        for recording in recordings if rule.kind in ("session", "person") else ():
+            groups.setdefault(splits.group_of(recording, rule), set()).add(recording.label or "")
         is_timed = place.room and not place.names_performances
         return Hello(
             classes=sorted(stillness),
             unusable_classes=unusable,
             stillness=stillness,
+            groups={group: sorted(labels - {""}) for group, labels in groups.items() if group},
+            cuts=splits.class_cuts(recordings, rule),
+            obstacle="" if is_settled else self._obstacle(recordings, place, rule),
+            shape=shape,
             radio=radio,
             place=place,
             times=sorted(r.time for r in own if r.time is not None) if is_timed else [],
-            fingerprint=identity.fingerprint(own),
+            fingerprint=identity.fingerprint(own, rule.kind),
             sketch=identity.sketch(own),
             is_deployed=self.is_deployed,
         )
 
+    def _obstacle(self, recordings: list[Recording], place: Place, rule: Rule) -> str:
+        has_times = any(recording.time is not None for recording in recordings)
+        if (
+            rule.kind == "time"
+            and not has_times
+            and self.is_deployed
+            and place.names_performances
+            and not place.position
+        ):
+            return "needs a column `time`, since its rows' order means nothing to its neighbours"
+        if rule.kind in splits.COLUMNS and place.names_performances and not place.position:
+            groups = {r.performance: splits.group_of(r, rule) for r in recordings}
+            for other in chain(*self.catalog.receivers.values()):
+                if groups.get(other.performance) not in (None, splits.group_of(other, rule)):
+                    column = splits.COLUMNS[rule.kind]
+                    return f"has {other.name} of {other.label!r} in another {column}"
+        return splits.obstacle(recordings, rule, needs_every_class=not self.catalog.is_dealt)
+
     def receiver(self, name: str, job: Job) -> Receiver:
         """Give a hosted receiver, set up for `job`."""
-        tasks, is_tied = self._memory.tasks, name in self._timelines
-        if job.task_key not in tasks:
-            tasks[job.task_key] = task_of(job)
-        key = self._data, job.task_key, name, is_tied
+        tasks, task_key, is_tied = self._memory.tasks, job.task_key, name in self._timelines
+        if task_key not in tasks:
+            tasks[task_key] = task_of(job)
+        key = self._data, task_key, name, is_tied
         if key not in self._memory.receivers:
             secret = None if is_tied else str(self._config.get("neighbour-secret", ""))
-            receiver = Receiver(name, self._recordings(name), tasks[job.task_key], secret)
+            receiver = Receiver(name, self._recordings(name), tasks[task_key], secret)
             self._memory.receivers[key] = receiver
         return self._memory.receivers[key]
 
+    def _spelled(self, name: str) -> str:
+        receivers = self.catalog.receivers
+        spelled = name if name in receivers else spelled_as(name, receivers)
+        if spelled is None:
+            raise DataError(f"is not in its own data, which has {', '.join(sorted(receivers))}")
+        return spelled
+
+    def _own(self, name: str) -> list[Recording]:
+        return self.catalog.receivers[self._spelled(name)]
+
     def _recordings(self, name: str) -> list[Recording]:
-        catalog = self.catalog
-        if name not in catalog.receivers:
-            raise DataError(
-                f"is not in its own data, which has {', '.join(sorted(catalog.receivers))}"
-            )
         if name not in self._timelines:
-            return catalog.receivers[name]
-        room = catalog.places[name].room
-        return timeline.tied(catalog.receivers[name], room, self._timelines[name])
+            return self._own(name)
+        room = self.catalog.places[self._spelled(name)].room
+        return timeline.tied(self._own(name), room, self._timelines[name])
 
 
 def _try_each_class(
-    recordings: Sequence[Recording], settings: Settings, radio: Radio
+    recordings: Sequence[Recording], settings: Settings, radio: Radio, shape: tuple[int, ...]
 ) -> tuple[dict[str, tuple[int, int]], dict[str, str]]:
     """Give the stillness of each class that has a usable capture, and why the others have none."""
     labels = sorted({recording.label for recording in recordings if recording.label})
-    recipe, tried = recipe_of(settings), Loaded([], {})
+    recipe, tried = recipe_of(settings, shape), Loaded([], {})
     try:
         spec = feature_spec(settings, [radio])
     except SettingsError:

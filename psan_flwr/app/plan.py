@@ -9,13 +9,14 @@ from psan_flwr.csi.doppler import FeatureSpec
 from psan_flwr.csi.timing import Radio
 from psan_flwr.data.splits import draw_targets
 from psan_flwr.data.usability import still_classes
-from psan_flwr.errors import CaptureError, DataError, SettingsError
+from psan_flwr.errors import ArrayError, CaptureError, DataError, InapplicableError, SettingsError
 from psan_flwr.federation.messages import listed
 from psan_flwr.log import LOG
+from psan_flwr.methods.registry import open_method
 from psan_flwr.recipes.pipeline import Pipeline
-from psan_flwr.text import items
+from psan_flwr.text import items, spelled_as
 
-MIN_SOURCES = 3  # G needs more than one pair
+_USUAL_SOURCES = 3  # that are left when targets are drawn: G needs more than one pair
 
 
 def make_plan(settings: Settings, hellos: Mapping[str, Hello], problems: Mapping[str, str]) -> Plan:
@@ -30,13 +31,8 @@ def make_plan(settings: Settings, hellos: Mapping[str, Hello], problems: Mapping
         hints += "; ".join(unusable[name] for name in lost) + "."
     if settings.test_fraction > 0.75:
         hints += f" test-fraction={settings.test_fraction:g} leaves few captures to train on."
-    if len(sources) < MIN_SOURCES:
-        raise SettingsError(
-            f"pSAN needs at least {MIN_SOURCES} sources, which are receivers with labels, and has "
-            f"{len(sources)} (and {len(targets)} targets).{hints} Label more receivers, widen the "
-            "filters or set fewer targets. For one receiver, see `psan teach --new`."
-            + listed(problems)
-        )
+    _check_spellings(hellos)
+    _check_enough_sources(settings, len(sources), len(targets), hints + listed(problems))
     if len(classes) < 2:
         raise SettingsError(
             f"The sources have only one class, {classes[0]!r}.{hints} Label a second, or widen "
@@ -48,6 +44,8 @@ def make_plan(settings: Settings, hellos: Mapping[str, Hello], problems: Mapping
     if settings.gestures != "common" and (absent := set(settings.data.filters.gestures) - known):
         LOG.warning("gestures names %s, which no source has", ", ".join(sorted(absent)))
 
+    if len(shapes := {hello.shape for hello in hellos.values()}) > 1:
+        raise ArrayError(f"The receivers' samples differ in shape: {sorted(shapes)}.")
     features = feature_spec(settings, [hello.radio for hello in sources.values()])
     recipe = recipe_of(settings)
     misfits = {
@@ -65,15 +63,47 @@ def make_plan(settings: Settings, hellos: Mapping[str, Hello], problems: Mapping
         targets=tuple(sorted(targets)),
         classes=tuple(classes),
         features=features,
+        shape=shapes.pop(),
         still=still,
     )
+
+
+def _check_enough_sources(settings: Settings, sources: int, targets: int, hints: str) -> None:
+    method = open_method(settings.method)
+    if sources < (fewest := 2 if method.learners == "sources" else 1):
+        raise InapplicableError(
+            f"{settings.method} needs at least {fewest} sources, which are receivers with labels, "
+            f"and has {sources} (and {targets} targets). Label more receivers, widen the filters "
+            f'or set fewer targets. For one receiver there are method="local" and '
+            f"`psan teach --new`.{hints}"
+        )
+    if sources == 2 and targets and "transfer-widths" not in method.unused_keys:
+        LOG.warning(
+            "Two sources are too few to fit G, so a target gets their mean or the warm-up's model."
+        )
+
+
+def _check_spellings(hellos: Mapping[str, Hello]) -> None:
+    """Refuse what one manifest would: separate machines may spell a name in two ways."""
+    first: dict[tuple[str, str], tuple[str, str]] = {}
+    for name, hello in hellos.items():
+        for kind, text in (("room", hello.place.room), *(("label", c) for c in hello.classes)):
+            other, spelling = first.setdefault((kind, text.casefold()), (name, text))
+            if spelling != text:
+                raise DataError(
+                    f"The {kind} is {spelling!r} at {other} and {text!r} at {name}. "
+                    "Spell it one way."
+                )
 
 
 def _targets(
     settings: Settings, hellos: Mapping[str, Hello], problems: Mapping[str, str]
 ) -> set[str]:
     unlabelled = {name for name, hello in hellos.items() if not hello.classes}
-    labelled, named = hellos.keys() - unlabelled, set(items(settings.targets))
+    labelled, named = (
+        hellos.keys() - unlabelled,
+        {spelled_as(name, hellos) or name for name in items(settings.targets)},
+    )
     # A target that is awaited but away can be served later.
     if unknown := named - hellos.keys() - set(items(settings.wait_for)):
         raise SettingsError(
@@ -91,7 +121,7 @@ def _targets(
         return unlabelled | {name for name, group in groups.items() if group in drawn}
     count = settings.num_targets
     if count < 0:
-        count = 0 if named or unlabelled else min(len(hellos) // 3, len(hellos) - MIN_SOURCES)
+        count = 0 if named or unlabelled else min(len(hellos) // 3, len(hellos) - _USUAL_SOURCES)
     drawn = draw_targets(labelled, max(0, count - len(unlabelled)), settings.seed)
     return {*unlabelled, *named, *drawn}
 

@@ -45,7 +45,7 @@ def write_results(
         "receivers": [(name, roles[name], *_figures(reviews.get(name))) for name in names],
         "transfer": _long(transfer),
         "mixing": _long(result.mixing_weights),
-        "mapping": result.mapping if job.method.training.learners == "sources" else [],
+        "mapping": result.mapping if job.method.learners == "sources" else [],
         "history": _history(result, reviews, roles, job.settings.num_server_rounds),
         "confusion": _confusion(plan.classes, {n: reviews[n] for n in targets if n in reviews}),
         "distances": _distances(job, result, targets),
@@ -92,9 +92,9 @@ def _write_models(
 
 def _figures(review: Review | None) -> Row:
     if review is None or review.score is None:
-        return np.nan, 0, np.nan, np.nan, review.doubt if review else ""
+        return np.nan, 0, np.nan, np.nan, review.doubt if review else "", np.nan
     score, room = review.score, np.nan if review.room_accuracy is None else review.room_accuracy
-    return score.accuracy, score.count, score.balanced_accuracy, room, review.doubt
+    return score.accuracy, score.count, score.balanced_accuracy, room, review.doubt, score.macro_f1
 
 
 def _long(weights: Mapping[str, Mapping[str, float]]) -> list[Row]:

@@ -10,7 +10,7 @@ from typing import Any
 
 from pydantic import Field, ValidationError
 
-from psan_flwr.app.settings import DEFAULTS, Settings
+from psan_flwr.app.settings import DEFAULTS, Settings, Use, use_of
 from psan_flwr.app.tasks import own_code_of
 from psan_flwr.app.ties import Ties
 from psan_flwr.app.wire import Job
@@ -19,51 +19,16 @@ from psan_flwr.errors import DataError, SettingsError, StorageError
 from psan_flwr.federation.checkpoint import check_same_settings, config_setting
 from psan_flwr.federation.state import Federation
 from psan_flwr.log import LOG
-from psan_flwr.methods import METHODS
+from psan_flwr.methods.registry import open_method
 from psan_flwr.own_code import OWN_CODE_KEYS, is_own
 from psan_flwr.report.files import RUN, STUDY, read_json, write_json
 from psan_flwr.seeds import stable_hash
 from psan_flwr.storage import locked
-from psan_flwr.text import items
+from psan_flwr.text import items, spelled_as
 
 CHECKPOINT = "checkpoint.safetensors"
 OUTPUTS = Path("outputs")
 RUN_ID = "run-id"  # in the train config, by which it gets into the checkpoint
-
-# These change where and how patiently a run works, and never a model.
-_OPERATING = {
-    "output-dir",
-    "resume",
-    "data-dir",
-    "device",
-    "evaluate-every",
-    "wait-for",
-    "connect-timeout",
-    "round-timeout",
-    "min-replies",
-}
-# The stored models and semantics were made with these.
-_TRAINED_WITH = {
-    "recipe",
-    "signal",
-    "packet-rate",
-    "feature-seconds",
-    "semantics",
-    "network",
-    "num-server-rounds",
-    "local-epochs",
-    "learning-rate",
-    "batch-size",
-    "augment",
-    "proximal-mu",
-    "warmup",
-    "self-weight",
-    "sigma",
-    "mixing-step",
-}
-# These decide who trained on which captures.
-_SPLIT = {"seed", "test-fraction", "labels-per-class", "class-ratio", "num-targets", "hold-out"}
-
 
 RELEASED_DEFAULTS = DEFAULTS | {"recipe": 1}
 """What stored work means by a key that it lacks."""
@@ -84,7 +49,9 @@ class RunRecord(Job):
 
     def identified(self) -> "RunRecord":
         """Give a new run its id."""
-        settings = {k: v for k, v in self.settings.model_dump().items() if k not in _OPERATING}
+        settings = {
+            k: v for k, v in self.settings.model_dump().items() if use_of(k) != Use.OPERATING
+        }
         identity = stable_hash(settings, self.plan.model_dump(), self.fingerprints)
         return self.model_copy(update={"id": f"{identity:016x}"})
 
@@ -135,7 +102,14 @@ def claimed(output_dir: str, suffix: str = "") -> Iterator[Path]:
 
 def holds_work(folder: Path) -> bool:
     """Tell whether a folder has anything to lose. A run that failed in round 1 has nothing."""
-    patterns = (CHECKPOINT, "receivers.csv", "models/*", "runs/*", "*/runs/*/*/receivers.csv")
+    patterns = (
+        CHECKPOINT,
+        "receivers.csv",
+        "models/*",
+        "runs/*",
+        "*/runs/*/*/receivers.csv",
+        "*/*/runs/*/*/receivers.csv",
+    )
     return any(any(folder.glob(pattern)) for pattern in patterns)
 
 
@@ -144,7 +118,7 @@ def check_unchanged(stored: Mapping[str, Any], current: Settings) -> None:
     kept = {
         key: value
         for key, value in {**RELEASED_DEFAULTS, **stored}.items()
-        if key not in _OPERATING
+        if use_of(key) != Use.OPERATING
     }
     check_same_settings(kept, current.model_dump())
 
@@ -220,9 +194,9 @@ def _served(stored: RunRecord, typed: Mapping[str, object]) -> RunRecord:
     settings = stored.settings.changed({**fresh, **typed, "preset": stored.settings.preset})
     before, after = stored.settings.model_dump(), settings.model_dump()
     changed = [key for key in after if after[key] != before[key]]
-    if clashes := [key for key in changed if key in _TRAINED_WITH]:
+    if clashes := [key for key in changed if use_of(key) == Use.TRAINING]:
         raise SettingsError(f"from-run trains nothing, so it can't change {', '.join(clashes)}.")
-    if clashes := [key for key in changed if key in _SPLIT]:
+    if clashes := [key for key in changed if use_of(key) == Use.SPLIT]:
         raise SettingsError(
             f"from-run can't change {', '.join(clashes)}: that would change the split, and could "
             "score captures that were trained on."
@@ -234,12 +208,14 @@ def _served(stored: RunRecord, typed: Mapping[str, object]) -> RunRecord:
                 "trust that code."
             )
     check_same_code(stored.code, own_code_of(settings))
-    training = stored.method.training
-    if training.learners == "everyone":
-        raise SettingsError(f'A run of method="{training.name}" has nothing to give a target.')
-    if METHODS[settings.method].training != training:
-        raise SettingsError(f"That run was trained for {training.name}, not for {settings.method}.")
-    if sources := sorted(set(items(settings.targets)) & set(stored.plan.sources)):
+    trained = stored.settings.method
+    if stored.method.learners == "everyone":
+        raise SettingsError(f'A run of method="{trained}" has nothing to give a target.')
+    if open_method(settings.method).training != stored.method.training:
+        raise SettingsError(f"That run was trained for {trained}, not for {settings.method}.")
+    if sources := [
+        name for name in items(settings.targets) if spelled_as(name, stored.plan.sources)
+    ]:
         raise SettingsError(
             f"targets names {', '.join(sources)}, which was a source of that run. Its model is in "
             "that run's models/ folder."

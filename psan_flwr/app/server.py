@@ -17,7 +17,7 @@ from psan_flwr.app.run_folder import RunRecord
 from psan_flwr.app.settings import parse_settings, typed_keys
 from psan_flwr.app.tasks import recipe_of, task_of
 from psan_flwr.data.cache import own_cache
-from psan_flwr.errors import FederationError, PSANError
+from psan_flwr.errors import FederationError, PSANError, SettingsError
 from psan_flwr.federation.checkpoint import load_checkpoint
 from psan_flwr.federation.messages import listed
 from psan_flwr.federation.strategy import PSAN
@@ -77,9 +77,8 @@ def run_federation(
         if settings.from_run:
             result = strategy.serve(grid, served, timeout, run.for_nodes())
         else:
-            initial = wire.model_record(
-                network.initial_weights(seeded("model", settings.seed)), network
-            )
+            weights = network.initial_weights(seeded("model", settings.seed))
+            initial = wire.model_record(task.update.initial(weights), network)
             train_config = run.for_nodes()
             train_config.update({run_folder.RUN_ID: run.id} if run.id else {})
             rounds = settings.num_server_rounds
@@ -99,7 +98,8 @@ def run_federation(
 
 def build_strategy(run: RunRecord, network: Network, checkpoint: Path) -> PSAN:
     """Set the strategy up for the run's method."""
-    settings = run.settings
+    settings, method = run.settings, run.method
+    sampled = int(settings.fraction_train * len(run.plan.sources))
     options: dict[str, Any] = {
         "distance": settings.distance,
         "warmup": settings.warmup,
@@ -110,13 +110,21 @@ def build_strategy(run: RunRecord, network: Network, checkpoint: Path) -> PSAN:
         "exclude_from_distance": [wire.STATISTICS] if network.statistics else [],
         "evaluate_every": settings.evaluate_every,
         "compare_distances": settings.method == "psan",
-        "min_replies": settings.min_replies or max(2, len(run.plan.sources) // 2),
+        "fraction_train": settings.fraction_train,
+        "min_replies": settings.min_replies or min(max(2, sampled // 2), len(run.plan.sources)),
         "min_available_nodes": 1,  # the handshake has waited already
         "checkpoint": checkpoint,
         "query_config": run.for_nodes(),
         "seed": settings.seed,
     }
-    return run.method.strategy(**{**options, **run.method.training.options})
+    if (averaged := method.update.averaged(network)) is not None:
+        options["averaged"] = averaged
+    try:
+        return method.strategy(**{**options, **method.options})
+    except TypeError as error:
+        raise SettingsError(
+            f"The strategy of {settings.method} can't take its options: {error}"
+        ) from error
 
 
 def _stored_models(run: RunRecord, checkpoint: Path) -> dict[str, ArrayRecord]:
@@ -140,7 +148,7 @@ def _announce(run: RunRecord, targets: int) -> None:
         len(plan.classes),
         run.settings.output_dir,
     )
-    if not plan.features.use_phase and not recipe_of(run.settings).code:
+    if not plan.features.use_phase and recipe_of(run.settings).name in (1, 2):
         FLOWER_LOG.warning(
             "Using amplitudes only: without phase there are no angles and no Doppler sign."
         )

@@ -3,8 +3,9 @@
 import difflib
 import os
 from collections.abc import Collection, Mapping
+from enum import Enum
 from functools import cached_property
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -18,18 +19,20 @@ from pydantic import (
 
 from psan_flwr.algorithm.distances import Distance
 from psan_flwr.algorithm.mixing import LARGEST_STEP
+from psan_flwr.data import partitions, splits
 from psan_flwr.data import widar3_facts as widar3
 from psan_flwr.data.catalog import DataSpec
 from psan_flwr.data.recording import Filters
 from psan_flwr.data.sheet import tidy
 from psan_flwr.data.simulator.dataset import Simulation
 from psan_flwr.errors import SettingsError
-from psan_flwr.methods import METHODS
+from psan_flwr.methods.registry import METHODS, open_method
 from psan_flwr.own_code import is_own
 from psan_flwr.recipes.registry import DEFAULT_RECIPE
 from psan_flwr.recipes.semantics import Parts
 from psan_flwr.text import items
 
+_ADAM_RATE = 0.001  # unless one is typed: SGD's is far too high for it
 _MOST_SIMULATED = 1_000_000  # captures: listing them takes about 1 GB
 
 PRESETS: dict[str, dict[str, Any]] = {
@@ -60,13 +63,10 @@ def _numbers_among(allowed: Any) -> AfterValidator:
     return AfterValidator(check)
 
 
-def _one_of(allowed: Collection[object]) -> AfterValidator:
-    def check(value: object) -> object:
-        if value not in allowed:
-            raise ValueError(f"should be one of {', '.join(map(str, allowed))}")
-        return value
-
-    return AfterValidator(check)
+def _check_method(name: str) -> str:
+    if name not in METHODS and not is_own(name):
+        raise ValueError(f'should be "module:NAME", or one of {", ".join(METHODS)}')
+    return name
 
 
 def _recipe_name(value: object) -> object:
@@ -78,7 +78,7 @@ def _recipe_name(value: object) -> object:
 
 
 def _gesture_names(text: str, dataset: str) -> tuple[str, ...]:
-    if dataset == "manifest":
+    if dataset in ("manifest", "arrays"):
         return () if _chosen(text) == ["common"] else tuple(map(tidy, _chosen(text)))
     numbered = {str(number): name for number, name in enumerate(widar3.GESTURES[:9], start=1)}
     names = [numbered.get(item, item) for item in _chosen(text)]
@@ -115,6 +115,21 @@ Listed = Annotated[str, BeforeValidator(lambda v: str(v) if type(v) in (int, flo
 Folder = Annotated[str, AfterValidator(_absolute)]
 
 
+class Use(Enum):
+    """What a key decides, and so whether it may change when a run is resumed or served from."""
+
+    OPERATING = "where and how patiently a run works, and never a model"
+    SERVING = "what targets get from a training: `from-run` may change it"
+    SPLIT = "who trains on which captures"
+    TRAINING = "the trained models. A key that is not marked is taken for this, which is safe"
+
+
+_Value = TypeVar("_Value")
+Operating = Annotated[_Value, Use.OPERATING]
+Serving = Annotated[_Value, Use.SERVING]
+Splitting = Annotated[_Value, Use.SPLIT]
+
+
 class Settings(BaseModel):
     """Every key of a run's configuration. docs/settings.md explains them."""
 
@@ -127,66 +142,78 @@ class Settings(BaseModel):
         serialize_by_alias=True,
     )
 
-    preset: Literal["default", "paper", "deployment"] = "default"
-    method: Annotated[str, _one_of(METHODS)] = "psan"
-    seed: int = Field(default=0, ge=0)
-    output_dir: Folder = ""
-    resume: bool = False
-    from_run: Folder = ""
+    preset: Serving[Literal["default", "paper", "deployment"]] = "default"
+    method: Serving[Annotated[str, AfterValidator(_check_method)]] = "psan"
+    seed: Splitting[int] = Field(default=0, ge=0)
+    output_dir: Operating[Folder] = ""
+    resume: Operating[bool] = False
+    from_run: Serving[Folder] = ""
 
-    dataset: Literal["simulated", "widar3", "widar3-bvp", "manifest"] = "simulated"
-    data_dir: Folder = ""
-    gestures: Annotated[Listed, AfterValidator(_check_gestures)] = "common"
-    rooms: Annotated[Listed, _numbers_among((1, 2, 3))] = "all"
-    dates: Annotated[Listed, _numbers_among(widar3.DATES)] = "all"
-    users: Listed = "all"
-    locations: Annotated[Listed, _numbers_among(widar3.LOCATIONS)] = "5"
-    orientations: Annotated[Listed, _numbers_among(widar3.ORIENTATIONS)] = "3"
-    simulation_seed: int = Field(default=0, ge=0)
-    simulation_rooms: int = Field(default=3, ge=1, le=1000)
-    simulation_repetitions: int = Field(default=5, ge=1, le=1000)
+    dataset: Serving[Literal["simulated", "widar3", "widar3-bvp", "manifest", "arrays"]] = (
+        "simulated"
+    )
+    data_dir: Operating[Folder] = ""
+    gestures: Serving[Annotated[Listed, AfterValidator(_check_gestures)]] = "common"
+    rooms: Serving[Annotated[Listed, _numbers_among((1, 2, 3))]] = "all"
+    dates: Serving[Annotated[Listed, _numbers_among(widar3.DATES)]] = "all"
+    users: Serving[Listed] = "all"
+    locations: Serving[Annotated[Listed, _numbers_among(widar3.LOCATIONS)]] = "5"
+    orientations: Serving[Annotated[Listed, _numbers_among(widar3.ORIENTATIONS)]] = "3"
+    simulation_seed: Serving[int] = Field(default=0, ge=0)
+    simulation_rooms: Serving[int] = Field(default=3, ge=1, le=1000)
+    simulation_repetitions: Serving[int] = Field(default=5, ge=1, le=1000)
+    partition: Splitting[partitions.Kind] = "iid"
+    num_receivers: Splitting[int] = Field(default=0, ge=0)
+    partition_seed: Splitting[int] = Field(default=0, ge=0)
+    dirichlet_alpha: Splitting[float] = Field(default=0.5, gt=0)
+    classes_per_receiver: Splitting[int] = Field(default=2, ge=1)
 
-    num_targets: int = Field(default=-1, ge=-1)
-    targets: Listed = ""
-    hold_out: Literal["receiver", "room", "position"] = "receiver"
-    labels_per_class: int = Field(default=3, ge=0)
-    test_fraction: float = Field(default=0.4, ge=0, lt=1)
-    other: str = "other"
-    class_ratio: float = Field(default=1.0, ge=0.01, le=1)
+    num_targets: Splitting[int] = Field(default=-1, ge=-1)
+    targets: Serving[Listed] = ""
+    hold_out: Splitting[Literal["receiver", "room", "position"]] = "receiver"
+    labels_per_class: Splitting[int] = Field(default=3, ge=0)
+    split: Splitting[splits.Kind] = "random"
+    test_fraction: Splitting[float] = Field(default=0.4, ge=0, lt=1)
+    other: Serving[str] = "other"
+    class_ratio: Splitting[float] = Field(default=1.0, ge=0.01, le=1)
 
     recipe: Annotated[int | str, BeforeValidator(_recipe_name)] = DEFAULT_RECIPE
     signal: Literal["auto", "phase", "amplitude"] = "auto"
     packet_rate: float = Field(default=0.0, ge=0)
     feature_seconds: float = Field(default=0.0, ge=0, le=60)
     semantics: Parts = "both"
-    semantic_captures: int = Field(default=96, ge=1)
+    semantic_captures: Serving[int] = Field(default=96, ge=1)
 
     network: str = ""
     num_server_rounds: int = Field(default=120, ge=1)
+    fraction_train: float = Field(default=1.0, gt=0, le=1)
     local_epochs: int = Field(default=2, ge=1)
+    optimizer: Literal["sgd", "adam"] = "sgd"
     learning_rate: float = Field(default=0.05, gt=0)
+    momentum: float = Field(default=0.0, ge=0, lt=1)
     batch_size: int = Field(default=6, ge=1)
     augment: bool = True
     proximal_mu: float = Field(default=0.01, ge=0)
-    device: Literal["auto", "cpu", "cuda"] = "auto"
-    evaluate_every: int = Field(default=10, ge=0)
+    personal_mu: float = Field(default=0.3, ge=0)
+    device: Operating[Literal["auto", "cpu", "cuda"]] = "auto"
+    evaluate_every: Operating[int] = Field(default=10, ge=0)
 
-    distance: Distance = "cosine"
+    distance: Serving[Distance] = "cosine"
     warmup: float = Field(default=0.67, ge=0, le=1)
     self_weight: float = Field(default=0.97, ge=0, le=1)
     sigma: float = Field(default=0.0, ge=0)
     mixing_step: Annotated[float, AfterValidator(_check_step)] = 0.0
-    transfer_widths: Annotated[Listed, AfterValidator(_check_widths)] = "1,0.5,0.25"
-    pick: bool = True
+    transfer_widths: Serving[Annotated[Listed, AfterValidator(_check_widths)]] = "1,0.5,0.25"
+    pick: Serving[bool] = True
 
-    adapt: bool = False
-    target_labels: int = Field(default=0, ge=0)
-    neighbours: bool = False
+    adapt: Serving[bool] = False
+    target_labels: Serving[int] = Field(default=0, ge=0)
+    neighbours: Serving[bool] = False
 
-    wait_for: Listed = ""
-    connect_timeout: float = Field(default=120.0, ge=0)
-    round_timeout: float = Field(default=600.0, gt=0)
-    min_replies: int = Field(default=0, ge=0)
+    wait_for: Operating[Listed] = ""
+    connect_timeout: Operating[float] = Field(default=120.0, ge=0)
+    round_timeout: Operating[float] = Field(default=600.0, gt=0)
+    min_replies: Operating[int] = Field(default=0, ge=0)
 
     @cached_property
     def data(self) -> DataSpec:
@@ -202,11 +229,22 @@ class Settings(BaseModel):
             self.data_dir,
             Filters(gestures, rooms, dates, users, locations, orientations),
             Simulation(self.simulation_seed, self.simulation_rooms, self.simulation_repetitions),
+            partitions.Partition(
+                self.partition,
+                self.num_receivers,
+                self.partition_seed,
+                self.dirichlet_alpha,
+                self.classes_per_receiver,
+            ),
         )
+
+    def rule(self, division: splits.Division) -> splits.Rule:
+        """Give how captures are split, with what the server has settled of that."""
+        return splits.Rule(self.seed, self.test_fraction, self.split, division)
 
     def switched_on(self, key: str) -> Any:
         """Give a key's value or, if it is off, what the method sets it to."""
-        return getattr(self, key.replace("-", "_")) or METHODS[self.method].keys.get(key, 0)
+        return getattr(self, key.replace("-", "_")) or open_method(self.method).keys.get(key, 0)
 
     def changed(self, changes: Mapping[str, object]) -> "Settings":
         """Copy with other values for some keys."""
@@ -216,12 +254,20 @@ class Settings(BaseModel):
 DEFAULTS = Settings().model_dump()
 
 
+def use_of(key: str) -> Use:
+    """Give what a key decides."""
+    field = Settings.model_fields.get(key.replace("-", "_"))
+    marks = [mark for mark in field.metadata if isinstance(mark, Use)] if field else []
+    return marks[0] if marks else Use.TRAINING
+
+
 def parse_settings(typed: Mapping[str, object]) -> Settings:
     """Check the keys that a user set, and lay them over their preset."""
     preset = _checked({"preset": typed.get("preset", "default")}).preset
     if typed.get("from-run") and "dataset" not in typed:  # which says what `gestures` may name
         typed = {key: value for key, value in typed.items() if key != "gestures"}
-    settings = _checked({**PRESETS[preset], **typed})
+    adam = {"learning-rate": _ADAM_RATE} if typed.get("optimizer") == "adam" else {}
+    settings = _checked({**PRESETS[preset], **adam, **typed})
     if settings.resume and not settings.output_dir:
         raise SettingsError("resume=true needs output-dir, the folder of the run to carry on.")
     if settings.resume and settings.from_run:
@@ -229,7 +275,9 @@ def parse_settings(typed: Mapping[str, object]) -> Settings:
     if settings.targets and settings.num_targets >= 0:
         raise SettingsError("Set targets or num-targets, not both.")
     if settings.dataset == "simulated" and settings.data_dir and not settings.from_run:
-        raise SettingsError('data-dir needs a dataset: "widar3", "widar3-bvp" or "manifest".')
+        raise SettingsError(
+            'data-dir needs a dataset: "manifest", "arrays", "widar3" or "widar3-bvp".'
+        )
     if settings.targets and settings.hold_out != "receiver":
         raise SettingsError("Set targets or hold-out, not both.")
     if settings.dataset == "widar3-bvp" and settings.semantics in ("static", "paths"):

@@ -3,9 +3,11 @@
 from psan_flwr.app.settings import Settings
 from psan_flwr.app.wire import Job
 from psan_flwr.code_digest import code_digest
+from psan_flwr.methods.registry import open_method
 from psan_flwr.own_code import OWN_CODE_KEYS, is_own, resolve
 from psan_flwr.receiver.local_data import Selection
 from psan_flwr.receiver.task import Task
+from psan_flwr.recipes.arrays import ArrayPipeline
 from psan_flwr.recipes.pipeline import Pipeline
 from psan_flwr.recipes.registry import open_recipe
 from psan_flwr.text import spelled_as
@@ -13,20 +15,23 @@ from psan_flwr.training.loading import open_network
 from psan_flwr.training.settings import Sgd
 
 
-def recipe_of(settings: Settings) -> Pipeline:
-    """Give the recipe of a run."""
-    return open_recipe(settings.recipe)
+def recipe_of(settings: Settings, shape: tuple[int, ...] = ()) -> Pipeline:
+    """Give the recipe of a run. `shape` is that of its samples, if they are arrays."""
+    recipe = open_method(settings.method).recipe or settings.recipe
+    if settings.dataset == "arrays" and isinstance(recipe, int):
+        return ArrayPipeline(shape)
+    return open_recipe(recipe)
 
 
 def task_of(job: Job) -> Task:
     """Give what all receivers of a job agree on."""
-    settings, plan, recipe = job.settings, job.plan, recipe_of(job.settings)
+    settings, plan, method = job.settings, job.plan, job.method
+    recipe = recipe_of(settings, plan.shape)
     selection = Selection(
         plan.classes,
         plan.features,
         recipe,
-        settings.seed,
-        settings.test_fraction,
+        settings.rule(job.division),
         settings.semantic_captures,
         settings.class_ratio,
         plan.still,
@@ -37,11 +42,20 @@ def task_of(job: Job) -> Task:
         settings.learning_rate,
         settings.batch_size,
         recipe.augment if settings.augment else None,
-        settings.proximal_mu if job.method.training.is_proximal else 0.0,
+        settings.model_dump().get(method.proximal_key, 0.0),
+        settings.momentum,
+        method.optimizer or settings.optimizer,
+        method.loss,
     )
-    network = open_network(settings.network, len(plan.classes), recipe)
+    network = open_network(None if method.recipe else settings.network, len(plan.classes), recipe)
     return Task(
-        selection, network, sgd, settings.labels_per_class, settings.semantics, settings.device
+        selection,
+        network,
+        sgd,
+        settings.labels_per_class,
+        settings.semantics,
+        settings.device,
+        method.update,
     )
 
 

@@ -1,5 +1,7 @@
 """What the Wi-Fi app adds to the strategy's messages. Small things travel as checked JSON."""
 
+import math
+from collections.abc import Hashable
 from functools import cached_property, lru_cache
 from typing import Any, Self
 
@@ -12,9 +14,10 @@ from psan_flwr.csi.capture import Real
 from psan_flwr.csi.doppler import FeatureSpec
 from psan_flwr.csi.timing import Radio
 from psan_flwr.data.recording import Place
+from psan_flwr.data.splits import Division
 from psan_flwr.federation.messages import BadReplyError
-from psan_flwr.methods import METHODS
-from psan_flwr.methods.method import Method
+from psan_flwr.methods.method import TEACHING_KEYS, Method
+from psan_flwr.methods.registry import open_method
 from psan_flwr.model.network import Network
 from psan_flwr.model.scoring import Score
 from psan_flwr.recipes.scale import Scale
@@ -22,6 +25,7 @@ from psan_flwr.teaching.votes import Votes
 
 HANDSHAKE, VOTE, LEARN, REVIEW = "psan_handshake", "psan_vote", "psan_learn", "psan_review"
 STATISTICS = "statistics"  # the array of a model that is mixed but not compared
+_ARRAYS = ("weights", STATISTICS, "more")
 
 
 class Checked(BaseModel):
@@ -53,6 +57,8 @@ class Greeting(Checked):
     """What the server opens with."""
 
     settings: Settings
+    division: Division | None = None
+    """For any split but the random one, the server asks again once it has settled this."""
 
 
 class Hello(Checked):
@@ -64,6 +70,14 @@ class Hello(Checked):
     """Those without one, each with the cause."""
     stillness: dict[str, tuple[int, int]]
     """By class, how many of the labelled captures that it tried are still, and of how many."""
+    groups: dict[str, list[str]]
+    """The classes of each session or person, if the split goes by those."""
+    cuts: dict[str, tuple[int, float]]
+    """If it goes by rank, each class's count, and where this receiver would cut it."""
+    obstacle: str
+    """Why its captures can't be split as asked."""
+    shape: tuple[int, ...]
+    """Of its samples, if they are arrays."""
     radio: Radio
     place: Place
     times: list[float]
@@ -88,6 +102,8 @@ class Plan(Checked):
     targets: tuple[str, ...]
     classes: tuple[str, ...]
     features: FeatureSpec
+    shape: tuple[int, ...] = ()
+    """Of the samples, if they are arrays."""
     still: tuple[str, ...] = ()
     """The classes that show no movement."""
 
@@ -97,34 +113,40 @@ class Job(Checked):
 
     settings: Settings
     plan: Plan
+    division: Division = Division()
 
     @property
     def method(self) -> Method:
         """How sources train, and how targets get their models."""
-        return METHODS[self.settings.method]
+        return open_method(self.settings.method)
+
+    @property
+    def task_key(self) -> Hashable:
+        """The same for jobs in which a receiver reads and trains alike."""
+        return self._shared_by_methods, self.method.training
 
     @cached_property
-    def task_key(self) -> str:
-        """The same for jobs in which a receiver reads and trains alike."""
-        settings = self.settings.model_dump_json(exclude={"method", "output_dir", "from_run"})
-        return f"{settings} {self.plan.model_dump_json()} {self.method.training.name}"
+    def _shared_by_methods(self) -> str:
+        return self.model_dump_json(exclude={"settings": {"method", "output_dir", "from_run"}})
 
     def is_learner(self, name: str, has_labels: bool) -> bool:
         """Tell whether a receiver trains in the rounds, and so is a source to the strategy."""
-        learners = self.method.training.learners
+        learners = self.method.learners
         if learners == "everyone":
             return has_labels
         return name in (self.plan.sources[:1] if learners == "pooled" else self.plan.sources)
 
     def is_taught(self, name: str) -> bool:
         """Tell whether a receiver learns after delivery."""
-        keys = {"adapt", "target-labels", "neighbours"} - set(self.method.unused_keys)
+        keys = set(TEACHING_KEYS) - set(self.method.unused_keys)
         return any(map(self.settings.switched_on, keys)) and name not in self.plan.sources
 
     def for_nodes(self) -> ConfigRecord:
         """Put it on the wire, without the lists of all targets, which every target would get."""
         plan = self.plan.model_copy(update={"targets": ()})
-        return Job(settings=without_lists(self.settings), plan=plan).record()
+        return Job(
+            settings=without_lists(self.settings), plan=plan, division=self.division
+        ).record()
 
 
 def without_lists(settings: Settings) -> Settings:
@@ -150,17 +172,28 @@ class Review(Checked):
     """Which the server needs for its copy of the model."""
 
 
-def model_record(weights: Real, network: Network) -> ArrayRecord:
-    """Put a model on the wire as one array, which travels faster than many, or as two."""
-    learned = len(weights) - network.statistics
-    arrays = {"weights": weights[:learned], STATISTICS: weights[learned:]}
-    return ArrayRecord({name: Array(array) for name, array in arrays.items() if len(array)})
+def model_record(vector: Real, network: Network) -> ArrayRecord:
+    """Put a model on the wire in as few arrays as will do, since those travel fastest."""
+    size = sum(map(math.prod, network.shapes.values()))
+    parts = np.split(vector, [size - network.statistics, size])
+    return ArrayRecord(
+        {name: Array(part) for name, part in zip(_ARRAYS, parts, strict=True) if len(part)}
+    )
+
+
+def vector_in(record: ArrayRecord) -> Real:
+    """Undo `model_record`."""
+    return np.concatenate([record[name].numpy() for name in _ARRAYS if name in record])
+
+
+def only_model(record: ArrayRecord) -> ArrayRecord:
+    """Leave out what a method sends along beside a receiver's model."""
+    return ArrayRecord({name: record[name] for name in _ARRAYS[:2] if name in record})
 
 
 def weights_in(record: ArrayRecord) -> Real:
-    """Undo `model_record`."""
-    weights = record["weights"].numpy()
-    return np.concatenate([weights, record[STATISTICS].numpy()]) if len(record) > 1 else weights
+    """Give a receiver's model."""
+    return vector_in(only_model(record))
 
 
 def votes_record(votes: Votes) -> ArrayRecord:

@@ -123,9 +123,15 @@ def _add_run_commands(commands: Commands) -> None:
     study.add_argument(
         "--seeds", type=_positive, default=10, help="how many, from `seed` (default: 10)"
     )
-    study.add_argument("--methods", default="all", help="names with commas (default: the usual 8)")
     study.add_argument(
-        "--vary", action="append", default=[], metavar="KEY=A,B", help="go over a key's values"
+        "--methods", help="all, or names and MODULE:NAME with commas (default: the usual 8)"
+    )
+    study.add_argument(
+        "--vary",
+        action="append",
+        default=[],
+        metavar="KEY=A,B",
+        help="go over a key's values; twice for a grid",
     )
     study.add_argument("--workers", type=_positive, help="runs at a time (default: one per core)")
     study.add_argument("--address", help="a Ray cluster to run on (default: RAY_ADDRESS, or none)")

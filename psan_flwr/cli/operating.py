@@ -12,6 +12,7 @@ from psan_flwr.deploy.revoked import note_revoked
 from psan_flwr.deploy.superlink import RunState, SuperLink, connected
 from psan_flwr.errors import DeployError, FederationError, StorageError
 from psan_flwr.log import LOG
+from psan_flwr.own_code import is_own
 from psan_flwr.runs.control import Control
 from psan_flwr.runs.local_flower import offline_environment
 from psan_flwr.text import items
@@ -44,7 +45,8 @@ def _register(options: Namespace, revoked: Collection[str]) -> None:
 def submit(options: Namespace) -> None:
     """Start a run that waits for every registered receiver, and follow it to its end."""
     config = read_config(options.config)
-    check_deployable(parse_settings(config))
+    if not is_own((settings := parse_settings(config)).method):  # which only the app can import
+        check_deployable(settings)
     with connected(options.superlink, options.authority) as link, offline_environment() as offline:
         if active := [run for run in link.runs() if run.is_active]:
             raise DeployError(

@@ -5,7 +5,7 @@ from argparse import Namespace
 
 from psan_flwr.cli.config import read_config, read_values
 from psan_flwr.errors import SettingsError
-from psan_flwr.methods import METHODS, USUAL_METHODS
+from psan_flwr.methods.registry import METHODS, USUAL_METHODS
 from psan_flwr.report.files import load_results
 from psan_flwr.report.page import write_report
 from psan_flwr.report.statistics import check_against
@@ -17,13 +17,13 @@ from psan_flwr.text import items
 
 def study(options: Namespace) -> None:
     """Run methods x seeds."""
-    named = USUAL_METHODS if options.methods == "all" else items(options.methods)
+    named = USUAL_METHODS if options.methods is None else items(options.methods)
     methods = [method for method in dict.fromkeys([*METHODS, *named]) if method in named]
-    check_against(options.against, methods)
-    if len(options.vary) > 1:
-        raise SettingsError("A study varies one key.")
-    varied, values = read_values(options.vary[0]) if options.vary else (None, [])
-    design = Study(read_config(options.config), options.seeds, methods, varied, values)
+    grid = dict(map(read_values, options.vary))
+    if len(grid) < len(options.vary):
+        raise SettingsError("--vary names one key twice.")
+    design = Study(read_config(options.config), options.seeds, methods, grid)
+    check_against(options.against, design.names)
     address = options.address or os.environ.get("RAY_ADDRESS")
     options.folder = run_study(design, options.workers, address)
     write_feature_map(options.folder, design.typed.get("recipe"))

@@ -4,8 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from psan_flwr.data.arrays import array_catalog
 from psan_flwr.data.identity import without_copies
 from psan_flwr.data.manifest import manifest_catalog
+from psan_flwr.data.partitions import Partition
 from psan_flwr.data.recording import Catalog, Filters
 from psan_flwr.data.simulator.dataset import Simulation, simulated_catalog
 from psan_flwr.data.widar3 import widar3_catalog
@@ -20,6 +22,7 @@ class DataSpec:
     folder: str = ""
     filters: Filters = field(default_factory=Filters)
     simulation: Simulation = field(default_factory=Simulation)
+    partition: Partition = field(default_factory=Partition)
 
     @property
     def existing_folder(self) -> Path:
@@ -35,6 +38,9 @@ DATASETS: dict[str, Callable[[DataSpec], Catalog]] = {
     "simulated": lambda spec: simulated_catalog(spec.simulation, spec.filters),
     "widar3": lambda spec: widar3_catalog(spec.existing_folder, spec.filters, profiles=False),
     "widar3-bvp": lambda spec: widar3_catalog(spec.existing_folder, spec.filters, profiles=True),
+    "arrays": lambda spec: array_catalog(
+        spec.existing_folder, spec.filters.gestures, spec.partition
+    ),
     "manifest": lambda spec: manifest_catalog(spec.existing_folder, spec.filters.gestures),
 }
 

@@ -1,7 +1,7 @@
 """From recordings to features, through the cache."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from functools import cache, partial
 from pathlib import Path
@@ -20,10 +20,11 @@ from psan_flwr.csi.reading import parse_capture
 from psan_flwr.csi.timing import Radio
 from psan_flwr.data import bvp
 from psan_flwr.data.cache import Entry, cache_folder, cached, entry_path, own_cache_folder
-from psan_flwr.data.recording import Recording
+from psan_flwr.data.recording import Recording, Sample
 from psan_flwr.data.splits import shuffled
 from psan_flwr.data.widar3_facts import PACKET_RATE
 from psan_flwr.errors import CaptureError, DataError, RecipeError, StillError
+from psan_flwr.recipes.arrays import ARRAY_RADIO, ARRAYS, as_sample
 from psan_flwr.recipes.pipeline import Paths, Pipeline
 
 _SURVEYED = 7  # captures that stand for a receiver at the handshake
@@ -35,12 +36,17 @@ _TASK = 32  # captures that a process is given at a time
 class Features:
     """All that a run uses of one capture."""
 
-    values: Real
-    """Of the recipe's shape, and not yet on the receiver's scale."""
+    held: Real | Callable[[], Real]
+    """The values or, in a set too large for memory, the way to read them."""
     paths: Paths | None
     radio: Radio
     doubts: list[str]
     is_still: bool = False
+
+    @property
+    def values(self) -> Real:
+        """Of the recipe's shape, and not yet on the receiver's scale."""
+        return self.held() if callable(self.held) else self.held
 
 
 @dataclass(frozen=True)
@@ -64,6 +70,8 @@ def _thread_pools() -> ThreadpoolController:
 
 def survey(recordings: Sequence[Recording], count: int = _SURVEYED) -> Radio:
     """Measure `count` of a receiver's captures, the same ones for every seed."""
+    if recordings and isinstance(recordings[0].origin, Sample):
+        return ARRAY_RADIO
     radios, causes = [], []
     for recording in shuffled(recordings, "survey"):
         try:
@@ -115,20 +123,33 @@ def _load(
     loaded = Loaded([], {})
     with _thread_pools().limit(limits=1):  # the same bits on any number of cores
         for recording in recordings:
-            compute = partial(_extract, recording, recipe, spec)
             try:
-                path = folder and entry_path(folder, recording, (recipe.name, spec))
-                arrays, facts = cached(path, compute) if path else compute()
+                loaded.usable.append((recording, _features(recording, recipe, spec, folder)))
             except CaptureError as error:
                 loaded.unusable[recording.name] = error.with_traceback(None)
-                continue
             except RecipeError as error:
                 raise RecipeError(f"{recording.name}: {error}.") from error.__cause__
-            paths = (arrays["static"], arrays["moving"]) if "static" in arrays else None
-            radio = Radio(**facts["radio"])
-            features = Features(arrays["values"], paths, radio, facts["doubts"], facts["still"])
-            loaded.usable.append((recording, features))
     return loaded
+
+
+def _features(
+    recording: Recording, recipe: Pipeline, spec: FeatureSpec, folder: Path | None
+) -> Features:
+    if isinstance(sample := recording.origin, Sample):
+        read = partial(_of_sample, sample, recipe)
+        values = read()  # so that a bad one shows now, even if it isn't held
+        return Features(read if sample.is_one_of_many else values, None, ARRAY_RADIO, [])
+    compute = partial(_extract, recording, recipe, spec)
+    path = folder and entry_path(folder, recording, (recipe.name, spec))
+    arrays, facts = cached(path, compute) if path else compute()
+    paths = (arrays["static"], arrays["moving"]) if "static" in arrays else None
+    return Features(
+        arrays["values"], paths, Radio(**facts["radio"]), facts["doubts"], facts["still"]
+    )
+
+
+def _of_sample(sample: Sample, recipe: Pipeline) -> Real:
+    return recipe.of_sample(as_sample(sample.load()))
 
 
 def _extract(recording: Recording, recipe: Pipeline, spec: FeatureSpec) -> Entry:
@@ -148,7 +169,7 @@ def _extract(recording: Recording, recipe: Pipeline, spec: FeatureSpec) -> Entry
 
 def warm_cache(recordings: Sequence[Recording], recipe: Pipeline, spec: FeatureSpec) -> None:
     """Compute a built-in recipe's features that are not in the cache yet, on all cores."""
-    if recipe.code:
+    if recipe.code or recipe.name == ARRAYS:
         return
     folder = cache_folder()
     missing = [r for r in recordings if not entry_path(folder, r, (recipe.name, spec)).exists()]

@@ -8,7 +8,8 @@ from functools import lru_cache
 from pathlib import Path
 
 from psan_flwr.csi.capture import MAX_BYTES
-from psan_flwr.data.recording import Catalog, Recording, Simulated
+from psan_flwr.data.recording import Catalog, Recording, Sample, Simulated
+from psan_flwr.data.splits import COLUMNS
 
 _SMALLEST = 1024  # bytes: a smaller file is no capture, and is named for that instead
 _OPENING = 4096  # bytes that tell most captures apart
@@ -21,18 +22,30 @@ def digest(recording: Recording) -> str:
     """Give a SHA-256 of what a receiver sees in a recording, or "" if it can't be read."""
     if isinstance(recording.origin, Simulated):
         content = recording.origin.identity
-    elif (status := _status(recording.origin)) is None:
-        return ""
+    elif isinstance(recording.origin, Sample):
+        content = f"{file_digest(recording.origin.file, limit=None)} {recording.origin.index}"
     else:
-        version = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-        content = _file_digest(recording.origin, version)
+        content = file_digest(recording.origin)
     view = None if recording.projection is None else recording.projection.round(6).tolist()
     return content and hashlib.sha256(repr((content, view)).encode()).hexdigest()
 
 
-def fingerprint(recordings: Iterable[Recording]) -> str:
-    """Sum up a receiver's files, labels and times. Moving the folder doesn't change it."""
-    facts = sorted(repr((r.performance, r.label, r.time, digest(r))) for r in recordings)
+def file_digest(path: Path, limit: int | None = MAX_BYTES) -> str:
+    """Give a SHA-256 of a file, or "" if it can't be read or is larger than `limit`."""
+    if (status := _status(path)) is None or (limit and status.st_size > limit):
+        return ""
+    return _file_digest(
+        path, (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    )
+
+
+def fingerprint(recordings: Iterable[Recording], split: str = "random") -> str:
+    """Sum up a receiver's files, labels and times, and what `split` goes by, wherever they lie."""
+    column = COLUMNS.get(split, "order" if split == "time" else None)
+    facts = sorted(
+        repr((r.performance, r.label, r.time, digest(r), *([getattr(r, column)] if column else [])))
+        for r in recordings
+    )
     return hashlib.sha256("".join(facts).encode()).hexdigest()[:32]
 
 
@@ -108,6 +121,6 @@ def _opening(recording: Recording) -> int:
 def _file_digest(path: Path, version: tuple[int, int, int, int]) -> str:
     try:
         with path.open("rb") as file:
-            return hashlib.sha256(file.read(min(version[1], MAX_BYTES))).hexdigest()
+            return hashlib.file_digest(file, "sha256").hexdigest()
     except OSError:
         return ""

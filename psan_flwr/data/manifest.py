@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from psan_flwr.data.recording import Catalog, Place, Recording
-from psan_flwr.data.sheet import FILE_NAME, REQUIRED, read_sheet, tidy
+from psan_flwr.data.sheet import FILE_NAME, REQUIRED, Sheet, read_sheet, tidy
 from psan_flwr.errors import DataError
 
 _NAMES = ("receiver", "label", "instance", "room", "session", "person", "split")
@@ -29,7 +29,16 @@ def manifest_catalog(
     """
     manifest = folder / file_name
     catalog = Catalog()
-    rows = list(_distinct_rows(manifest, catalog.skipped))
+    sheet = read_sheet(manifest)
+    rows = list(_distinct_rows(sheet, catalog.skipped))
+    filled = {
+        name
+        for row in sheet.rows
+        for name, text in zip(row.header, row.values, strict=False)
+        if name and text
+    }
+    catalog.columns = sorted(filled - {*REQUIRED, "instance", "room"})
+    first_rows: dict[str, int] = {}
     labels = {row.cells["label"].casefold() for row in rows} - {""}
     if labels and classes and not labels & {name.casefold() for name in classes}:
         raise DataError(f"gestures names none of {manifest}'s labels: {', '.join(sorted(labels))}.")
@@ -40,7 +49,22 @@ def manifest_catalog(
         path, receiver, label = (row.cells[column] for column in REQUIRED)
         if not label or label.casefold() in wanted:
             performance = row.cells["instance"] or path
-            recording = Recording(path, performance, label or None, folder / path, time=time)
+            order = first_rows.setdefault(performance, len(first_rows))
+            session, person, split = (
+                row.cells[column] for column in ("session", "person", "split")
+            )
+            recording = Recording(
+                path,
+                performance,
+                label or None,
+                folder / path,
+                None,
+                time,
+                order,
+                session,
+                person,
+                split,
+            )
             catalog.add(receiver, recording, places[receiver])
     if not catalog.receivers:
         raise DataError(f"{manifest} lists no captures.")
@@ -56,11 +80,12 @@ def is_manifest(path: Path) -> bool:
     return path.name == FILE_NAME or all(column.encode() in opening for column in REQUIRED)
 
 
-def _distinct_rows(manifest: Path, skipped: dict[str, str]) -> Iterator[Row]:
+def _distinct_rows(sheet: Sheet, skipped: dict[str, str]) -> Iterator[Row]:
     """Yield tidied rows, one for each path. Names that differ only in case are refused."""
     listed: dict[str, Row] = {}
     spellings: dict[tuple[str, str], tuple[int, str]] = {}
-    for raw in read_sheet(manifest).rows:
+    manifest = sheet.path
+    for raw in sheet.rows:
         line = raw.line
         for column in ("path", "receiver"):
             if not raw[column]:

@@ -18,6 +18,18 @@ class Simulated:
 
 
 @dataclass(frozen=True)
+class Sample:
+    """An array in a file, which may hold many."""
+
+    file: Path
+    index: int
+    shape: tuple[int, ...]
+    load: Callable[[], Real]
+    is_one_of_many: bool = False
+    """Whether its set is too large to hold in memory."""
+
+
+@dataclass(frozen=True)
 class Recording:
     """One capture, not yet read."""
 
@@ -26,15 +38,23 @@ class Recording:
     performance: str
     """The same at every receiver that is known to have recorded this performance."""
     label: str | None
-    origin: Path | Simulated
+    origin: Path | Simulated | Sample
     projection: Real | None = None
     """For a velocity profile, this receiver's Doppler shift per velocity, (2,) Hz per m/s."""
     time: float | None = None
     """When it began, in seconds since 1970."""
+    order: float = 0.0
+    """Rises with time as far as the data tells, for captures that have no `time`."""
+    session: str = ""
+    person: str = ""
+    split: str = ""
+    """The side that the data itself puts it on, "train" or "test"."""
 
     def read(self) -> bytes:
         """Give the content."""
-        return self.origin.make() if isinstance(self.origin, Simulated) else read_bytes(self.origin)
+        if isinstance(self.origin, Simulated):
+            return self.origin.make()
+        return read_bytes(self.origin.file if isinstance(self.origin, Sample) else self.origin)
 
 
 @dataclass(frozen=True)
@@ -55,6 +75,10 @@ class Catalog:
     receivers: dict[str, list[Recording]] = field(default_factory=dict)
     places: dict[str, Place] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)
+    columns: list[str] = field(default_factory=list)
+    """What the data says beyond a capture's receiver, label, room and instance."""
+    is_dealt: bool = False
+    """Whether its receivers are made up."""
 
     def add(self, receiver: str, recording: Recording, place: Place) -> None:
         """File a recording under its receiver."""

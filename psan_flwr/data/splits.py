@@ -1,11 +1,40 @@
-"""Which captures are for testing, and which receivers are targets. No label has a say."""
+"""Which captures are for testing, and which receivers are targets."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import ceil
+from typing import Literal
 
+import numpy as np
+
+from psan_flwr.csi.capture import Real
 from psan_flwr.data.recording import Recording
 from psan_flwr.seeds import stable_hash
+
+Kind = Literal["random", "stratified", "manifest", "time", "session", "person"]
+COLUMNS = {"manifest": "split", "session": "session", "person": "person"}
+"""The fact of a recording that each of these splits goes by."""
+_ORDERED = ("stratified", "time")
+
+
+@dataclass(frozen=True)
+class Division:
+    """What the server settles, so that what one receiver trains on is never another's test."""
+
+    held_out: dict[str, bool] = field(default_factory=dict)
+    """For each session or person, whether it is for testing."""
+    cuts: dict[str, dict[str, float]] = field(default_factory=dict)
+    """For receivers with neighbours, by class, the rank above which captures are for testing."""
+
+
+@dataclass(frozen=True)
+class Rule:
+    """How captures are split."""
+
+    seed: int = 0
+    test_fraction: float = 0.4
+    kind: Kind = "random"
+    division: Division = field(default_factory=Division)
 
 
 @dataclass(frozen=True)
@@ -14,25 +43,108 @@ class Split:
 
     test: list[Recording]
     rest: list[Recording]
+    shared: list[Recording]
+    """Those of `rest` that no neighbour is tested on either."""
 
 
-def split(receiver: str, recordings: Iterable[Recording], seed: int, test_fraction: float) -> Split:
-    """Set test captures aside, by a hash of the seed and the performance alone.
+def split(receiver: str, recordings: Iterable[Recording], rule: Rule) -> Split:
+    """Set test captures aside. Unlabelled ones on the test side serve for nothing.
 
-    So receivers agree without talking, and what one trains on is never another's test capture.
+    The random split is the exception: its sides are alike, so all unlabelled captures are used.
     """
-    parts = Split([], [])
-    for recording in shuffled(recordings, seed, receiver):
-        if recording.label is not None and is_held_out(recording, seed, test_fraction):
-            parts.test.append(recording)
-        else:
-            parts.rest.append(recording)
-    return parts
+    mixed = shuffled(recordings, rule.seed, receiver)
+    is_held = _test_side(receiver, mixed, rule)
+    test = [r for r, held in zip(mixed, is_held, strict=True) if held and r.label]
+    shared = [r for r, held in zip(mixed, is_held, strict=True) if not held]
+    keeps_unlabelled = rule.kind in ("random", "stratified") or not any(r.label for r in mixed)
+    rest = [
+        r
+        for r, held in zip(mixed, is_held, strict=True)
+        if not held or (keeps_unlabelled and not r.label)
+    ]
+    return Split(test, rest, shared)
 
 
-def is_held_out(recording: Recording, seed: int, test_fraction: float) -> bool:
-    """Tell whether a recording's performance lies on the test side."""
-    return _is_drawn(test_fraction, "test", seed, recording.performance)
+def _test_side(receiver: str, recordings: list[Recording], rule: Rule) -> list[bool]:
+    if rule.kind == "random":  # by the seed and the performance alone, so no talk is needed
+        return [_is_drawn(rule.test_fraction, "test", rule.seed, r.performance) for r in recordings]
+    if rule.kind == "manifest":
+        return [group_of(recording, rule) == "test" for recording in recordings]
+    if rule.kind not in _ORDERED:  # a capture that names none might be of any
+        return [rule.division.held_out.get(group_of(r, rule), True) for r in recordings]
+    cuts = {label: cut for label, (_, cut) in class_cuts(recordings, rule).items()}
+    cuts |= rule.division.cuts.get(receiver, {})
+    ranks = _ranks(recordings, rule)
+    is_held = ranks > np.array([cuts.get(r.label or "", np.inf) for r in recordings])
+    labelled = np.flatnonzero([bool(recording.label) for recording in recordings])
+    if rule.kind == "time" and len(labelled):  # an unlabelled capture goes with its nearest
+        for place in np.setdiff1d(np.arange(len(ranks)), labelled):
+            nearest = labelled[np.abs(ranks[labelled] - ranks[place]).argmin()]
+            is_held[place] = is_held[nearest] or np.isnan(ranks[place])
+    return list(is_held)
+
+
+def group_of(recording: Recording, rule: Rule) -> str:
+    """Give the session, person or side that a split by a column goes by."""
+    return str(getattr(recording, COLUMNS[rule.kind])).casefold()
+
+
+def _ranks(recordings: Sequence[Recording], rule: Rule) -> Real:
+    if rule.kind == "stratified":
+        return np.array([stable_hash("test", rule.seed, r.performance) / 2**64 for r in recordings])
+    has_times = any(recording.time is not None for recording in recordings)
+    return np.array([r.time if has_times else r.order for r in recordings], float)
+
+
+def class_cuts(recordings: Sequence[Recording], rule: Rule) -> dict[str, tuple[int, float]]:
+    """For a split by rank, give each class's count, and the rank that sets its last ones aside.
+
+    A class that can't be divided is left out.
+    """
+    if rule.kind not in _ORDERED or not rule.test_fraction:
+        return {}
+    ranks, labels, cuts = (
+        _ranks(recordings, rule),
+        np.array([r.label or "" for r in recordings]),
+        {},
+    )
+    for label in set(labels.tolist()) - {""}:
+        distinct, counts = np.unique(ranks[labels == label], return_counts=True)
+        if len(distinct) > 1 and not np.isnan(distinct).any():
+            last = np.abs(np.cumsum(counts)[:-1] - (1 - rule.test_fraction) * counts.sum()).argmin()
+            cuts[label] = int(counts.sum()), float(distinct[last : last + 2].mean())
+    return cuts
+
+
+def obstacle(recordings: Sequence[Recording], rule: Rule, needs_every_class: bool) -> str:
+    """Say why a receiver's captures can't be split so, in words that continue its name."""
+    labelled = [recording for recording in recordings if recording.label]
+    column = COLUMNS.get(rule.kind, "time")
+    has_times = rule.kind == "time" and any(r.time is not None for r in recordings)
+    for each in labelled:
+        group = group_of(each, rule) if rule.kind in COLUMNS else None
+        if rule.kind == "manifest" and group not in ("train", "test"):
+            return (
+                f"has the split {each.split!r} for {each.name} of {each.label!r}, not train or test"
+            )
+        if group == "" or (has_times and each.time is None):
+            return f"has no {column} for {each.name} of the class {each.label!r}"
+    if not needs_every_class or rule.kind == "random":
+        return ""
+    cuts = class_cuts(recordings, rule)
+    for label in sorted({str(recording.label) for recording in labelled}):
+        if rule.kind in _ORDERED:
+            if rule.test_fraction and label not in cuts:
+                return (
+                    f"has too few captures of {label!r} at different times to put some on each side"
+                )
+            continue
+        groups = {group_of(each, rule) for each in labelled if each.label == label}
+        if rule.kind == "manifest" and "train" not in groups:
+            return f"has only test captures of {label!r}"
+        if rule.kind != "manifest" and rule.test_fraction and len(groups) < 2:
+            return f"has {label!r} for one {column} only, {groups.pop()!r}"
+    return ""
 
 
 def class_shares(classes: Sequence[str], ratio: float, seed: int) -> dict[str, float]:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from psan_flwr.data import widar3_facts as facts
 from psan_flwr.data.bvp import doppler_per_velocity
-from psan_flwr.data.recording import Catalog, Filters, Recording
+from psan_flwr.data.recording import Catalog, Filters
 from psan_flwr.data.widar3_facts import Performance
 from psan_flwr.errors import DataError
 
@@ -43,7 +43,7 @@ def widar3_catalog(folder: Path, filters: Filters, profiles: bool) -> Catalog:
         room, path = performance.room, folder / names[0]
         for receiver in facts.RECEIVERS if profiles else [int(number)]:
             view = doppler_per_velocity(performance, receiver) if profiles else None
-            recording = Recording(names[0], performance.identity, performance.gesture, path, view)
+            recording = performance.recording(names[0], path, view)
             catalog.add(
                 facts.receiver_name(room, receiver), recording, facts.place_of(room, receiver)
             )

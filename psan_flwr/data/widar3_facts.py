@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 
-from psan_flwr.data.recording import Filters, Place
+from psan_flwr.csi.capture import Real
+from psan_flwr.data.recording import Filters, Place, Recording, Simulated
 
 CARRIER = 5.825e9  # Hz
 LIGHT_SPEED = 299_792_458.0  # m/s
@@ -83,6 +85,23 @@ class Performance:
     def identity(self) -> str:
         """Name the performance in a way that no folder layout affects."""
         return "-".join(map(str, vars(self).values()))
+
+    def recording(
+        self, name: str, origin: Path | Simulated, projection: Real | None = None
+    ) -> Recording:
+        """Give one receiver's recording of it. A date is a session, and a user a person."""
+        order = 100 * self.date + self.repetition
+        return Recording(
+            name,
+            self.identity,
+            self.gesture,
+            origin,
+            projection,
+            None,
+            order,
+            str(self.date),
+            self.user,
+        )
 
     def passes(self, filters: Filters) -> bool:
         """Tell whether the filters keep this performance."""

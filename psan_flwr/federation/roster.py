@@ -63,9 +63,11 @@ class Roster(Generic[Parsed]):
             asked.update(new)
         self._bind(online)
 
-    def ask_everyone_again(self, grid: Grid, timeout: float) -> None:
-        """Forget the answers, and get new ones."""
-        self._claims = {}
+    def ask_everyone_again(
+        self, grid: Grid, timeout: float, config: ConfigRecord | None = None
+    ) -> None:
+        """Forget the answers, and get new ones, from now on under `config` if that is given."""
+        self._claims, self._config = {}, config or self._config
         self.refresh(grid, timeout)
 
     def wait(self, grid: Grid, timeout: float, patience: float, ready: Callable[[], bool]) -> None:

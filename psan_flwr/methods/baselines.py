@@ -5,26 +5,29 @@ from dataclasses import replace
 from psan_flwr.federation.messages import Profile
 from psan_flwr.federation.offers import Candidate, Offers
 from psan_flwr.federation.strategy import PSAN
-from psan_flwr.methods.method import AVERAGED, MIXING_KEYS, TRANSFER_KEYS, Method, Training
+from psan_flwr.methods.method import (
+    MIXING_KEYS,
+    TEACHING_KEYS,
+    TRANSFER_KEYS,
+    Method,
+)
 
 
-class _SharedOnly(PSAN):
-    """A target has nothing to fine-tune on, and gets the last averaged model."""
+class SharedOnly(PSAN):
+    """A target gets the last averaged model."""
 
     def candidates(self, target: Profile, offers: Offers, can_pick: bool) -> list[Candidate]:
+        """Offer that model alone."""
         return [offers.shared()]
 
 
+_UNUSED = (*MIXING_KEYS, *TRANSFER_KEYS)
+FEDAVG = Method(options={"warmup": 1}, unused_keys=_UNUSED)
 LOCAL = Method(
-    Training("local", {"warmup": 0, "step": 0}, "everyone", unused_keys=AVERAGED.unused_keys),
-    unused_keys=("adapt", "target-labels", "neighbours"),
+    options={"warmup": 0, "step": 0}, learners="everyone", unused_keys=(*_UNUSED, *TEACHING_KEYS)
 )
-FINETUNE = Method(
-    Training("fedavg-finetune", {"step": 0}, unused_keys=(*MIXING_KEYS, *TRANSFER_KEYS)),
-    _SharedOnly,
-)
-FEDPROX = Method(replace(AVERAGED, name="fedprox", is_proximal=True))
-CENTRAL = Method(
-    replace(AVERAGED, name="central", options={"warmup": 1, "min_replies": 1}, learners="pooled"),
-    unused_keys=("min-replies",),
+FINETUNE = Method(SharedOnly, {"step": 0}, unused_keys=_UNUSED)
+FEDPROX = replace(FEDAVG, proximal_key="proximal-mu")
+CENTRAL = replace(
+    FEDAVG, options={"warmup": 1, "min_replies": 1, "fraction_train": 1.0}, learners="pooled"
 )

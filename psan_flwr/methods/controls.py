@@ -1,18 +1,26 @@
-"""Controls: pSAN's training, with a part of the transfer taken out."""
+"""Controls: pSAN with a part of its transfer taken out, and a test for a leaking split."""
 
 from bisect import bisect_left
+from dataclasses import replace
 
+import numpy as np
+
+from psan_flwr.algorithm.distances import Real
 from psan_flwr.federation.messages import Profile
 from psan_flwr.federation.offers import Candidate, Offers
 from psan_flwr.federation.strategy import PSAN
-from psan_flwr.methods.method import PERSONAL, TRANSFER_KEYS, Method
+from psan_flwr.methods.baselines import LOCAL
+from psan_flwr.methods.method import TRANSFER_KEYS, Method
+from psan_flwr.recipes import still_room
 from psan_flwr.seeds import seeded
+from psan_flwr.training.updates import LocalUpdate, Outcome, Round
 
 
-class _Uniform(PSAN):
+class Uniform(PSAN):
     """Every target gets the plain mean of the sources' models."""
 
     def candidates(self, target: Profile, offers: Offers, can_pick: bool) -> list[Candidate]:
+        """Offer that model alone."""
         return [offers.mean()]
 
 
@@ -39,6 +47,16 @@ class _Shuffled(PSAN):
         return super().candidates(Profile(target.name, "target", vector), offers, can_pick)
 
 
-UNIFORM = Method(PERSONAL, _Uniform, unused_keys=TRANSFER_KEYS)
-NEAREST = Method(PERSONAL, _Nearest, unused_keys=TRANSFER_KEYS)
-SHUFFLED = Method(PERSONAL, _Shuffled)
+class _Ridge(LocalUpdate):
+    def __call__(self, received: Real, local: Round) -> Outcome:
+        classes = local.network.shapes["1.bias"][0]
+        fits = [
+            still_room.ridge_weights(own.inputs[:], own.labels, classes) for own in local.examples
+        ]
+        return np.stack(fits), np.zeros(len(fits))
+
+
+UNIFORM = Method(Uniform, unused_keys=TRANSFER_KEYS)
+NEAREST = Method(_Nearest, unused_keys=TRANSFER_KEYS)
+SHUFFLED = Method(_Shuffled)
+STILL_ROOM = replace(LOCAL, update=_Ridge(), recipe=still_room.STILL_ROOM)

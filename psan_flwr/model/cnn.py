@@ -27,6 +27,7 @@ class Cnn:
     classes: int
     name = "cnn"
     statistics = 0
+    head = frozenset({4, 5})
 
     @property
     def shapes(self) -> Shapes:

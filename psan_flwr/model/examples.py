@@ -1,14 +1,39 @@
 """Captures' features, with and without labels."""
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
 from psan_flwr.csi.capture import Real
 
+NUMBERS_AT_ONCE = 2**22
+"""Of features, that are worth holding or running a network on in one go."""
 _ROUNDING = 0.01  # of the features' deviation: another processor's bits differ by less
+
+
+@dataclass(frozen=True)
+class OnDisk:
+    """Stands for (captures, ...) that are too many to hold, and reads those that are asked for."""
+
+    readers: Sequence[Callable[[], Real]]
+    shape: tuple[int, ...]
+    """Of one capture."""
+
+    def __len__(self) -> int:
+        return len(self.readers)
+
+    def __iter__(self) -> Iterator[Real]:
+        return (read() for read in self.readers)
+
+    def __getitem__(self, places: slice | NDArray[np.int64]) -> Real:
+        return stacked((self.readers[i]() for i in np.arange(len(self))[places]), self.shape)
+
+
+Batch = Real | OnDisk
 
 
 def stacked(features: Iterable[Real], shape: tuple[int, ...]) -> Real:
@@ -16,18 +41,36 @@ def stacked(features: Iterable[Real], shape: tuple[int, ...]) -> Real:
     return np.array(list(features), np.float32).reshape(-1, *shape)
 
 
+def mapped(function: Callable[[Real], Real], batch: Batch) -> Batch:
+    """Apply a function that keeps the shape: at once or, to many captures, as they are read."""
+    if isinstance(batch, OnDisk) and len(batch) * math.prod(batch.shape) > NUMBERS_AT_ONCE:
+        return OnDisk(
+            [partial(lambda read: function(read()), each) for each in batch.readers], batch.shape
+        )
+    return function(batch[:])
+
+
 @dataclass(frozen=True)
 class Examples:
     """A network's inputs (captures, ...) and their class indices (captures,)."""
 
-    inputs: Real
+    inputs: Batch
     labels: NDArray[np.int64]
 
     @classmethod
     def joined(cls, parts: Sequence["Examples"]) -> "Examples":
         """Put several sets together."""
-        inputs = np.concatenate([part.inputs for part in parts])
-        return cls(inputs, np.concatenate([part.labels for part in parts]))
+        batches, labels = [part.inputs for part in parts], np.concatenate([p.labels for p in parts])
+        if not any(isinstance(batch, OnDisk) for batch in batches):
+            return cls(np.concatenate([batch[:] for batch in batches]), labels)
+        readers = [
+            read
+            for batch in batches
+            for read in (
+                batch.readers if isinstance(batch, OnDisk) else [row.view for row in batch]
+            )
+        ]
+        return cls(OnDisk(readers, readers[0]().shape), labels)
 
     def __len__(self) -> int:
         return len(self.labels)

@@ -1,5 +1,6 @@
 """One receiver's gesture model."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
@@ -17,8 +18,9 @@ from psan_flwr.csi.timing import Radio
 from psan_flwr.errors import ModelError
 from psan_flwr.log import LOG
 from psan_flwr.model import model_file
-from psan_flwr.model.examples import Demonstration, is_among, stacked
+from psan_flwr.model.examples import NUMBERS_AT_ONCE, Batch, Demonstration, is_among, stacked
 from psan_flwr.model.network import Network, Outputs, as_arrays, log_softmax
+from psan_flwr.recipes.arrays import ARRAY_RADIO, as_sample
 from psan_flwr.recipes.pipeline import Pipeline
 from psan_flwr.recipes.registry import RECIPES
 from psan_flwr.recipes.scale import Scale
@@ -26,6 +28,8 @@ from psan_flwr.recipes.scale import Scale
 if TYPE_CHECKING:
     from psan_flwr.live.events import Event
 
+Readable = Capture | AnyPath | Real
+"""A capture or its file or, for a model of `dataset="arrays"`, a sample or its .npy file."""
 _LARGEST_LOGIT = 1e3  # on noise: trained models stay under 30
 
 
@@ -90,15 +94,15 @@ class Model:
     def __repr__(self) -> str:
         return f"Model({self.receiver!r}, classes={self.classes})"
 
-    def features(self, capture: Capture | AnyPath) -> Real:
+    def features(self, capture: Readable) -> Real:
         """Give the network's input for a capture or its file."""
         return self.scale(self._read(capture)[0])
 
-    def predict(self, capture: Capture | AnyPath) -> Prediction:
+    def predict(self, capture: Readable) -> Prediction:
         """Name the gesture in a capture or its file. Raises `PSANError` if it is unusable."""
         return self.predict_with_features(capture)[0]
 
-    def predict_with_features(self, capture: Capture | AnyPath) -> tuple[Prediction, Real]:
+    def predict_with_features(self, capture: Readable) -> tuple[Prediction, Real]:
         """Give `predict`, and the features before scaling, from one reading."""
         features, warnings = self._read(capture)
         for warning in warnings:
@@ -194,15 +198,17 @@ class Model:
         probabilities = np.exp(log_softmax(logits.astype(float)))
         return dict(zip(self.classes, probabilities.tolist(), strict=True))
 
-    def probabilities(self, features: Real) -> Real:
+    def probabilities(self, features: Batch) -> Real:
         """Give (captures, classes) for `features` (captures, ...)."""
         return np.exp(self.log_probabilities(features))
 
-    def log_probabilities(self, features: Real) -> Real:
+    def log_probabilities(self, features: Batch) -> Real:
         """Give the logarithms of `probabilities`."""
         if not len(features):
             return np.zeros((0, len(self.classes)))
-        return log_softmax(self.outputs(features).logits.astype(float))
+        step = max(1, NUMBERS_AT_ONCE // math.prod(self.recipe.shape))
+        parts = (features[start : start + step] for start in range(0, len(features), step))
+        return log_softmax(np.vstack([self.outputs(part).logits for part in parts]).astype(float))
 
     def check_sound(self) -> None:
         """Refuse weights that diverged, by what they make of a few inputs of noise."""
@@ -221,8 +227,13 @@ class Model:
         own = self.radio or replace(radio, seconds=self.usual_seconds)
         return radio.unlike(own, "the model")
 
-    def _read(self, capture: Capture | AnyPath) -> tuple[Real, tuple[str, ...]]:
+    def _read(self, capture: Readable) -> tuple[Real, tuple[str, ...]]:
         """Give a capture's features before scaling, and the reasons to doubt them."""
+        if isinstance(capture, np.ndarray) or (
+            self.radio == ARRAY_RADIO and not isinstance(capture, Capture)
+        ):
+            with naming(_called(capture)):
+                return self.recipe.of_sample(as_sample(capture)), ()
         content = capture if isinstance(capture, Capture) else read_capture(capture)
         with naming(_called(capture)):
             analysis = self.recipe.analyse(content, self.spec, accepts_still=bool(self.still))
@@ -230,8 +241,8 @@ class Model:
         return analysis.features, doubts
 
 
-def _called(capture: Capture | AnyPath) -> str:
-    return "The capture" if isinstance(capture, Capture) else str(capture)
+def _called(capture: Readable) -> str:
+    return "The capture" if isinstance(capture, Capture | np.ndarray) else str(capture)
 
 
 def _diverged(receiver: str, sign: str) -> ModelError:

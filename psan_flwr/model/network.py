@@ -10,8 +10,8 @@ from psan_flwr.csi.capture import Real
 
 Shapes = Mapping[str, tuple[int, ...]]
 
-NETWORKS = ("cnn", "general")
-"""The built-in networks: the paper's CNN, and one for inputs of any shape."""
+NETWORKS = ("cnn", "general", "linear")
+"""The built-in networks: the paper's CNN, and a small and a linear one for any shape."""
 
 
 class Outputs(NamedTuple):
@@ -37,6 +37,10 @@ class Network(Protocol):
     @property
     def statistics(self) -> int:
         """How many numbers at the vector's end are counted, not learned, such as BatchNorm's."""
+
+    @property
+    def head(self) -> frozenset[int]:
+        """The places among `shapes` of the output layer's arrays."""
 
     def for_classes(self, count: int) -> "Network":
         """Give the same network with another number of outputs."""

@@ -19,6 +19,8 @@ class Score:
     loss: float
     confusion: list[list[int]]
     """Counts, with a row for each true class and a column for each predicted one."""
+    macro_f1: float
+    """The mean of F1 over the classes that occur or are predicted."""
 
 
 def score(probabilities: Real, labels: NDArray[np.int64], shares: Real | None = None) -> Score:
@@ -28,10 +30,12 @@ def score(probabilities: Real, labels: NDArray[np.int64], shares: Real | None = 
     confusion = np.zeros((classes, classes), int)
     np.add.at(confusion, (labels, guesses), 1)
     totals = confusion.sum(axis=1)
+    either = totals + confusion.sum(axis=0)
     return Score(
         count,
         float(np.average(guesses == labels, weights=None if shares is None else shares[labels])),
         float(np.mean(confusion.diagonal()[totals > 0] / totals[totals > 0])),
         float(-np.log(probabilities[np.arange(count), labels] + 1e-12).mean()),
         confusion.tolist(),
+        float(np.mean(2 * confusion.diagonal()[either > 0] / either[either > 0])),
     )

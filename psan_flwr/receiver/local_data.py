@@ -1,19 +1,18 @@
 """One receiver's captures, divided as a task needs them. Each part is read when first used."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
-from psan_flwr.csi.capture import Real
 from psan_flwr.csi.doppler import FeatureSpec
 from psan_flwr.data import splits
 from psan_flwr.data.features import Features, load_features
 from psan_flwr.data.recording import Recording
 from psan_flwr.errors import CaptureError, DataError
-from psan_flwr.model.examples import stacked
+from psan_flwr.model.examples import Batch, OnDisk, stacked
 from psan_flwr.recipes.pipeline import Pipeline
 from psan_flwr.recipes.scale import Scale
 
@@ -25,8 +24,7 @@ class Selection:
     classes: tuple[str, ...]
     spec: FeatureSpec
     recipe: Pipeline
-    seed: int = 0
-    test_fraction: float = 0.4
+    rule: splits.Rule = field(default_factory=splits.Rule)
     sample_size: int = 96
     """The most captures that are used without their labels."""
     class_ratio: float = 1.0
@@ -34,6 +32,11 @@ class Selection:
     still: tuple[str, ...] = ()
     """The classes that show no movement. Without any, still captures are unusable."""
     other: str | None = None
+
+    @property
+    def seed(self) -> int:
+        """The run's."""
+        return self.rule.seed
 
 
 @dataclass(frozen=True)
@@ -45,8 +48,10 @@ class Part:
     shape: tuple[int, ...]
 
     @cached_property
-    def values(self) -> Real:
+    def values(self) -> Batch:
         """(captures, *shape), not yet on the receiver's scale."""
+        if readers := [features.held for features in self.features if callable(features.held)]:
+            return OnDisk(readers, self.shape)
         return stacked((features.values for features in self.features), self.shape)
 
     def labels(self, classes: Sequence[str]) -> NDArray[np.int64]:
@@ -72,7 +77,7 @@ class LocalData:
 
     def __init__(self, name: str, recordings: list[Recording], selection: Selection) -> None:
         self.recordings, self._selection = recordings, selection
-        self.split = splits.split(name, recordings, selection.seed, selection.test_fraction)
+        self.split = splits.split(name, recordings, selection.rule)
         self._drawn: dict[int, Part] = {}
         self.shares = splits.class_shares(selection.classes, selection.class_ratio, selection.seed)
         self._read: dict[str, Features] = {}
@@ -104,7 +109,7 @@ class LocalData:
     @cached_property
     def scale(self) -> Scale:
         """The receiver's own scale, from `sample`."""
-        return self._selection.recipe.fit_scale(self.sample.values)
+        return self._selection.recipe.fit_scale(self.sample.values[:])
 
     @property
     def tried(self) -> list[Recording]:
@@ -114,9 +119,8 @@ class LocalData:
     @cached_property
     def shared_sample(self) -> Part:
         """A sample that is of the same performances at every receiver that heard them."""
-        seed, fraction = self._selection.seed, self._selection.test_fraction
-        rest = [r for r in self.recordings if not splits.is_held_out(r, seed, fraction)]
-        return self._usable(self._sampled(splits.shuffled(rest, "neighbours", seed)))
+        seed = self._selection.seed
+        return self._usable(self._sampled(splits.shuffled(self.split.shared, "neighbours", seed)))
 
     @cached_property
     def test(self) -> Part:

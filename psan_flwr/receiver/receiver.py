@@ -15,7 +15,7 @@ from psan_flwr.data.features import survey
 from psan_flwr.data.recording import Recording
 from psan_flwr.errors import DataError, ModelError
 from psan_flwr.model import model_file, scoring
-from psan_flwr.model.examples import Demonstration, Examples
+from psan_flwr.model.examples import Demonstration, Examples, mapped
 from psan_flwr.model.model import Model
 from psan_flwr.receiver.local_data import LocalData, Part
 from psan_flwr.receiver.task import Task
@@ -26,6 +26,8 @@ from psan_flwr.teaching.votes import Votes
 from psan_flwr.training import sgd
 from psan_flwr.training.devices import select_device
 from psan_flwr.training.loading import reload_model
+from psan_flwr.training.settings import Sgd
+from psan_flwr.training.updates import Round
 
 _DIVERGED_LOSS = 30.0  # a round's mean, in nats: guessing among 20 classes costs 3
 
@@ -64,21 +66,25 @@ class Receiver:
         if not drawn.recordings:
             raise DataError("has no usable labelled capture outside its test split")
         return Examples(
-            self.local_data.scale(drawn.values), drawn.labels(self.task.selection.classes)
+            mapped(self.local_data.scale, drawn.values), drawn.labels(self.task.selection.classes)
         )
 
     def describe(self) -> Real:
         """Give `phi`, made without labels."""
         sample = self.local_data.sample
         paths = [features.paths for features in sample.features if features.paths]
-        inputs = self.local_data.scale(sample.values)
+        inputs = self.local_data.scale(sample.values[:])
         return self.task.selection.recipe.phi(inputs, paths, self.task.semantics)
 
     def train(
         self, weights: Real, round_number: int, helpers: Sequence["Receiver"] = ()
     ) -> Trained:
         """Run a round's epochs (eq. 8). The baseline `central` adds the labels of `helpers`."""
-        examples = Examples.joined([each.examples for each in (self, *helpers)])
+        examples = (
+            Examples.joined([each.examples for each in (self, *helpers)])
+            if helpers
+            else self.examples
+        )
         return _train([self], [examples], weights[None], round_number)[0]
 
     def choose(self, candidates: Sequence[Real]) -> int:
@@ -93,7 +99,9 @@ class Receiver:
 
     def keep(self, model: Model, folder: Path) -> None:
         """Save its new model, which is first taught what the one in `folder` was."""
-        keeping.keep(model, folder, self.local_data.sample.values, select_device(self.task.device))
+        keeping.keep(
+            model, folder, self.local_data.sample.values[:], select_device(self.task.device)
+        )
 
     def kept(self, weights: Real, folder: Path) -> Model:
         """Give the model as `keep` saved it, which earlier lessons may have changed."""
@@ -128,7 +136,7 @@ class Receiver:
             unlabelled = unlabelled.without(drawn)
         return teach(
             model,
-            unlabelled.values,
+            unlabelled.values[:],
             rng,
             select_device(self.task.device),
             known_classes=0 if is_new else len(model.classes),
@@ -209,10 +217,14 @@ def _train(
 ) -> list[Trained]:
     task = receivers[0].task
     generators = [seeded("train", task.selection.seed, r.name, round_number) for r in receivers]
-    models, losses = sgd.train(
-        task.network, weights, examples, generators, task.sgd, select_device(task.device)
-    )
-    if not (losses.max() < _DIVERGED_LOSS and np.isfinite(models).all()):
+    device = select_device(task.device)
+
+    def train(starts: Real, settings: Sgd, anchors: Real | None) -> tuple[Real, Real]:
+        return sgd.train(task.network, starts, examples, generators, settings, device, anchors)
+
+    models, losses = task.update(weights, Round(task.network, examples, task.sgd, train))
+    limit = np.inf if task.sgd.loss else _DIVERGED_LOSS
+    if not (losses.max() < limit and np.isfinite(models).all()):
         raise ModelError(
             f"training diverged, with a loss of {losses.max():.3g}; lower the learning-rate"
         )

@@ -10,7 +10,7 @@ from psan_flwr.csi.capture import Capture, Real
 from psan_flwr.csi.cleaning import Channel
 from psan_flwr.csi.doppler import FeatureSpec
 from psan_flwr.csi.timing import Radio
-from psan_flwr.errors import RecipeError
+from psan_flwr.errors import CaptureError, RecipeError
 from psan_flwr.recipes import semantics, similarity
 from psan_flwr.recipes.scale import Scale
 from psan_flwr.recipes.semantics import Parts
@@ -56,6 +56,10 @@ class Pipeline(ABC):
     def of_profile(self, power: Real, shifts: Real, rate: float, spec: FeatureSpec) -> Real:
         """Give the features of a velocity profile: `power` (velocities, frames) at `shifts` Hz."""
         raise RecipeError(f"The recipe {self.name} needs CSI, and velocity profiles have none.")
+
+    def of_sample(self, sample: Real) -> Real:
+        """Give the features of a sample of `dataset="arrays"`."""
+        raise CaptureError("is a bare array, and this model takes a psan_flwr.Capture")
 
     def spec_for(
         self, radios: Sequence[Radio], rate: float = 0, seconds: float = 0, signal: str = "auto"

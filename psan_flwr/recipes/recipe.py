@@ -26,7 +26,8 @@ class Recipe:
     shape : tuple of int
         Of one capture's features.
     features : callable
-        From a `Capture` to an array of that shape, which the network gets as it is.
+        From a `Capture` to an array of that shape, which the network gets as it is. With
+        `dataset="arrays"` it is given a sample.
     network : callable, optional
         From the number of classes to a `torch.nn.Module`, which takes (batch, *shape) and gives
         logits. The default is a small CNN that suits any shape.
@@ -67,6 +68,10 @@ class OwnPipeline(Pipeline):
     def analyse(self, capture: Capture, spec: FeatureSpec, accepts_still: bool = False) -> Analysis:
         """Call the recipe's `features`."""
         return Analysis(self._call("features", self.shape, capture))
+
+    def of_sample(self, sample: Real) -> Real:
+        """Call the recipe's `features`."""
+        return self._call("features", self.shape, sample)
 
     def augment(self, inputs: Real, rng: np.random.Generator) -> Real:
         """Call the recipe's `augment`, if it has one."""

@@ -5,8 +5,9 @@ from psan_flwr.errors import RecipeError
 from psan_flwr.recipes.pipeline import Pipeline
 from psan_flwr.recipes.recipe import OwnPipeline, Recipe
 from psan_flwr.recipes.spectrograms import FirstRecipe, SecondRecipe
+from psan_flwr.recipes.still_room import STILL_ROOM, StillRoom
 
-RECIPES: dict[int | str, Pipeline] = {1: FirstRecipe(), 2: SecondRecipe()}
+RECIPES: dict[int | str, Pipeline] = {1: FirstRecipe(), 2: SecondRecipe(), STILL_ROOM: StillRoom()}
 DEFAULT_RECIPE = 2
 AnyRecipe = int | str | Recipe
 

@@ -18,7 +18,8 @@ from psan_flwr.recipes.pipeline import Analysis, Paths, Pipeline
 from psan_flwr.recipes.scale import Scale
 from psan_flwr.recipes.semantics import Parts
 
-_FIRST_ROOT, _SECOND_ROOT = 0.18, 0.22  # of the power: they lift a hand's trace toward the torso's
+_FIRST_ROOT, _SECOND_ROOT = 0.18, 0.2  # of the power: they lift a hand's trace toward the torso's
+_STRENGTH_KEPT = 0.5  # in the logarithm: all of it would tell people apart more than gestures
 _FULL_RATE = 1.5  # packets per cycle of the band's fastest shift, allowing for some loss
 _MOST_MISSING = 0.7  # of a capture's time, in gaps longer than a frame
 _SHIFT_PER_HERTZ = 25 / 2.4e9  # a hand at 1.5 m/s shifts a carrier of 2.4 GHz by 25 Hz
@@ -111,7 +112,7 @@ class FirstRecipe(Pipeline):
 class SecondRecipe(FirstRecipe):
     """Recipe 2. It keeps how strong a movement was, on its receiver's own scale."""
 
-    name = 2
+    name: int | str = 2
     has_scale = has_still_classes = True
     trust_exponent = 4
     _most_shift = 3.5
@@ -141,7 +142,9 @@ class SecondRecipe(FirstRecipe):
         return similarity.blended([*measures, similarity.cosines(similarity.rhythms(inputs))])
 
     def _image(self, power: Real) -> Real:
-        return (power**_SECOND_ROOT).astype(np.float32)
+        image = power**_SECOND_ROOT
+        kept: Real = image / (image.mean() or 1) ** (1 - _STRENGTH_KEPT)
+        return kept.astype(np.float32)
 
     def _without_odd(self, capture: Capture, is_odd: NDArray[np.bool_]) -> tuple[Capture, str]:
         kept = Capture(capture.csi[~is_odd], capture.times[~is_odd], capture.frequencies)

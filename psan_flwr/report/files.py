@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ RUN, STUDY, SUMMARY, RESULTS = "run.json", "study.json", "summary.json", "result
 COLUMNS = {
     "receivers": [
         *("receiver", "role", "accuracy", "test_examples"),
-        *("balanced_accuracy", "room_accuracy", "doubt"),
+        *("balanced_accuracy", "room_accuracy", "doubt", "macro_f1"),
     ],
     "transfer": ["target", "source", "weight"],
     "mixing": ["source", "peer", "weight"],
@@ -30,11 +31,13 @@ COLUMNS = {
 """A run's tables."""
 FEATURE_COLUMNS = ["view", "receiver", "label", "x", "y"]
 
-_VERSION = 2  # of a results folder as a whole
-_SINCE_VERSION_2: dict[str, Any] = {
-    "balanced_accuracy": math.nan,
-    "room_accuracy": math.nan,
-    "doubt": "",
+_VERSION = 3  # of a results folder as a whole
+# The columns that a version added to receivers.csv, and what stands in for each before it.
+_ADDED: dict[str, tuple[int, Any]] = {
+    "balanced_accuracy": (2, math.nan),
+    "room_accuracy": (2, math.nan),
+    "doubt": (2, ""),
+    "macro_f1": (3, math.nan),
 }
 _NAMES = ("receiver", "source", "target", "peer", "label", "predicted_label")
 _TEXT_COLUMNS = (*_NAMES, "role", "stage", "doubt", "view")
@@ -42,7 +45,7 @@ _TEXT_COLUMNS = (*_NAMES, "role", "stage", "doubt", "view")
 
 def write_json(path: Path, content: Mapping[str, Any]) -> None:
     """Write JSON with the format's version."""
-    versioned = {"format-version": _VERSION, **content}
+    versioned = {"format-version": _VERSION} | {**content, "format-version": _VERSION}
     write_file(path, json.dumps(versioned, indent=2, ensure_ascii=False) + "\n")
 
 
@@ -105,7 +108,7 @@ def copy_source_rows(trained: Path, served: Path) -> None:
 
 def study_run(study: Path, seed: int, method: str) -> Path:
     """Give the folder of one of a study's runs."""
-    return study / "runs" / f"seed-{seed}" / method
+    return study / "runs" / f"seed-{seed}" / as_file_stem(method)
 
 
 @dataclass(frozen=True)
@@ -121,13 +124,14 @@ class Run:
         return dict(self.summary["settings"])
 
     def table(self, name: str) -> pd.DataFrame:
-        """Read one of the run's tables. What version 1 did not record is left empty."""
+        """Read one of the run's tables. What an older version did not record is left empty."""
         path, columns = self.folder / f"{name}.csv", COLUMNS[name]
-        if self.summary["format-version"] > 1:
-            return read_table(path, columns)
-        if name == "distances":
+        version = self.summary["format-version"]
+        if version == 1 and name == "distances":
             return pd.DataFrame(columns=columns)
-        added = {column: value for column, value in _SINCE_VERSION_2.items() if column in columns}
+        added = {
+            c: blank for c, (since, blank) in _ADDED.items() if c in columns and version < since
+        }
         return read_table(path, [c for c in columns if c not in added]).assign(**added)
 
 
@@ -137,8 +141,8 @@ class Results:
 
     folder: Path
     runs: list[Run]
-    varied: str | None = None
-    """The key whose values a study goes over."""
+    varied: tuple[str, ...] = ()
+    """The keys whose values a study goes over."""
 
     @property
     def is_study(self) -> bool:
@@ -146,8 +150,8 @@ class Results:
         return self.runs[0].folder != self.folder
 
     def table(self, name: str) -> pd.DataFrame:
-        """Join the runs' tables, with a column each for the seed, the method and a varied key."""
-        keys = ["seed", "method", *filter(None, [self.varied])]
+        """Join the runs' tables, with a column each for the seed, the method and varied keys."""
+        keys = ["seed", "method", *self.varied]
         tables = [
             run.table(name).assign(**{key: run.settings[key] for key in keys}) for run in self.runs
         ]
@@ -160,27 +164,40 @@ class Results:
         return replace(self, runs=[run for run in self.runs if run.settings["method"] == main])
 
     def of_first_value(self) -> "Results":
-        """Keep the runs with the first value of a varied key."""
-        first = self.runs[0].settings.get(self.varied or "")
-        runs = [run for run in self.runs if run.settings.get(self.varied or "") == first]
-        return Results(self.folder, runs)
+        """Keep the runs with the first value of each varied key."""
+        first = [self.runs[0].settings[key] for key in self.varied]
+        return Results(
+            self.folder, [r for r in self.runs if [r.settings[k] for k in self.varied] == first]
+        )
 
 
-def part_of_study(study: Path, key: str, value: object) -> Path:
-    """Give the folder of the study that has one value of a varied key."""
-    return study / as_file_stem(f"{key}-{value}")
+def part_of_study(study: Path, values: Mapping[str, object]) -> Path:
+    """Give the folder of the study that has one value of each varied key."""
+    return study.joinpath(*(as_file_stem(f"{key}-{value}") for key, value in values.items()))
+
+
+def cells_of(grid: Mapping[str, Sequence[object]]) -> list[dict[str, object]]:
+    """List every combination of the keys' values."""
+    return [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
+
+
+def read_design(folder: Path) -> dict[str, Any]:
+    """Read a study's design. Before version 3 it could vary only one key."""
+    design = read_json(folder / STUDY, "settings", "seeds", "methods")
+    if "varied" in design:
+        design["grid"] = {design.pop("varied"): design.pop("values")}
+    return {"grid": {}, "code": {}, "fingerprints": {}} | design
 
 
 def load_results(folder: Path) -> Results:
     """Open the folder of a run or of a study."""
-    folders, varied = [folder], None
+    folders, varied = [folder], ()
     if (folder / STUDY).exists():
-        design = read_json(folder / STUDY, "seeds", "methods")
-        varied = design.get("varied")
-        parts = [part_of_study(folder, varied, v) for v in design["values"]] if varied else [folder]
+        design = read_design(folder)
+        varied = tuple(design["grid"])
         planned = [
-            study_run(part, seed, method)
-            for part in parts
+            study_run(part_of_study(folder, cell), seed, method)
+            for cell in cells_of(design["grid"])
             for seed in design["seeds"]
             for method in design["methods"]
         ]

@@ -22,6 +22,7 @@ _ORIGINS = {
     "widar3": "Real captures from Widar3 (Zheng et al., MobiSys 2019).",
     "widar3-bvp": "Widar3's real body-velocity profiles (Zheng et al., MobiSys 2019), projected "
     "onto each receiver. They have no room echoes.",
+    "arrays": "Samples that were given as arrays.",
     "manifest": "Captures listed in a manifest.",
 }
 
@@ -42,8 +43,8 @@ img { max-width: 100% } h2 { margin: 2.2rem 0 .3rem } p { margin: .4rem 0 }
 .verdict { border-left: 4px solid #0072b2; padding: .4rem .8rem; background: #f3f8fb }
 </style></head><body>
 <h1>{{ title }}</h1>
-<p>{{ origin }} Sources have labels. Targets use none, except under local, the demo methods and
-target-labels.
+<p>{{ origin }} Sources have labels. Targets use none, except under local, still-room,
+the demo methods and target-labels.
 Guessing would score {{ "%.1f" % (100 / classes) }}%.</p>
 {% if verdict %}<p class="verdict">{{ verdict }}</p>{% endif %}
 {% macro show(table) %}<table>
@@ -127,7 +128,9 @@ def _sections(results: Results, correlation: float | None) -> Iterator[_Section]
     if results.is_study and (everyone := results.table("receivers"))["accuracy"].notna().any():
         caption = "Means over the seeds. Bars are 95% intervals, and need three seeds or more."
         if results.varied:
-            caption += f" The other plots are for the first value of {results.varied}."
+            caption += (
+                f" The other plots are for the first value of {' and '.join(results.varied)}."
+            )
         means = summary(everyone, None, results.varied)
         draw = partial(plots.accuracy_by_method, means, results.varied)
         yield _Section("methods", "Accuracy by method", caption, draw)

@@ -3,6 +3,7 @@
 import io
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import matplotlib as mpl
 import numpy as np
@@ -26,7 +27,10 @@ _STYLE = {
     "axes.prop_cycle": "cycler(color=['#0072B2', '#E69F00', '#009E73', '#CC79A7', '#56B4E9', "
     "'#D55E00', '#000000', '#999999'])",
 }
-_MOST_TICKS, _LONGEST_TICK = 40, 24
+_MOST_TICKS, _LONGEST_TICK = 40, 30
+_MOST_BARS = 4  # methods side by side
+_MOST_FIGURES = 24  # columns of a heat map that still have room for their numbers
+_MARKERS = "os^vDPX*<>"
 _FORMATS = ("png", "pdf", "svg", "jpg", "jpeg")
 
 
@@ -65,51 +69,76 @@ def panels_for(
 
 def _ticks(names: Sequence[str]) -> tuple[range, list[str]]:
     places = range(0, len(names), -(-len(names) // _MOST_TICKS))
-    cut = _LONGEST_TICK
-    return places, [names[i] if len(names[i]) <= cut else names[i][: cut - 1] + "…" for i in places]
+    return places, [_short(names[place]) for place in places]
 
 
-def accuracy_by_method(summary: pd.DataFrame, varied: str | None) -> Figure:
-    """Each method's mean with its 95% interval, and by the value of a `varied` key."""
+def _short(name: str) -> str:
+    """Cut a long name in its middle, since such names tend to differ at their ends."""
+    half = _LONGEST_TICK // 2
+    return name if len(name) <= _LONGEST_TICK else f"{name[: half - 1]}…{name[-half:]}"
+
+
+def accuracy_by_method(summary: pd.DataFrame, varied: Sequence[str]) -> Figure:
+    """Each method's mean with its 95% interval, in a row of its own, by the `varied` keys."""
     roles = [role for role in ("targets", "sources") if summary[role].notna().any()]
     methods = list(summary["method"].unique())
-    figure, panels = panels_for(len(roles), 10, 3.6 if varied else 1.2 + 0.28 * len(methods))
+    names = (
+        summary[list(varied)].apply(
+            lambda row: ", ".join(f"{key}={_short(str(value))}" for key, value in row.items()),
+            axis=1,
+        )
+        if varied
+        else pd.Series("", summary.index)
+    )
+    cells = list(summary.groupby(names, sort=False))
+    height = 1.2 + len(methods) * (0.16 + 0.12 * len(cells)) + 0.1 * len(cells)
+    figure, panels = panels_for(len(roles), 10, height)
     for axes, role in zip(panels, roles, strict=True):
-        axes.set_title(role.capitalize())
-        axes.grid(alpha=0.3)
-        if not varied:
-            axes.errorbar(summary[role], methods, xerr=summary[f"{role} ±"], fmt="o", capsize=3)
-            axes.set(xlabel="mean accuracy (%)", ylim=(len(methods) - 0.5, -0.5))
-            continue
-        values = list(summary[varied].unique())
-        for index, (method, rows) in enumerate(summary.groupby("method", sort=False)):
-            places = rows[varied].map(values.index) + 0.03 * (index - (len(methods) - 1) / 2)
-            axes.errorbar(places, rows[role], rows[f"{role} ±"], fmt="-o", capsize=3, label=method)
-        axes.set_xticks(*_ticks(list(map(str, values))))
-        axes.set(xlabel=varied, ylabel="mean accuracy (%)")
-        axes.legend()
+        for index, (name, rows) in enumerate(cells):
+            places = rows["method"].map(methods.index) + 0.8 * (index + 0.5) / len(cells) - 0.4
+            marker = _MARKERS[index % len(_MARKERS)]
+            axes.errorbar(
+                rows[role], places, xerr=rows[f"{role} ±"], fmt=marker, capsize=2, label=name
+            )
+        axes.set_yticks(range(len(methods)), map(_short, methods))
+        axes.set_yticks(np.arange(len(methods)) + 0.5, minor=True)
+        axes.set(
+            title=role.capitalize(), xlabel="mean accuracy (%)", ylim=(len(methods) - 0.5, -0.5)
+        )
+        axes.tick_params(which="both", left=False, labelleft=axes is panels[0])
+        axes.grid(axis="x", alpha=0.3)
+        axes.grid(axis="y", which="minor", alpha=0.3)
+    if varied:
+        figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=2)
     return figure
 
 
 def accuracy_by_receiver(receivers: pd.DataFrame) -> Figure:
-    """Bars for each receiver and method, as a source and as a target (the paper's Fig. 2)."""
+    """Each receiver under each method, as a source and as a target (the paper's Fig. 2).
+
+    A few methods get bars, and more a table of colours.
+    """
     methods = list(receivers["method"].unique())
-    roles = list(receivers.groupby("role"))
-    figure, panels = panels_for(len(roles), 10, 0.4 + 2.7 * len(roles), stacked=True)
+    roles, has_bars = list(receivers.groupby("role")), len(methods) <= _MOST_BARS
+    height = 2.7 if has_bars else 1.4 + 0.22 * len(methods)
+    figure, panels = panels_for(len(roles), 10, 0.4 + height * len(roles), stacked=True)
     for axes, (role, rows) in zip(panels, roles, strict=True):
         by_run = (100 * rows["accuracy"]).groupby([rows["receiver"], rows["method"]])
         means = by_run.mean().unstack().reindex(columns=methods)
+        if not has_bars:
+            _heat_map(axes, means.T, f"As a {role!s}", "accuracy (%)", has_figures=True)
+            continue
         errors = by_run.agg(half_width).unstack().reindex(columns=methods)
         width = 0.8 / len(methods)
         for index, method in enumerate(methods):
             places = np.arange(len(means)) + (index + 0.5) * width - 0.4
-            hatch = "////" * (index // 8)  # the colours repeat after eight
-            axes.bar(places, means[method], width, label=method, hatch=hatch, zorder=2)
+            axes.bar(places, means[method], width, label=_short(method), zorder=2)
             axes.errorbar(places, means[method], errors[method], fmt="none", color="0.2", lw=0.6)
         axes.set_xticks(*_ticks(list(means.index)), rotation=35, ha="right")
         axes.set(title=f"As a {role!s}", ylabel="accuracy (%)", ylim=(0, 100))
         axes.grid(axis="y", alpha=0.3)
-    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=8)
+    if has_bars:
+        figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=4)
     return figure
 
 
@@ -118,23 +147,36 @@ def accuracy_by_round(history: pd.DataFrame, distance: str) -> Figure:
     other = "euclidean" if distance == "cosine" else "cosine"
     methods = list(history["method"].unique())
     roles = list(history.groupby("role"))
-    figure, panels = panels_for(len(roles), 10, 4)
+    figure, panels = panels_for(len(roles), 10, 4 + 0.06 * len(methods))
     for axes, (role, rows) in zip(panels, roles, strict=True):
         for method, of_method in rows.groupby("method", sort=False):
             curves = 100 * of_method.pivot_table("accuracy", "round", "stage")
-            colour, label = f"C{methods.index(method)}", str(method)
+            place, label = methods.index(method), _short(str(method))
+            colour, line = f"C{place}", ("-o", "--s", ":^")[place // 8 % 3]  # eight colours
             if "other-distance" in curves:  # during the warm-up the distance plays no part
                 both = curves["other-distance"].fillna(curves["evaluate"])
-                axes.plot(both, "--x", color=colour, label=f"{method}, {other}")
-                label = f"{method}, {distance}"
+                axes.plot(both, "--x", color=colour, label=f"{label}, by {other} distance")
             scores = of_method[of_method["stage"] == "evaluate"]
             errors = (100 * scores["accuracy"]).groupby(scores["round"]).agg(half_width)
             means = curves["evaluate"].dropna()
-            style = {"markersize": 3, "elinewidth": 0.6, "color": colour, "label": label}
-            axes.errorbar(means.index, means, errors, fmt="-o", **style)  # type: ignore[arg-type]
+            style: dict[str, Any] = {
+                "markersize": 3,
+                "elinewidth": 0.6,
+                "color": colour,
+                "label": label,
+            }
+            axes.errorbar(
+                means.index,
+                means,
+                errors if len(methods) <= _MOST_BARS else None,
+                fmt=line,
+                **style,
+            )
         axes.set(title=f"{role!s}s".capitalize(), xlabel="round", ylabel="mean accuracy (%)")
         axes.grid(alpha=0.3)
-        axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.2), ncols=3)
+    pairs = (zip(*axes.get_legend_handles_labels(), strict=True) for axes in reversed(panels))
+    lines = {label: line for pair in pairs for line, label in pair}
+    figure.legend(lines.values(), lines.keys(), loc="outside lower center", ncols=4)
     return figure
 
 
@@ -147,7 +189,7 @@ def feature_map(features: pd.DataFrame) -> Figure:
         groups = list(rows.groupby(varying))[:10]
         marks = [
             axes.scatter(group["x"], group["y"], s=18, marker=marker)
-            for (_, group), marker in zip(groups, "os^vDPX*<>", strict=False)
+            for (_, group), marker in zip(groups, _MARKERS, strict=False)
         ]
         axes.legend(
             marks, _ticks([str(n) for n, _ in groups])[1], loc="upper left", bbox_to_anchor=(1, 1)
@@ -169,12 +211,18 @@ def mapping(pairs: pd.DataFrame, distance: str, correlation: float) -> Figure:
     return figure
 
 
-def _heat_map(axes: Axes, table: pd.DataFrame, title: str, unit: str) -> None:
+def _heat_map(
+    axes: Axes, table: pd.DataFrame, title: str, unit: str, has_figures: bool = False
+) -> None:
     image = axes.imshow(table, cmap="Blues", vmin=0, aspect="auto")
     axes.set_xticks(*_ticks(list(table.columns)), rotation=45, ha="right")
     axes.set_yticks(*_ticks(list(table.index)))
     axes.set(title=title, xlabel=str(table.columns.name).replace("_", " "), ylabel=table.index.name)
     axes.figure.colorbar(image, ax=axes, label=unit)
+    for (row, column), value in np.ndenumerate(table.to_numpy()):
+        if has_figures and table.shape[1] <= _MOST_FIGURES and not np.isnan(value):
+            colour = "white" if value > 0.6 * table.max().max() else "black"
+            axes.text(column, row, f"{value:.0f}", ha="center", va="center", color=colour)
 
 
 def weights(mixing: pd.DataFrame, transfer: pd.DataFrame) -> Figure:
@@ -206,16 +254,7 @@ def confusion(counts: pd.DataFrame) -> Figure:
     """What the targets took each gesture for."""
     table = counts.pivot_table("count", "label", "predicted_label", aggfunc="sum")
     shares = 100 * table.div(table.sum(axis=1), axis=0)
-    figure, (axes,) = panels_for(1, 6, 4.6)
-    _heat_map(axes, shares, "All targets together", "% of the row")
-    for (row, column), share in np.ndenumerate(shares.to_numpy()) if len(shares) <= 12 else ():
-        colour = "white" if share > 0.6 * shares.max().max() else "black"
-        axes.text(
-            column,
-            row,
-            "" if np.isnan(share) else f"{share:.0f}",
-            ha="center",
-            va="center",
-            color=colour,
-        )
+    side = np.clip(0.35 * len(shares), 3.5, 9)
+    figure, (axes,) = panels_for(1, side + 3, side + 1.5)
+    _heat_map(axes, shares, "All targets together", "% of the row", has_figures=True)
     return figure

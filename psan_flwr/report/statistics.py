@@ -1,11 +1,12 @@
 """Means with intervals, paired differences, and whether semantics predict anything."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from scipy import stats
 from scipy.spatial.distance import squareform
 
@@ -20,6 +21,8 @@ _PERMUTATIONS = 499
 _MEASURES = {
     "sources": ("source", "accuracy"),
     "targets": ("target", "accuracy"),
+    "sources F1": ("source", "macro_f1"),
+    "targets F1": ("target", "macro_f1"),
     "targets by class": ("target", "balanced_accuracy"),
     "room": ("target", "room_accuracy"),
 }
@@ -62,42 +65,89 @@ def check_against(against: str | None, methods: Collection[str]) -> None:
 
 
 def summary(
-    receivers: pd.DataFrame, against: str | None = None, varied: str | None = None
+    receivers: pd.DataFrame, against: str | None = None, varied: Sequence[str] = ()
 ) -> pd.DataFrame:
-    """Give each method's means in percent, and its differences from `against` seed by seed.
+    """Give each method's means in percent, and its differences seed by seed.
 
-    After each column comes one, ending in ±, with the half-width of its 95% interval.
+    Differences are from `against`, and from the first value of each `varied` key. After each
+    column comes one, ending in ±, with the half-width of its 95% interval. After a difference also
+    comes the p of a paired t-test, with Holm's correction over that column.
     """
     check_against(against, list(receivers["method"].unique()))
-    against, rows = against or "fedavg", []
-    for value, part in receivers.groupby(varied, sort=False) if varied else [(None, receivers)]:
-        figures = {}
-        for name, (role, column) in _MEASURES.items():
-            if column == "accuracy" or (column in receivers and receivers[column].notna().any()):
-                figures[name] = 100 * means_by_seed(part, role, column)
-                if column == "accuracy" and against in figures[name]:
-                    differences = figures[name].sub(figures[name][against], axis=0)
-                    figures[f"{name} - {against}"] = differences.assign(**{against: math.nan})
-        for method, runs in part.groupby("method", sort=False):
-            row: dict[str, object] = {varied: value} if varied else {}
-            row |= {"method": method, "seeds": runs["seed"].nunique()}
-            for name, by_seed in figures.items():
-                row |= {name: by_seed[method].mean(), f"{name} ±": half_width(by_seed[method])}
-            rows.append(row)
-    return pd.DataFrame(rows)
+    keys = [*varied, "method"]
+    seeds = receivers.groupby(keys, sort=False)["seed"].nunique().rename("seeds")
+    table = seeds.reset_index()
+    cells = list(table[keys].itertuples(index=False, name=None))
+    references = {"method": against or "fedavg"} | {key: table[key].iloc[0] for key in varied}
+    for name, (role, column) in _MEASURES.items():
+        if column != "accuracy" and not (column in receivers and receivers[column].notna().any()):
+            continue
+        means = 100 * receivers[receivers["role"] == role].groupby([*keys, "seed"])[column].mean()
+        by_seed = {cell: pd.Series(dtype=float) for cell in cells}
+        for *cell, seed, mean in means.reset_index().itertuples(index=False, name=None):
+            by_seed[tuple(cell)][seed] = mean
+        _add_means(table, name, list(by_seed.values()))
+        for key, reference in references.items() if column == "accuracy" else ():
+            if reference in set(table[key]):
+                title = f"{name} - {reference if key == 'method' else f'{key}={reference}'}"
+                _add_differences(table, title, by_seed, keys.index(key), reference)
+    return table
+
+
+def _add_means(table: pd.DataFrame, name: str, rows: list["pd.Series[float]"]) -> None:
+    table[name] = [values.mean() for values in rows]
+    table[f"{name} ±"] = list(map(half_width, rows))
+
+
+def _add_differences(
+    table: pd.DataFrame,
+    name: str,
+    by_seed: dict[tuple[object, ...], "pd.Series[float]"],
+    place: int,
+    reference: object,
+) -> None:
+    """Compare each row with the one that has `reference` at `place` among its keys."""
+    differences = []
+    for cell, values in by_seed.items():
+        other = (*cell[:place], reference, *cell[place + 1 :])
+        is_pair = other != cell and other in by_seed
+        differences.append((values - by_seed[other]).dropna() if is_pair else values.iloc[:0])
+    _add_means(table, name, differences)
+    table[f"{name} p"] = holm(np.array(list(map(_paired_p, differences))))
+
+
+def _paired_p(differences: "pd.Series[float]") -> float:
+    if len(differences) < _FEWEST_SEEDS:
+        return math.nan
+    if differences.std() < 1e-9:  # where t is not defined
+        return 1.0 if abs(differences.mean()) < 1e-9 else math.nan
+    return float(stats.ttest_1samp(differences, 0).pvalue)
+
+
+def holm(p_values: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Correct p-values for being several, by Holm's steps. NaN stands for no test."""
+    order = np.argsort(p_values)[: np.count_nonzero(~np.isnan(p_values))]
+    corrected = np.full(len(p_values), np.nan)
+    corrected[order] = np.maximum.accumulate(p_values[order] * np.arange(len(order), 0, -1))
+    return corrected.clip(max=1)
 
 
 def method_table(
-    receivers: pd.DataFrame, against: str | None = None, varied: str | None = None
+    receivers: pd.DataFrame, against: str | None = None, varied: Sequence[str] = ()
 ) -> pd.DataFrame:
     """Give `summary` as text."""
     numbers = summary(receivers, against, varied)
-    table = numbers[[*filter(None, [varied]), "method"]].astype(str)
+    table = numbers[[*varied, "method"]].astype(str)
     for name in numbers.columns:
         if f"{name} ±" in numbers:
-            pairs = zip(numbers[name], numbers[f"{name} ±"], strict=True)
-            table[name] = [_written(mean, half, "+" * (" - " in name)) for mean, half in pairs]
+            figures = numbers.reindex(columns=[name, f"{name} ±", f"{name} p"]).to_numpy()
+            sign = "+" * (" - " in name)
+            table[name] = [_written(mean, half, sign) + _written_p(p) for mean, half, p in figures]
     return table
+
+
+def _written_p(p: float) -> str:
+    return "" if math.isnan(p) else " (p<0.001)" if p < 0.001 else f" (p={p:.3f})"
 
 
 @dataclass(frozen=True)

@@ -11,12 +11,12 @@ from psan_flwr.storage import write_file
 _LATEX = r"""\documentclass{article}
 \usepackage[T1]{fontenc}
 \usepackage[landscape, margin=1cm]{geometry}
-\usepackage{booktabs}
+\usepackage{booktabs,graphicx}
 \begin{document}
-\footnotesize\noindent
-%s
+\noindent\resizebox{\textwidth}{!}{%s}
 \medskip\noindent
-Accuracy in \%%, as a mean over seeds with its 95\%% interval.
+Accuracy in \%%, as a mean over seeds with its 95\%% interval. Each $p$ is of a paired $t$-test,
+with Holm's correction over its column.
 \end{document}
 """
 
@@ -24,10 +24,16 @@ Accuracy in \%%, as a mean over seeds with its 95\%% interval.
 def write_tables(results: Results, against: str | None) -> None:
     """Write `table.csv`, `table.md` and `table.tex`."""
     receivers = results.table("receivers")
-    write_table(results.folder / "table.csv", summary(receivers, against, results.varied).round(2))
+    numbers = summary(receivers, against, results.varied)
+    decimals = {
+        name: 5 if name.endswith(" p") else 2
+        for name in numbers.columns
+        if name not in results.varied
+    }
+    write_table(results.folder / "table.csv", numbers.round(decimals))
     text = method_table(receivers, against, results.varied)
     write_file(results.folder / "table.md", markdown(text))
-    columns = "".join("l" if name in ("method", results.varied) else "r" for name in text)
+    columns = "".join("l" if name in ("method", *results.varied) else "r" for name in text)
     tabular = text.to_latex(index=False, escape=True, column_format=columns)
     write_file(results.folder / "table.tex", _LATEX % tabular.replace("±", r"$\pm$"))
 

@@ -1,15 +1,29 @@
 """Results as text for a terminal."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 import pandas as pd
 
-from psan_flwr.report.files import Results, load_results
+from psan_flwr.recipes.still_room import STILL_ROOM, is_leak
+from psan_flwr.report.files import Results, Run, load_results
 from psan_flwr.report.statistics import ENOUGH_SEEDS, method_table
 from psan_flwr.teaching.confidence import ADVICE
 
-_PERCENTAGES = {"accuracy": "accuracy", "balanced_accuracy": "by class", "room_accuracy": "room"}
+_PERCENTAGES = {
+    "accuracy": "accuracy",
+    "balanced_accuracy": "by class",
+    "macro_f1": "F1",
+    "room_accuracy": "room",
+}
 _NAMED = 10
+_INTERLEAVE = "record the classes in turn, and not in blocks"
+_USUAL_NEXT = 'Try split="session" or, with one session, split="time"'
+_NEXT_SPLIT = {
+    "time": f'Try split="session", and {_INTERLEAVE}',
+    "session": f'Try split="person", and {_INTERLEAVE}',
+    "person": f'Try split="session", and {_INTERLEAVE}',
+}
 
 
 def main_table(results: Results, against: str | None = None) -> pd.DataFrame:
@@ -40,6 +54,7 @@ def remarks(results: Results) -> list[str]:
     if results.is_study:
         seeds = receivers["seed"].nunique()
         method = f"Accuracy in %, as a mean over {seeds} seeds with its 95% interval."
+        method += " Each p is of a paired t-test, with Holm's correction over its column."
         return [method if seeds > 2 else "Accuracy in %.", *legend, *cautions(results)]
     summary = results.runs[0].summary
     means = {role: a for role, a in summary["mean-accuracy"].items() if a is not None}
@@ -59,8 +74,9 @@ def cautions(results: Results) -> list[str]:
         found += [f"No model delivered: {name} {cause}" for name, cause in undelivered.items()]
         found += [f"{name} {note}." for name in notes for note in notes[name]]
     receivers = results.table("receivers")
+    found += _leaks(results)
     if results.is_study:
-        fewest = receivers.groupby(["method", *filter(None, [results.varied])])["seed"].nunique()
+        fewest = receivers.groupby(["method", *results.varied])["seed"].nunique()
         if fewest.min() < ENOUGH_SEEDS:
             found.append(
                 f"Too few seeds ({fewest.min()}) to tell methods apart. Use {ENOUGH_SEEDS} or more."
@@ -72,6 +88,23 @@ def cautions(results: Results) -> list[str]:
             f"receiver's own captures, or names only a few classes. {ADVICE}"
         )
     return list(dict.fromkeys(found))
+
+
+def _leaks(results: Results) -> Iterator[str]:
+    """Say where the control `still-room` is far above chance."""
+    controls: dict[str, list[Run]] = {}
+    for run in results.runs:
+        if run.settings["method"] == STILL_ROOM:
+            controls.setdefault(run.settings["split"], []).append(run)
+    for split, runs in controls.items():
+        accuracy = pd.concat(run.table("receivers") for run in runs)["balanced_accuracy"].mean()
+        classes = len(runs[0].summary["plan"]["classes"])
+        if is_leak(accuracy, classes):
+            yield (
+                f'split="{split}" leaks: the still room alone names the class {accuracy:.0%} of '
+                f"the time, where guessing gives {1 / classes:.0%}. So a model that learns from a "
+                f"receiver's own labels may be flattered. {_NEXT_SPLIT.get(split, _USUAL_NEXT)}."
+            )
 
 
 def describe_results(folder: Path, against: str | None = None) -> str:

@@ -12,7 +12,8 @@ import pandas as pd
 
 from psan_flwr.errors import SettingsError
 from psan_flwr.log import LOG, filtered
-from psan_flwr.methods import USUAL_METHODS
+from psan_flwr.methods.method import Method
+from psan_flwr.methods.registry import USUAL_METHODS
 from psan_flwr.model.model import Model
 from psan_flwr.model.model_file import model_path
 from psan_flwr.own_code import OWN_CODE_KEYS, is_own, name_of, providing
@@ -91,7 +92,7 @@ def run(**settings: Any) -> RunResult:
 def study(
     *,
     seeds: int = 10,
-    methods: Sequence[str] = USUAL_METHODS,
+    methods: Sequence[str | Method] = USUAL_METHODS,
     vary: Mapping[str, Iterable[Any]] | None = None,
     against: str | None = None,
     workers: int | None = None,
@@ -104,9 +105,10 @@ def study(
     ----------
     seeds : int
         How many, from `seed` on.
-    methods : sequence of str
+    methods : sequence of str or Method
+        Or "all".
     vary : mapping, optional
-        One key and its values, such as `{"labels_per_class": [1, 3, 6]}`.
+        One key or two with their values, such as `{"labels_per_class": [1, 3, 6]}`.
     against : str, optional
         The method that differences are taken from. By default it is "fedavg".
     workers : int, optional
@@ -116,19 +118,20 @@ def study(
     """
     things: dict[str, object] = {}
     typed = _typed(settings, things)
-    if len(vary or {}) > 1:
-        raise SettingsError("A study varies one key.")
     if type(seeds) is not int or (workers is not None and workers < 1):
         raise SettingsError("seeds and workers are counts, such as 10. `seed` sets the first seed.")
-    key, values = next(iter((vary or {}).items()), ("", ()))
-    named = list(dict.fromkeys(items(methods) if isinstance(methods, str) else methods))
-    statistics.check_against(against, named)
-    plain = [_plain(key, value, things) for value in values]
-    design = Study(typed, seeds, named, key.replace("_", "-") or None, plain)
+    listed = items(methods) if isinstance(methods, str) else methods
+    named = [str(_plain("method", method, things)) for method in listed]
+    grid = {
+        k.replace("_", "-"): [_plain(k, v, things) for v in each]
+        for k, each in (vary or {}).items()
+    }
+    design = Study(typed, seeds, named, grid)
+    statistics.check_against(against, design.names)
     with filtered(_is_warning), providing(things):
         results = _reported(run_study(design, workers, address), against, typed)
     table = results.table("receivers")
-    first = ["seed", "method", *filter(None, [results.varied])]
+    first = ["seed", "method", *results.varied]
     return StudyResult(
         table[[*first, *files.COLUMNS["receivers"]]],
         statistics.summary(table, against, results.varied),

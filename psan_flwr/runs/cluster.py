@@ -1,23 +1,18 @@
-"""Running a study's trainings on Ray: a private one on this machine, or a cluster."""
+"""Running a study's trainings on a Ray cluster."""
 
 import logging
-import os
 import signal
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import islice
-from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import ray
 from ray.exceptions import RayError, RayTaskError
 
 from psan_flwr.errors import FederationError, SettingsError
-from psan_flwr.runs.local_flower import SHOW_GPUS, offline_environment
-from psan_flwr.runs.training_task import Done, code_identity
-
-Work = tuple[Mapping[str, object], Sequence[str], Mapping[str, object], Path | None]
+from psan_flwr.runs.local_flower import SHOW_GPUS
+from psan_flwr.runs.training_task import Done, Work, code_identity
 
 
 def run_on_ray(
@@ -32,10 +27,14 @@ def run_on_ray(
         except ImportError as error:
             return f"an older one or none ({error})"
         found = training_task.code_identity()
-        return training_task.train_and_serve(*arguments) if found == expected else found
+        return (
+            training_task.train_and_serve(training_task.Work(*arguments))
+            if found == expected
+            else found
+        )
 
     ours, queue = code_identity(), enumerate(work)
-    with _connected(workers, address):
+    with _connected(address):
         task = ray.remote(if_same_code)
         running = {task.remote(ours, *each): place for place, each in islice(queue, workers)}
         while running:
@@ -59,38 +58,23 @@ def run_on_ray(
 
 
 @contextmanager
-def _connected(workers: int | None, address: str | None) -> Iterator[None]:
-    """Join a cluster, or start a private one that contacts nothing off this machine."""
+def _connected(address: str | None) -> Iterator[None]:
     if ray.is_initialized():  # by the caller, whose Ray it stays
         yield
         return
-    if address and address.startswith(("http://", "https://")):
+    if str(address).startswith(("http://", "https://")):
         raise SettingsError(
             f"{address} is a Ray dashboard's address. A study needs the head's HOST:6379, or "
             "ray://HOST:10001, in --address or RAY_ADDRESS."
         )
     on_sigterm = signal.getsignal(signal.SIGTERM)
-    with offline_environment() as offline, patch.dict(os.environ, {} if address else offline):
-        try:
-            _start(workers, address)
-            with suppress(ValueError):  # only the main thread has handlers
-                signal.signal(signal.SIGTERM, on_sigterm)  # Ray's own would skip our clean-up
-            yield
-        finally:
-            ray.shutdown()
-
-
-def _start(workers: int | None, address: str | None) -> None:
-    if not address:
-        ray.init(
-            "local",
-            num_cpus=workers,
-            include_dashboard=False,
-            logging_level=logging.ERROR,
-            _node_ip_address="127.0.0.1",
-        )
-        return
     try:
         ray.init(address, logging_level=logging.ERROR, runtime_env={"env_vars": SHOW_GPUS})
     except (OSError, ValueError, RuntimeError, ImportError, RayError) as error:
         raise SettingsError(f"The Ray cluster at {address} can't be joined: {error}") from error
+    try:
+        with suppress(ValueError):  # only the main thread has handlers
+            signal.signal(signal.SIGTERM, on_sigterm)  # Ray's own would skip our clean-up
+        yield
+    finally:
+        ray.shutdown()

@@ -15,6 +15,7 @@ from psan_flwr.own_code import is_own
 from psan_flwr.report.files import FEATURE_COLUMNS, load_results, write_table
 
 _RECEIVERS, _CAPTURES = 6, 120
+_MOST_VALUES = 2**13  # of a capture's features
 
 
 def write_feature_map(folder: Path, typed_recipe: object = None) -> None:
@@ -45,10 +46,14 @@ def write_feature_map(folder: Path, typed_recipe: object = None) -> None:
             for r in [r for r in labelled[name] if r.label == gesture][:share]
         ],
     }
-    rows, recipe = [], recipe_of(job.settings)
+    rows, recipe = [], recipe_of(job.settings.changed({"method": "psan"}), job.plan.shape)
     for view, chosen in views.items():
         points = [
-            (name, recording.label, features.values.ravel())
+            (
+                name,
+                recording.label,
+                features.values.ravel()[:: features.values.size // _MOST_VALUES + 1].copy(),
+            )
             for name, recording in chosen
             for _, features in load_features([recording], recipe, job.plan.features).usable
         ]

@@ -1,12 +1,10 @@
-"""Methods x seeds on the same splits, and perhaps x the values of one key."""
+"""Methods x seeds on the same splits, and perhaps x the values of some keys."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
-
-from joblib import cpu_count
 
 from psan_flwr.app import run_folder
 from psan_flwr.app.idle_keys import warn_of_idle_keys
@@ -17,13 +15,14 @@ from psan_flwr.data.catalog import open_catalog
 from psan_flwr.data.identity import fingerprint
 from psan_flwr.errors import DataError, SettingsError
 from psan_flwr.log import FLOWER_LOG, LOG, Once
-from psan_flwr.methods import METHODS
-from psan_flwr.own_code import provided
+from psan_flwr.methods.registry import METHODS, open_method
+from psan_flwr.own_code import is_own, provided
 from psan_flwr.report import files
-from psan_flwr.runs.training_task import Done, Texts, train_and_serve
+from psan_flwr.runs.training_task import Texts, Work
+from psan_flwr.runs.workers import execute
 from psan_flwr.storage import write_file
 
-_MOST_SEEDS = 10_000
+_MOST_SEEDS, _MOST_VARIED = 10_000, 2
 _NEVER_VARIED = ("seed", "method", "output-dir", "resume", "from-run")
 
 
@@ -35,13 +34,20 @@ class Study:
     seeds: int
     """How many, from the key `seed` on."""
     methods: Sequence[str]
-    varied: str | None = None
-    values: Sequence[object] = ()
+    """Among them, "all" stands for every built-in one that this data allows."""
+    grid: Mapping[str, Sequence[object]] = field(default_factory=dict)
+    """The values of each key that it varies."""
+
+    @property
+    def names(self) -> list[str]:
+        """The methods one by one."""
+        names = (each for name in self.methods for each in (METHODS if name == "all" else [name]))
+        return list(dict.fromkeys(names))
 
 
 @dataclass
 class _Part:
-    """The runs with one value of the varied key, or all runs. Each part is a study's folder."""
+    """The runs with one value of each varied key, or all runs. Each part is a study's folder."""
 
     typed: dict[str, object]
     settings: Settings
@@ -49,84 +55,95 @@ class _Part:
     folder: Path = Path()
 
 
-@dataclass(frozen=True)
-class _Training:
-    """One seed's training, and the methods that differ only in what targets get from it."""
-
-    part: _Part
-    seed: int
-    methods: list[str]
-
-
 def run_study(study: Study, workers: int | None = None, address: str | None = None) -> Path:
     """Run what is not yet done of a study, and give its folder."""
+    _check(study)
     study = _with_stored_recipe(study)
-    parts = _parts(study, is_remote=bool(address))
+    parts, methods = _parts(study, is_remote=bool(address)), study.names
     settings = parts[0].settings
+    code: dict[str, str] = {}
+    for each in [p.settings for p in parts] + [settings.changed({"method": m}) for m in methods]:
+        code |= own_code_of(each)
     seeds = list(range(settings.seed, settings.seed + study.seeds))
-    code = {name: digest for part in parts for name, digest in own_code_of(part.settings).items()}
-    design = {"seeds": seeds, "methods": list(study.methods), "code": code, **_identity(parts[0])}
-    if study.varied:
-        values = [part.settings.model_dump()[study.varied] for part in parts]
-        design |= {"varied": study.varied, "values": values}
+    grid = {
+        key: list(dict.fromkeys(p.settings.model_dump()[key] for p in parts)) for key in study.grid
+    }
+    design = {"seeds": seeds, "methods": methods, "code": code, "grid": grid, **_identity(parts[0])}
     with (
         run_folder.claimed(settings.output_dir or _unfinished(study), "_study") as folder,
         own_cache(),
     ):
         _open(folder, parts, design)
-        trainings = [t for part in parts for t in _due(part, seeds, study.methods)]
-        total = len(parts) * len(seeds) * len(study.methods)
-        finished, warnings = total - sum(len(t.methods) for t in trainings), Once()
+        due = [
+            (part, seed, group)
+            for part in parts
+            for seed in seeds
+            for group in _due(part, seed, methods)
+        ]
+        total = len(parts) * len(seeds) * len(methods)
+        finished, warnings = total - sum(len(group) for *_, group in due), Once()
         FLOWER_LOG.info("%d of %d runs done. Writing to %s", finished, total, folder)
-        for training, done in _execute(trainings, workers, address):
+        optional, cache = set(methods) - set(study.methods), None if address else own_cache_folder()
+        work = [
+            Work({**p.typed, "seed": s}, group, optional, provided(), cache) for p, s, group in due
+        ]
+        for place, done in execute(work, workers, address):
+            part, seed, _ = due[place]
             for warning in done.warnings:
                 warnings.warn(warning, topic=warning)
             for method, texts in done.runs.items():
-                _store(training, method, texts)
+                _store(part, seed, method, texts)
                 finished += 1
-                FLOWER_LOG.info("%d of %d: seed %d, %s", finished, total, training.seed, method)
-        for each in {folder, *(part.folder for part in parts)}:
-            _write_results(each)
+                FLOWER_LOG.info("%d of %d: seed %d, %s", finished, total, seed, method)
+        for path in {folder, *(part.folder for part in parts)}:
+            _write_results(path)
     return folder
 
 
-def _with_stored_recipe(study: Study) -> Study:
-    """Let a stored study go on with its own built-in recipe, unless the user has named one."""
-    if "recipe" in study.typed or study.varied == "recipe":
-        return study
-    first = replace(study, typed={**study.typed, "recipe": 1})
-    if folder := parse_settings(study.typed).output_dir:
-        path = Path(folder, files.STUDY)
-        is_stored = path.exists() and run_folder.holds_work(path.parent)
-        is_first = is_stored and files.read_json(path, "settings")["settings"].get("recipe", 1) == 1
-    else:
-        is_first = bool(_unfinished(first))
-    return first if is_first else study
-
-
-def _parts(study: Study, is_remote: bool) -> list[_Part]:
-    """Check all that can be checked before anything is written."""
-    if not study.methods or not set(study.methods) <= set(METHODS):
+def _check(study: Study) -> None:
+    if not study.names or not all(name in METHODS or is_own(name) for name in study.names):
         raise SettingsError(
-            f"A study takes some of {', '.join(METHODS)}, not {','.join(study.methods)!r}."
+            f'A study takes some of {", ".join(METHODS)}, "all" or "module:NAME", not '
+            f"{','.join(study.methods)!r}."
         )
     if not 1 <= study.seeds <= _MOST_SEEDS:
         raise SettingsError(f"A study takes 1 to {_MOST_SEEDS:,} seeds, not {study.seeds}.")
-    if study.varied and (study.varied in _NEVER_VARIED or not study.values):
+    if len(study.grid) > _MOST_VARIED:
+        raise SettingsError("A study varies one key or two.")
+    if any(key in _NEVER_VARIED or not values for key, values in study.grid.items()):
         raise SettingsError(f"Vary a key over some values, but not {', '.join(_NEVER_VARIED)}.")
     if study.typed.get("from-run"):
         raise SettingsError("A study trains its own models, so it takes no from-run.")
     if study.typed.get("method", "psan") != "psan":
         LOG.warning("method has no effect in a study, which takes --methods")
-    if study.varied in study.typed:
-        LOG.warning("The value of %s has no effect, since the study varies it", study.varied)
+    for key in study.grid.keys() & study.typed.keys():
+        LOG.warning("The value of %s has no effect, since the study varies it", key)
+
+
+def _with_stored_recipe(study: Study) -> Study:
+    """Let a stored study go on with recipe 1, unless the user has named another."""
+    if "recipe" in study.typed or "recipe" in study.grid:
+        return study
+    first = replace(study, typed={**study.typed, "recipe": 1})
+    folder = Path(_first_settings(study).output_dir or _unfinished(first) or "")
+    is_stored = folder.is_absolute() and (folder / files.STUDY).exists()
+    is_first = is_stored and files.read_design(folder)["settings"].get("recipe", 1) == 1
+    return first if is_first else study
+
+
+def _first_settings(study: Study) -> Settings:
+    return parse_settings({**study.typed, **files.cells_of(study.grid)[0], "method": "psan"})
+
+
+def _parts(study: Study, is_remote: bool) -> list[_Part]:
+    """Check all that can be checked before anything is written."""
     parts: list[_Part] = []
-    for change in [{study.varied: v} for v in study.values] if study.varied else [{}]:
-        typed = with_absolute_paths({**study.typed, **change, "method": "psan"})
+    for cell in files.cells_of(study.grid):
+        typed = with_absolute_paths({**study.typed, **cell, "method": "psan"})
         settings = parse_settings(typed)
         if all(settings != part.settings for part in parts):
             parts.append(_Part(typed, settings, _fingerprints(settings, is_remote)))
-    warn_of_idle_keys(parts[-1].settings, parts[-1].typed, study.methods, has_nodes=False)
+    warn_of_idle_keys(parts[-1].settings, parts[-1].typed, study.names, has_nodes=False)
     return parts
 
 
@@ -137,7 +154,7 @@ def _fingerprints(settings: Settings, is_remote: bool) -> dict[str, str]:
         if is_remote:  # only the workers may have the data
             return {}
         raise
-    return {name: fingerprint(recordings) for name, recordings in receivers.items()}
+    return {name: fingerprint(recordings, settings.split) for name, recordings in receivers.items()}
 
 
 def _identity(part: _Part) -> dict[str, Any]:
@@ -147,30 +164,25 @@ def _identity(part: _Part) -> dict[str, Any]:
 
 def _unfinished(study: Study) -> str:
     """Find the dated folder in which this very study was interrupted, or give ""."""
-    first = {study.varied: study.values[0]} if study.varied and study.values else {}
-    settings = parse_settings({**study.typed, **first, "method": "psan"})
-    seeds = list(range(settings.seed, settings.seed + min(study.seeds, _MOST_SEEDS)))
-    design = settings.model_dump(), seeds, list(study.methods), study.varied
+    settings = _first_settings(study)
+    seeds = list(range(settings.seed, settings.seed + study.seeds))
+    design = settings.model_dump(), seeds, study.names, list(study.grid)
     for path in sorted(run_folder.OUTPUTS.absolute().glob(f"*/{files.STUDY}"), reverse=True):
         if not (path.parent / files.RESULTS).exists():
-            stored = files.read_json(path, "settings", "seeds", "methods")
+            stored = files.read_design(path.parent)
             keys = run_folder.RELEASED_DEFAULTS | stored["settings"]
-            if (keys, stored["seeds"], stored["methods"], stored.get("varied")) == design:
+            if (keys, stored["seeds"], stored["methods"], list(stored["grid"])) == design:
                 return str(path.parent)
     return ""
 
 
 def _open(folder: Path, parts: list[_Part], design: dict[str, Any]) -> None:
     """Start the study in `folder`, or add to the one that is there if it fits."""
-    varied = design.get("varied")
     designs = {folder: design}
     for part in parts:
-        part.folder = folder
-        if varied:
-            part.folder = files.part_of_study(folder, varied, part.settings.model_dump()[varied])
-            designs[part.folder] = {k: design[k] for k in ("seeds", "methods", "code")} | _identity(
-                part
-            )
+        values = part.settings.model_dump()
+        part.folder = files.part_of_study(folder, {key: values[key] for key in design["grid"]})
+        designs[part.folder] = design | {"grid": {}} | _identity(part)
     merged = {path: _merged(path, each) for path, each in designs.items()}
     for path, each in merged.items():
         (path / files.RUN).unlink(missing_ok=True)  # of a run that failed in its first round
@@ -184,65 +196,55 @@ def _merged(folder: Path, design: dict[str, Any]) -> dict[str, Any]:
         return design
     if not (folder / files.STUDY).exists():
         raise SettingsError(f"{folder} already holds a run. Choose another output-dir.")
-    stored = files.read_json(folder / files.STUDY, "settings", "seeds", "methods")
-    varied = design.get("varied")
-    if stored.get("varied") != varied:
-        raise SettingsError(f"{folder} holds a study that varies {stored.get('varied', 'no key')}.")
-    settings = Settings().changed(design["settings"])
-    free = {key: design["settings"][key] for key in ("method", "seed", varied) if key}
-    run_folder.check_unchanged(stored["settings"] | free, settings)
-    if design["fingerprints"] and not varied:
-        run_folder.check_same_data(stored.get("fingerprints", {}), design["fingerprints"], True)
-    run_folder.check_same_code(stored.get("code", {}), design["code"])
-    lists = [key for key in ("seeds", "methods", "values") if key in design]
-    return (
-        design
-        | {"code": design["code"] | stored.get("code", {})}
-        | {"fingerprints": design["fingerprints"] or stored.get("fingerprints", {})}
-        | {key: list(dict.fromkeys([*stored[key], *design[key]])) for key in lists}
-    )
+    stored, grid = files.read_design(folder), design["grid"]
+    if list(stored["grid"]) != list(grid):
+        varied = " and then ".join(stored["grid"]) or "no key"
+        raise SettingsError(f"{folder} holds a study that varies {varied}.")
+    free = {key: design["settings"][key] for key in ("method", "seed", *grid)}
+    run_folder.check_unchanged(stored["settings"] | free, Settings().changed(design["settings"]))
+    if design["fingerprints"] and not grid:
+        run_folder.check_same_data(stored["fingerprints"], design["fingerprints"], True)
+    run_folder.check_same_code(stored["code"], design["code"])
+    return design | {
+        "code": design["code"] | stored["code"],
+        "fingerprints": design["fingerprints"] or stored["fingerprints"],
+        "grid": {key: list(dict.fromkeys([*stored["grid"][key], *grid[key]])) for key in grid},
+        **{key: list(dict.fromkeys([*stored[key], *design[key]])) for key in ("seeds", "methods")},
+    }
 
 
-def _due(part: _Part, seeds: list[int], methods: Sequence[str]) -> Iterator[_Training]:
-    for seed in seeds:
-        sharing: dict[str, list[str]] = {}
-        for method in methods:
-            if not (files.study_run(part.folder, seed, method) / files.SUMMARY).exists():
-                sharing.setdefault(METHODS[method].training.name, []).append(method)
-        yield from (_Training(part, seed, group) for group in sharing.values())
+def _due(part: _Part, seed: int, methods: Sequence[str]) -> Iterator[list[str]]:
+    """Group the methods that are still to run by their training. A user's own shares none."""
+    sharing: dict[Hashable, list[str]] = {}
+    for name in methods:
+        if not (files.study_run(part.folder, seed, name) / files.SUMMARY).exists():
+            sharing.setdefault(name if is_own(name) else open_method(name).training, []).append(
+                name
+            )
+    return iter(sharing.values())
 
 
-def _execute(
-    trainings: list[_Training], workers: int | None, address: str | None
-) -> Iterator[tuple[_Training, Done]]:
-    cache = None if address else own_cache_folder()
-    work = [({**t.part.typed, "seed": t.seed}, t.methods, provided(), cache) for t in trainings]
-    if not address:
-        workers = min(workers or cpu_count(), len(work))
-    if not work or (workers == 1 and not address):
-        for training, arguments in zip(trainings, work, strict=True):
-            yield training, train_and_serve(*arguments)
-        return
-    from psan_flwr.runs.cluster import run_on_ray  # Ray is slow to import
-
-    for place, done in run_on_ray(work, workers, address):
-        yield trainings[place], done
-
-
-def _store(training: _Training, method: str, texts: Texts) -> None:
+def _store(part: _Part, seed: int, method: str, texts: Texts) -> None:
     """Keep a finished run, unless its worker saw other data than the study has."""
-    part, seen = training.part, json.loads(texts[files.RUN])["fingerprints"]
+    seen, folder = (
+        json.loads(texts[files.RUN])["fingerprints"],
+        files.study_run(part.folder, seed, method),
+    )
     if not part.fingerprints:
         part.fingerprints, path = seen, part.folder / files.STUDY
         files.write_json(path, files.read_json(path) | {"fingerprints": seen})
     run_folder.check_same_data(part.fingerprints, seen, is_all=False)
     for name in sorted(texts, key=lambda name: name == files.SUMMARY):  # it marks a run as done
-        path = files.study_run(part.folder, training.seed, method) / name
-        write_file(path, texts[name])
+        if name in (files.RUN, files.SUMMARY):  # as if it had run alone, and here
+            content = json.loads(texts[name])
+            content["settings"] |= {"method": method, "output-dir": str(folder), "from-run": ""}
+            files.write_json(folder / name, content)
+        else:
+            write_file(folder / name, texts[name])
 
 
 def _write_results(folder: Path) -> None:
     results = files.load_results(folder)
     figures = [column for column in files.COLUMNS["receivers"] if column != "test_examples"]
-    columns = ["seed", "method", *figures, *filter(None, [results.varied])]
+    columns = ["seed", "method", *figures, *results.varied]
     files.write_table(folder / files.RESULTS, results.table("receivers")[columns])

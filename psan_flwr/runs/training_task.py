@@ -1,9 +1,8 @@
 """A study's unit of work: train once, and serve the targets by each method."""
 
 import hashlib
-import json
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -12,11 +11,25 @@ from threadpoolctl import threadpool_limits
 
 from psan_flwr import __version__
 from psan_flwr.data.cache import own_cache
+from psan_flwr.errors import InapplicableError
 from psan_flwr.log import filtered
 from psan_flwr.own_code import providing
 from psan_flwr.report import files
 
 Texts = dict[str, str]  # a run's tables and JSON files, by their paths within its folder
+
+
+class Work(NamedTuple):
+    """One seed's training, and the methods that differ only in what targets get from it."""
+
+    typed: Mapping[str, object]
+    methods: Sequence[str]
+    optional: Collection[str]
+    """Those that are left out, with a warning, if this data doesn't allow them."""
+    things: Mapping[str, object]
+    """The user's own objects, by name."""
+    cache: Path | None
+    """For the features of their recipe."""
 
 
 class Done(NamedTuple):
@@ -34,54 +47,41 @@ def code_identity() -> str:
     return f"{__version__} ({digest[:8]})"
 
 
-def train_and_serve(
-    typed: Mapping[str, object],
-    methods: Sequence[str],
-    things: Mapping[str, object],
-    cache: Path | None,
-) -> Done:
-    """Run `methods`, which differ only in what targets get from one training.
-
-    `things` are the user's own objects by name, and `cache` is for their recipe's features.
-    """
+def train_and_serve(work: Work) -> Done:
+    """Train for the first method, and serve the targets from that under each of the others."""
     from psan_flwr.app.node import Memory  # the driver needs no torch
     from psan_flwr.runs.in_process import run_in_process
 
-    done, memory = Done({}, []), Memory()
+    done, memory, trained = Done({}, []), Memory(), None
 
     def collect(record: logging.LogRecord) -> bool:
         if record.levelno >= logging.WARNING:
             done.warnings.append(record.getMessage())
         return False
 
-    first, *others = methods
-    named = {key: typed[key] for key in ("recipe", "network") if key in typed}
     with (
         filtered(collect),
         threadpool_limits(1),
-        providing(things),
-        own_cache(cache),
+        providing(work.things),
+        own_cache(work.cache),
         TemporaryDirectory() as scratch,
     ):
-        own = {"method": first, "output-dir": f"{scratch}/{first}", "resume": False}
-        trained = run_in_process({**typed, **own}, memory, in_study=True)
-        done.runs[first] = files.read_texts(trained)
-        has_targets = files.read_json(trained / files.RUN)["plan"]["targets"]
-        for method in others:
-            if not has_targets:  # and so nothing for the methods to differ in
-                done.runs[method] = _under_method(done.runs[first], method)
-                continue
-            own = {"method": method, "output-dir": f"{scratch}/{method}", "from-run": str(trained)}
-            served = run_in_process(named | own, memory, True)
-            files.copy_source_rows(trained, served)
-            done.runs[method] = files.read_texts(served)
+        for place, method in enumerate(work.methods):
+            own = {"method": method, "output-dir": f"{scratch}/{place}", "resume": False}
+            try:
+                if trained is None:
+                    folder = trained = run_in_process({**work.typed, **own}, memory, in_study=True)
+                elif files.read_json(trained / files.RUN)["plan"]["targets"]:
+                    own |= {
+                        key: work.typed[key] for key in ("recipe", "network") if key in work.typed
+                    }
+                    folder = run_in_process(own | {"from-run": str(trained)}, memory, in_study=True)
+                    files.copy_source_rows(trained, folder)
+                else:  # without targets, the methods have nothing to differ in
+                    folder = trained
+                done.runs[method] = files.read_texts(folder)
+            except InapplicableError as error:
+                if method not in work.optional:
+                    raise
+                done.warnings.append(f"Left out of all methods: {method}. {error}")
     return done
-
-
-def _under_method(texts: Texts, method: str) -> Texts:
-    renamed = dict(texts)
-    for name in (files.RUN, files.SUMMARY):
-        content = json.loads(texts[name])
-        content["settings"]["method"] = method
-        renamed[name] = json.dumps(content, indent=2, ensure_ascii=False) + "\n"
-    return renamed

@@ -15,7 +15,7 @@ from torch.nn import functional
 from psan_flwr.csi.capture import Real
 from psan_flwr.csi.doppler import FRAMES
 from psan_flwr.model.cnn import DROPOUT, HIDDEN, SEGMENTS, STRIDE
-from psan_flwr.model.network import Shapes
+from psan_flwr.model.network import Shapes, as_arrays
 
 
 def unpack(weights: Real, shapes: Shapes, device: torch.device) -> list[Tensor]:
@@ -64,10 +64,16 @@ class CnnModule(torch.nn.Module):
 
     def __init__(self, weights: Real, shapes: Shapes) -> None:
         super().__init__()
-        self.arrays = torch.nn.ParameterList(unpack(weights[None], shapes, torch.device("cpu")))
+        for name, array in as_arrays(weights, shapes).items():
+            layer, _, kind = name.partition(".")
+            if not hasattr(self, layer):
+                self.add_module(layer, torch.nn.Module())
+            self.get_submodule(layer).register_parameter(
+                kind, torch.nn.Parameter(torch.tensor(array))
+            )
 
     def forward(self, inputs: Tensor) -> Tensor:
         """Give logits (batch, classes)."""
         ones = inputs.new_ones((len(inputs), FRAMES // STRIDE, HIDDEN))
         masks = functional.dropout(ones, DROPOUT, self.training)
-        return forward(list(self.arrays), inputs.mT[None], masks)[0]
+        return forward([array[None] for array in self.parameters()], inputs.mT[None], masks)[0]

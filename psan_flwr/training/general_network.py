@@ -1,4 +1,4 @@
-"""A small network for inputs of any shape."""
+"""Small networks for inputs of any shape."""
 
 import math
 from functools import partial
@@ -13,12 +13,16 @@ _POOLED_SIDE = 4
 _DROPOUT = 0.2
 
 
-def builder(shape: tuple[int, ...]) -> Builder:
-    """Give the function from the number of classes to the network for inputs of `shape`."""
-    return partial(_build, shape)
+def builder(name: str, shape: tuple[int, ...]) -> Builder:
+    """Give the function from the number of classes to such a network for inputs of `shape`."""
+    return partial(_linear if name == "linear" else _general, shape)
 
 
-def _build(shape: tuple[int, ...], classes: int) -> nn.Module:
+def _linear(shape: tuple[int, ...], classes: int) -> nn.Module:
+    return nn.Sequential(nn.Flatten(), nn.Linear(math.prod(shape), classes))
+
+
+def _general(shape: tuple[int, ...], classes: int) -> nn.Module:
     """Take the last two axes for an image, and any before them for channels."""
     layers: list[nn.Module] = []
     width = math.prod(shape)

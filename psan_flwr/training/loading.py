@@ -17,6 +17,7 @@ from psan_flwr.model.cnn import Cnn
 from psan_flwr.model.examples import Demonstration
 from psan_flwr.model.model import Model
 from psan_flwr.model.network import NETWORKS, Network
+from psan_flwr.recipes.arrays import ARRAYS, ArrayPipeline
 from psan_flwr.recipes.pipeline import Builder, Pipeline
 from psan_flwr.recipes.registry import RECIPES, AnyRecipe, open_recipe
 from psan_flwr.recipes.scale import Scale
@@ -102,8 +103,8 @@ def open_network(network: str | Builder | None, classes: int, recipe: Pipeline) 
 
     if not isinstance(chosen, str):
         name, build = own_code.name_of(chosen) if network else _OF_THE_RECIPE, chosen
-    elif chosen == "general":
-        name, build = chosen, general_network.builder(recipe.shape)
+    elif chosen in NETWORKS:
+        name, build = chosen, general_network.builder(chosen, recipe.shape)
     elif own_code.is_own(chosen):
         name, build = chosen, own_code.resolve(chosen, "network")
     else:
@@ -116,6 +117,8 @@ def open_network(network: str | Builder | None, classes: int, recipe: Pipeline) 
 def _recipe_of(path: Path, facts: dict[str, Any], given: AnyRecipe | None) -> Pipeline:
     stored = facts["recipe"]
     if not own_code.is_own(stored):
+        if stored == ARRAYS:
+            return ArrayPipeline(tuple(facts["shape"]))
         if stored not in RECIPES:
             raise ModelError(f"{path} has recipe {stored}; upgrade psan-flwr to open it.")
         if given and str(given) != str(stored):

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -27,6 +28,14 @@ class ModuleNetwork:
         self.shapes = {key: tuple(array.shape) for key, array in _arrays(self._module).items()}
         learned = sum(parameter.numel() for parameter in self._module.parameters())
         self.statistics = len(weights_of(self._module)) - learned
+
+    @cached_property
+    def head(self) -> frozenset[int]:
+        """The places of the arrays whose shapes depend on the number of classes."""
+        wider = self.for_classes(self._classes + 1).shapes
+        return frozenset(
+            n for n, key in enumerate(self.shapes) if wider.get(key) != self.shapes[key]
+        )
 
     def for_classes(self, count: int) -> "ModuleNetwork":
         """Give the same network with another number of outputs."""

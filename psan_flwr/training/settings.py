@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any, Literal
 
 import numpy as np
 
@@ -18,3 +19,15 @@ class Sgd:
     augment: Callable[[Real, np.random.Generator], Real] | None
     proximal: float = 0.0
     """FedProx's mu: the loss gains mu / 2 times the squared distance from the round's start."""
+    momentum: float = 0.0
+    optimizer: Literal["sgd", "adam"] | Callable[..., Any] = "sgd"
+    """Or a function from the parameters to one. Its state lasts one round."""
+    loss: Callable[..., Any] | None = None
+    """In place of the cross-entropy, as `Method` describes it."""
+    frozen: frozenset[int] = frozenset()
+    """The places among a network's arrays of those that stay as they are."""
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is SGD on the cross-entropy, which many sources can run as one batch."""
+        return self.optimizer == "sgd" and not (self.momentum or self.loss)

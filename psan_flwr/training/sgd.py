@@ -1,6 +1,7 @@
 """Local SGD (eq. 8), for one source or for many at once."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from math import ceil
 
 import numpy as np
@@ -9,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from psan_flwr.csi.capture import Real
+from psan_flwr.errors import ModelError
 from psan_flwr.model.cnn import Cnn
 from psan_flwr.model.examples import Examples
 from psan_flwr.model.network import Network
@@ -26,18 +28,22 @@ def train(
     generators: Sequence[np.random.Generator],
     sgd: Sgd,
     device: torch.device,
+    anchors: Real | None = None,
 ) -> tuple[Real, Real]:
     """Eq. 8: give the models (K, parameters) after `sgd.epochs` epochs, and mean losses (K,).
 
     Each source draws its batches, timings and dropout from its own generator, so its model is
-    the same, up to rounding, whichever others it is trained beside.
+    the same, up to rounding, whichever others it is trained beside. A proximal term pulls toward
+    `anchors` (K, parameters), which by default are `weights`.
     """
     models, losses = np.empty_like(weights), np.empty(len(weights))
-    if not isinstance(network, Cnn):
+    anchors = weights if anchors is None else anchors
+    if not (isinstance(network, Cnn) and sgd.is_plain):
         for index, (own, rng) in enumerate(zip(examples, generators, strict=True)):
             with repeatable(rng, device):
                 module = modules.trainable(network, weights[index], device)
-                losses[index] = _train_module(module, own, rng, sgd, device)
+                anchor = modules.trainable(network, anchors[index], device).parameters()
+                losses[index] = _train_module(module, [p.detach() for p in anchor], own, rng, sgd)
                 models[index] = modules.weights_of(module)
         return models, losses
 
@@ -45,8 +51,12 @@ def train(
     with one_thread():
         for group in np.array_split(by_size, ceil(len(weights) / _MODELS_AT_ONCE)):
             parts = batched_cnn.unpack(weights[group], network.shapes, device)
-            parameters = [part.requires_grad_() for part in parts]
-            starts = [part.detach().clone() if sgd.proximal else part for part in parts]
+            parameters = [part.requires_grad_(n not in sgd.frozen) for n, part in enumerate(parts)]
+            starts = (
+                batched_cnn.unpack(anchors[group], network.shapes, device)
+                if sgd.proximal
+                else parts
+            )
             sources = [(examples[index], generators[index]) for index in group]
             totals = sum(_epoch(parameters, starts, sources, sgd) for _ in range(sgd.epochs))
             models[group], losses[group] = batched_cnn.pack(parameters), totals / sgd.epochs
@@ -55,15 +65,19 @@ def train(
 
 def _train_module(
     module: torch.nn.Module,
+    starts: list[Tensor],
     examples: Examples,
     rng: np.random.Generator,
     sgd: Sgd,
-    device: torch.device,
 ) -> float:
     """Train any module in place, and give its mean loss."""
-    parameters = [parameter for parameter in module.parameters() if parameter.requires_grad]
-    starts = [parameter.detach().clone() for parameter in parameters]
-    losses = []
+    parameters, device, losses = list(module.parameters()), starts[0].device, []
+    for place in sgd.frozen.intersection(range(len(parameters))):
+        parameters[place].requires_grad_(False)
+    learning = [parameter for parameter in parameters if parameter.requires_grad]
+    if not learning:
+        raise ModelError("the network is only an output layer, so it has no body to share")
+    optimizer = None if sgd.optimizer == "sgd" and not sgd.momentum else _optimizer(learning, sgd)
     for _ in range(sgd.epochs):
         order = rng.permutation(len(examples))
         for start in range(0, len(order), sgd.batch_size):
@@ -72,10 +86,49 @@ def _train_module(
                 batch.append(start - 1)  # which can't be done to a batch of one
             inputs = torch.tensor(_inputs(examples, order[batch], sgd, rng), device=device)
             labels = torch.tensor(examples.labels[order[batch]], device=device)
-            loss = functional.cross_entropy(module(inputs), labels)
-            _descend(parameters, loss, starts, sgd)
+            loss = _loss(module, inputs, labels, starts, sgd)
             losses.append(loss.item())
+            if optimizer is None:  # importing torch.optim's machinery takes seconds
+                _descend(parameters, loss, starts, sgd)
+                continue
+            for parameter, gradient in _gradients(parameters, loss, starts, sgd):
+                parameter.grad = gradient
+            optimizer.step()
     return float(np.mean(losses))
+
+
+def _loss(
+    module: torch.nn.Module, inputs: Tensor, labels: Tensor, starts: list[Tensor], sgd: Sgd
+) -> Tensor:
+    if sgd.loss is None:
+        return functional.cross_entropy(module(inputs), labels)
+    with _blamed("loss"):
+        loss = sgd.loss(module, inputs, labels, starts)
+        if not (isinstance(loss, Tensor) and loss.numel() == 1 and loss.requires_grad):
+            raise TypeError("it must give one number, as a tensor that depends on the module")
+    return loss
+
+
+def _optimizer(parameters: Sequence[Tensor], sgd: Sgd) -> torch.optim.Optimizer:
+    if sgd.optimizer == "sgd":
+        return torch.optim.SGD(parameters, sgd.learning_rate, sgd.momentum)
+    if sgd.optimizer == "adam":
+        return torch.optim.Adam(parameters, sgd.learning_rate)
+    with _blamed("optimizer"):
+        optimizer = sgd.optimizer(parameters)
+        if not isinstance(optimizer, torch.optim.Optimizer):
+            raise TypeError(f"it gave a {type(optimizer).__name__}, and no torch.optim.Optimizer")
+    return optimizer
+
+
+@contextmanager
+def _blamed(part: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # the user's code may raise anything
+        raise ModelError(
+            f"the method's `{part}` failed with {type(error).__name__}: {error}"
+        ) from error
 
 
 def _inputs(examples: Examples, places: np.ndarray, sgd: Sgd, rng: np.random.Generator) -> Real:
@@ -127,12 +180,19 @@ def _descend(
     is_stepping: Tensor | None = None,
 ) -> None:
     """Take one step of plain SGD, in place. In a stack, `is_stepping` (K,) marks who has data."""
-    gradients = torch.autograd.grad(loss, parameters, materialize_grads=True)
-    with torch.no_grad():
-        for parameter, gradient, start in zip(parameters, gradients, starts, strict=True):
-            if sgd.proximal:
-                pull = sgd.proximal * (parameter - start)
-                if is_stepping is not None:
-                    pull[~is_stepping] = 0
-                gradient = gradient + pull
-            parameter.sub_(gradient, alpha=sgd.learning_rate)
+    for parameter, gradient in _gradients(parameters, loss, starts, sgd):
+        if sgd.proximal and is_stepping is not None:
+            gradient[~is_stepping] = 0
+        parameter.detach().sub_(gradient, alpha=sgd.learning_rate)
+
+
+def _gradients(
+    parameters: Sequence[Tensor], loss: Tensor, starts: list[Tensor], sgd: Sgd
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """Yield each parameter that learns, with the gradient of the loss and any proximal term."""
+    pairs = [pair for pair in zip(parameters, starts, strict=True) if pair[0].requires_grad]
+    gradients = torch.autograd.grad(loss, [pair[0] for pair in pairs], materialize_grads=True)
+    for (parameter, start), gradient in zip(pairs, gradients, strict=True):
+        if sgd.proximal:
+            gradient = gradient + sgd.proximal * (parameter.detach() - start)
+        yield parameter, gradient

@@ -4,13 +4,13 @@ from dataclasses import replace
 import pytest
 
 from psan_flwr.data.recording import Recording
-from psan_flwr.data.splits import draw_targets, split
+from psan_flwr.data.splits import Rule, draw_targets, split
 
 RECORDINGS = [Recording(f"{n}.dat", f"take {n}", "ab"[n % 2], bytes) for n in range(1000)]
 
 
 def held_out(receiver, recordings, seed=0):
-    return {recording.performance for recording in split(receiver, recordings, seed, 0.4).test}
+    return {recording.performance for recording in split(receiver, recordings, Rule(seed)).test}
 
 
 def test_receivers_agree_whatever_their_labels_and_other_files():

@@ -9,6 +9,7 @@ import pytest
 from scipy import stats
 from scipy.spatial.distance import pdist
 
+from psan_flwr.report import statistics
 from psan_flwr.report.files import read_table
 from psan_flwr.report.statistics import agreement, method_table, verdict
 from tests.support.runs import as_argument, config, edited_copy, models_in
@@ -51,7 +52,7 @@ def test_odd_names_stay_text(psan, toy_data, tmp_path):
 
 def test_results_from_a_newer_version_are_refused(psan, toy_run, tmp_path):
     summary = shutil.copytree(toy_run, tmp_path / "run") / "summary.json"
-    summary.write_text(summary.read_text().replace('"format-version": 2', '"format-version": 3'))
+    summary.write_text(summary.read_text().replace('"format-version": 3', '"format-version": 4'))
     status, printed = psan("report", "run")
     assert status == 1
     assert "from a newer psan-flwr" in printed
@@ -69,7 +70,10 @@ def test_differences_are_paired_by_seed_as_in_scipy():
     ]
     table = method_table(pd.DataFrame(rows, columns=["seed", "method", "role", "accuracy"]))
     low, high = stats.ttest_rel(100 * psan, 100 * fedavg).confidence_interval()
-    assert table["targets - fedavg"][0] == f"{(low + high) / 2:+.1f} ± {(high - low) / 2:.1f}"
+    assert (
+        table["targets - fedavg"][0]
+        == f"{(low + high) / 2:+.1f} ± {(high - low) / 2:.1f} (p<0.001)"
+    )
 
 
 @pytest.mark.parametrize(("link", "words"), [(0, "predict nothing"), (3, "have similar models")])
@@ -82,3 +86,26 @@ def test_the_verdict_says_whether_semantics_predict_anything(link, words):
     found = agreement(pd.DataFrame(pairs))
     assert found.correlation == pytest.approx(stats.spearmanr(*pairs.values()).statistic)
     assert words in verdict([found])
+
+
+def test_differences_are_paired_across_methods_and_values_with_holms_correction():
+    rng = np.random.default_rng(0)
+    cells = pd.MultiIndex.from_product(
+        [[1, 3], ["fedavg", "a", "b"], range(6)], names=["k", "method", "seed"]
+    )
+    accuracy = pd.Series(
+        rng.normal(0.6, 0.02, 36) + np.repeat([0, 0.05, 0.01] * 2, 6), cells
+    ).sort_index()
+    table = statistics.summary(
+        accuracy[cells].rename("accuracy").reset_index().assign(role="target"), None, ["k"]
+    )
+    raw = [
+        stats.ttest_rel(accuracy[k, m], accuracy[k, "fedavg"]).pvalue for k in (1, 3) for m in "ab"
+    ]
+    corrected = table["targets - fedavg p"].dropna().to_numpy()
+    assert corrected[np.argmin(raw)] == pytest.approx(4 * min(raw))
+    assert table["targets - k=1"][4] == pytest.approx(
+        100 * (accuracy[3, "a"] - accuracy[1, "a"]).mean()
+    )
+    worked = statistics.holm(np.array([0.01, np.nan, 0.04, 0.03, 0.005]))
+    assert worked == pytest.approx([0.03, np.nan, 0.06, 0.06, 0.02], nan_ok=True)

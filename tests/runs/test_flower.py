@@ -51,6 +51,6 @@ def test_flwr_run_works_from_the_bundle_and_agrees_with_psan_run(toy_data, tmp_p
 
 
 def test_a_failed_run_exits_non_zero(toy_data):
-    status, printed = flwr_run(ROOT, config(toy_data, "run", targets="rx1,rx2,rx3,rx4"))
+    status, printed = flwr_run(ROOT, config(toy_data, "run", targets="rx1,rx2,rx3,rx4,rx5"))
     assert status == 1
-    assert "needs at least 3 sources" in printed
+    assert "needs at least 2 sources" in printed

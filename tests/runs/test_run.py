@@ -9,7 +9,7 @@ import pytest
 from psan_flwr import load_model
 from psan_flwr.data import recording
 from psan_flwr.data.catalog import DataSpec, open_catalog
-from psan_flwr.data.splits import split
+from psan_flwr.data.splits import Rule, split
 from psan_flwr.runs.in_process import run_in_process
 from tests.support.captures import as_dat, planted, write_manifest_folder
 from tests.support.places import REAL, needs_real_data
@@ -74,7 +74,7 @@ def test_shuffling_a_targets_labels_changes_no_model(adapt, toy_data, toy_run, t
 def test_test_captures_change_no_model(toy_data, toy_run, tmp_path):
     data = edited_copy(toy_data, tmp_path / "data")
     for name in ("rx0", "rx4"):
-        for seed, held in enumerate(split(name, recordings_at(data, name), 0, 0.4).test):
+        for seed, held in enumerate(split(name, recordings_at(data, name), Rule(0)).test):
             (data / held.name).write_bytes(as_dat(planted((-30, -30), [seed, int(name[2])])))
     assert_same_models(run(data, tmp_path / "run"), toy_run)
 
@@ -186,7 +186,7 @@ def test_real_captures_are_learnt_far_above_chance(name, tmp_path):
     assert (table.groupby("role")["accuracy"].mean() > [0.6, 0.35]).all()  # chance is 0.17
 
     target = table.query("role == 'target'").index[0]
-    held_out = split(target, recordings_at(REAL / name, target), 100, 0.4).test
+    held_out = split(target, recordings_at(REAL / name, target), Rule(100)).test
     model, captures = (
         tmp_path / f"run/models/{target}.safetensors",
         [REAL / name / r.name for r in held_out],

@@ -52,7 +52,7 @@ def test_a_key_that_has_no_effect_is_named(keys, warning, toy_data, caplog):
         ('rooms="4"', 'should be "all" or some of 1, 2, 3'),
         ('data-dir="nowhere"', "data-dir is not a folder"),
         ('targets="rx9"', "targets names rx9, but the receivers are rx0, rx1"),
-        ('targets="rx1,rx2,rx3,rx4"', "at least 3 sources"),
+        ('targets="rx1,rx2,rx3,rx4,RX5"', "at least 2 sources"),
         ("mixing-step=1e308", "eq. 14 overflows"),
         ("min-replies=99", "min-replies=99, but only 4 can train"),
         ("test-fraction=0.99", "test-fraction=0.99 leaves few captures"),

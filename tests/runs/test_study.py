@@ -6,8 +6,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from psan_flwr.methods import USUAL_METHODS
-from psan_flwr.runs import study
+from psan_flwr.methods.registry import METHODS, USUAL_METHODS
+from psan_flwr.runs import study, workers
 from tests.support.runs import as_argument, config, run
 
 SHORT = {"targets": "", "num_server_rounds": 3, "learning_rate": 0.004}
@@ -37,15 +37,15 @@ def test_a_study_equals_its_single_runs_and_rotates_the_targets(psan, toy_data, 
 
 
 def test_an_interrupted_study_goes_on_where_it_stopped(psan, toy_data, tmp_path, monkeypatch):
-    seeds, work = [], study.train_and_serve
+    seeds, work = [], workers.train_and_serve
 
-    def stop_once(typed, *rest):
-        seeds.append(typed["seed"])
+    def stop_once(piece):
+        seeds.append(piece.typed["seed"])
         if len(seeds) == 2:
             raise KeyboardInterrupt
-        return work(typed, *rest)
+        return work(piece)
 
-    monkeypatch.setattr(study, "train_and_serve", stop_once)
+    monkeypatch.setattr(workers, "train_and_serve", stop_once)
     command = arguments(toy_data, "", "--seeds", 3, "--methods", "psan", "--workers", 1)
     assert [psan(*command)[0], psan(*command)[0]] == [130, 0]
     assert seeds == [0, 1, 1, 2]
@@ -53,9 +53,9 @@ def test_an_interrupted_study_goes_on_where_it_stopped(psan, toy_data, tmp_path,
     assert pd.read_csv(results)["seed"].nunique() == 3
 
 
-def test_ray_gives_the_same_study_after_a_sigterm(psan, toy_data, tmp_path):
-    def study_on(workers):
-        return arguments(toy_data, workers, "--seeds=4", "--methods=psan", f"--workers={workers}")
+def test_workers_give_the_same_study_after_a_sigterm(psan, toy_data, tmp_path):
+    def study_on(count):
+        return arguments(toy_data, count, "--seeds=4", "--methods=psan", f"--workers={count}")
 
     command = [Path(sys.executable).with_name("psan"), *study_on("2")]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
@@ -63,7 +63,7 @@ def test_ray_gives_the_same_study_after_a_sigterm(psan, toy_data, tmp_path):
         process.terminate()
         assert process.stderr.read().endswith("psan: interrupted\n")
     assert process.returncode == 130
-    assert [psan(*study_on(workers))[0] for workers in "12"] == [0, 0]
+    assert [psan(*study_on(count))[0] for count in "12"] == [0, 0]
     for name in ("results.csv", "runs/seed-1/psan/mapping.csv"):
         assert (tmp_path / "1" / name).read_text() == (tmp_path / "2" / name).read_text()
 
@@ -91,3 +91,15 @@ def test_a_study_refuses_what_does_not_fit_it(change, message, psan, toy_data, f
     status, printed = psan(*command, *change)
     assert status == 1
     assert message in printed
+
+
+def test_all_means_all_that_the_data_allows_and_a_grid_can_grow(psan, toy_data):
+    status, printed = psan(*arguments(toy_data, "all", "--seeds=1", "--methods=all", "--workers=1"))
+    ran = set(pd.read_csv("all/results.csv")["method"])
+    assert (status, set(METHODS) - ran) == (0, {"psan-neighbours", "fedavg-neighbours"})
+    assert "Left out of all methods: psan-neighbours" in printed
+    grid = arguments(
+        toy_data, "grid", "--seeds=1", "--methods=fedavg", "--workers=1", "--vary=batch-size=2,3"
+    )
+    assert [psan(*grid, f"--vary=local-epochs={values}")[0] for values in ("1", "2")] == [0, 0]
+    assert len(pd.read_csv("grid/table.csv")[["batch-size", "local-epochs"]].drop_duplicates()) == 4

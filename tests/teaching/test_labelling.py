@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from sklearn.kernel_ridge import KernelRidge
-from sklearn.metrics import balanced_accuracy_score, log_loss
+from sklearn.metrics import balanced_accuracy_score, f1_score, log_loss
 
 from psan_flwr.live.familiarity import is_familiar
 from psan_flwr.model import scoring
@@ -49,6 +49,9 @@ def test_scores_equal_scikit_learns():
     probabilities, labels = rng.dirichlet([1, 1, 1], 50), rng.choice(3, 50, p=[0.7, 0.2, 0.1])
     ours = scoring.score(probabilities, labels)
     assert ours.balanced_accuracy == balanced_accuracy_score(labels, probabilities.argmax(axis=1))
+    assert ours.macro_f1 == pytest.approx(
+        f1_score(labels, probabilities.argmax(axis=1), average="macro")
+    )
     assert ours.loss == pytest.approx(log_loss(labels, probabilities))
 
 

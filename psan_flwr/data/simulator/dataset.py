@@ -8,7 +8,7 @@ from itertools import product
 import numpy as np
 
 from psan_flwr.data import widar3_facts as widar3
-from psan_flwr.data.recording import Catalog, Filters, Recording, Simulated
+from psan_flwr.data.recording import Catalog, Filters, Simulated
 from psan_flwr.data.simulator import card
 from psan_flwr.data.simulator.body import AVERAGE_STYLE, Movement, perform
 from psan_flwr.data.simulator.room import Room, build_room, moving_paths, static_paths
@@ -53,7 +53,7 @@ def simulated_catalog(world: Simulation, filters: Filters) -> Catalog:
             name = f"{p.date}/user{p.user}/{stem}-r{receiver}.dat"
             catalog.add(
                 widar3.receiver_name(p.room, receiver),
-                Recording(name, identity, p.gesture, origin),
+                p.recording(name, origin),
                 widar3.place_of(p.room, receiver),
             )
     return catalog

@@ -1,0 +1,74 @@
+"""The server's part in a split that receivers can't make alone."""
+
+from collections.abc import Mapping
+
+from psan_flwr.app.settings import Settings
+from psan_flwr.app.ties import Ties, neighbourhoods
+from psan_flwr.app.wire import Hello
+from psan_flwr.data.splits import Division
+from psan_flwr.errors import SettingsError
+from psan_flwr.federation.messages import listed
+from psan_flwr.seeds import stable_hash
+
+
+def divide(
+    settings: Settings, hellos: Mapping[str, Hello], ties: Ties, earlier: Division
+) -> Division:
+    """Settle which sessions or people are tested, and where neighbours cut their classes.
+
+    What an `earlier` run settled stays.
+    """
+    _refuse(settings, {name: hello.obstacle for name, hello in hellos.items() if hello.obstacle})
+    cuts = dict(earlier.cuts)
+    for room in neighbourhoods(hellos, ties):
+        # That of whoever heard the most: one who missed a performance might cut right through it.
+        offers = sorted(
+            (*offer, label) for name in room for label, offer in hellos[name].cuts.items()
+        )
+        agreed = {label: cut for _, cut, label in offers}
+        for name in room:
+            agreed |= earlier.cuts.get(name, {})
+        cuts |= dict.fromkeys(room, agreed) if agreed else {}
+    return Division(_draw_groups(settings, hellos, earlier.held_out), cuts)
+
+
+def _draw_groups(
+    settings: Settings, hellos: Mapping[str, Hello], settled: Mapping[str, bool]
+) -> dict[str, bool]:
+    """Hold whole groups out, in the seed's order, while each class keeps one to train on."""
+    held_out = {group: False for hello in hellos.values() for group in hello.groups} | dict(settled)
+    labelled = {n: {g: c for g, c in hello.groups.items() if c} for n, hello in hellos.items()}
+    blocked: dict[str, str] = {}
+
+    def count_held(name: str) -> int:
+        return sum(held_out[group] for group in labelled[name])
+
+    for group in sorted(
+        held_out.keys() - settled.keys(), key=lambda g: stable_hash("test", settings.seed, g)
+    ):
+        holders = [name for name, groups in labelled.items() if group in groups]
+        stranded = [
+            (name, label)
+            for name in holders
+            for label in labelled[name][group]
+            if not any(
+                label in labels and other != group and not held_out[other]
+                for other, labels in labelled[name].items()
+            )
+        ]
+        if stranded:
+            cause = "would leave {} no capture of {!r} to train on".format(*stranded[0])
+            blocked |= dict.fromkeys(
+                holders, f"has no {settings.split} to test on: {group!r} {cause}"
+            )
+        elif settings.test_fraction:
+            wanted = {n: max(1, round(settings.test_fraction * len(labelled[n]))) for n in holders}
+            held_out[group] = any(count_held(name) < wanted[name] for name in holders)
+    if settings.test_fraction:
+        _refuse(settings, {name: cause for name, cause in blocked.items() if not count_held(name)})
+    return held_out
+
+
+def _refuse(settings: Settings, obstacles: Mapping[str, str]) -> None:
+    if obstacles:
+        raise SettingsError(f'split="{settings.split}" can\'t be made:{listed(obstacles)}')

@@ -1,0 +1,80 @@
+"""Samples that are arrays already: a `data.npz`, or one of SenseFi's folders."""
+
+import math
+import zipfile
+from collections.abc import Collection
+from dataclasses import replace
+from pathlib import Path
+
+from psan_flwr.data.array_files import column_in, samples_in
+from psan_flwr.data.partitions import Partition, deal
+from psan_flwr.data.recording import Catalog, Place, Recording, Sample
+from psan_flwr.data.sensefi import sensefi_recordings
+from psan_flwr.data.sheet import tidy
+from psan_flwr.errors import ArrayError, DataError, SettingsError
+
+FILE_NAME = "data.npz"
+_MOST_HELD = 2**26  # numbers in a set that is held in memory
+
+
+def array_catalog(folder: Path, classes: Collection[str], partition: Partition) -> Catalog:
+    """List the samples in `folder`, of only some `classes` if any are named."""
+    catalog = Catalog(columns=["split"])
+    receivers: list[str] = []
+    if (folder / FILE_NAME).exists():
+        recordings, receivers, catalog.columns = _archived(folder / FILE_NAME)
+    elif not (recordings := sensefi_recordings(folder, catalog.skipped)):
+        raise DataError(f"{folder} has no {FILE_NAME}, and is not in one of SenseFi's layouts.")
+    if receivers and (partition.receivers or partition.kind != "iid"):
+        raise SettingsError(
+            f"{FILE_NAME} names its receivers, so set neither partition nor num-receivers."
+        )
+    catalog.is_dealt = not receivers
+    receivers = receivers or deal([recording.label or "" for recording in recordings], partition)
+    samples = [r.origin for r in recordings if isinstance(r.origin, Sample)]
+    if odd := next((sample for sample in samples if sample.shape != samples[0].shape), None):
+        raise ArrayError(
+            f"{odd.file} has samples of {odd.shape}, but {samples[0].file} of {samples[0].shape}."
+        )
+    many = len(samples) * math.prod(samples[0].shape) > _MOST_HELD
+    for place, (receiver, recording, sample) in enumerate(
+        zip(receivers, recordings, samples, strict=True)
+    ):
+        if not classes or not recording.label or recording.label.casefold() in classes:
+            listed = replace(recording, origin=replace(sample, is_one_of_many=many), order=place)
+            catalog.add(receiver, listed, Place())
+    return catalog
+
+
+def _archived(path: Path) -> tuple[list[Recording], list[str], list[str]]:
+    """Give an archive's samples, their receivers if it names any, and its further arrays."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            names = [name.removesuffix(".npy") for name in archive.namelist()]
+    except (OSError, zipfile.BadZipFile) as error:
+        raise ArrayError(f"{path} is not a readable .npz file ({error}).") from error
+    if not {"x", "y"} <= set(names):
+        raise ArrayError(f"{path} needs the arrays 'x' and 'y', and has {', '.join(names)}.")
+    samples = samples_in(path, "x")
+    labels, receivers, sessions, people, sides = (
+        list(map(tidy, column_in(path, name, len(samples))))
+        if name in names
+        else [""] * len(samples)
+        for name in ("y", "receiver", "session", "person", "split")
+    )
+    if "receiver" in names and not all(receivers):
+        raise ArrayError(f"'receiver' in {path} is empty for sample {receivers.index('')}.")
+    recordings = [
+        Recording(
+            f"x[{i}]",
+            f"x[{i}]",
+            labels[i] or None,
+            sample,
+            session=sessions[i],
+            person=people[i],
+            split=sides[i],
+        )
+        for i, sample in enumerate(samples)
+    ]
+    further = [name for name in names if name not in ("x", "y", "receiver")]
+    return recordings, receivers if "receiver" in names else [], further

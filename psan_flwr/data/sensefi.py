@@ -1,0 +1,101 @@
+"""SenseFi's three layouts. Each has a fixed split and no receivers."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import scipy.io
+
+from psan_flwr.csi.capture import Real
+from psan_flwr.data.array_files import column_in, samples_in
+from psan_flwr.data.plain_folder import files_below
+from psan_flwr.data.recording import Recording, Sample
+from psan_flwr.errors import ArrayError
+
+# SenseFi tests on UT-HAR's validation and test parts together.
+_UT_HAR_PARTS = {"train": "train", "val": "test", "test": "test"}
+_NTU_ANTENNAS, _NTU_STRIDE = 3, 4  # every fourth time is used
+
+
+def sensefi_recordings(folder: Path, skipped: dict[str, str]) -> list[Recording]:
+    """List the set in `folder`, or in the one folder below it that holds one."""
+    below = [path for path in sorted(folder.iterdir()) if path.is_dir()]
+    for roots in ([folder], below):
+        found = [
+            (root, read) for root in roots for mark, read in _LAYOUTS if (root / mark).exists()
+        ]
+        if len(found) > 1:
+            names = ", ".join(root.name for root, _ in found)
+            raise ArrayError(f"{folder} holds several sets. Name one as data-dir: {names}.")
+        if found:
+            return found[0][1](found[0][0], skipped)
+    return []
+
+
+def _ut_har(root: Path, skipped: dict[str, str]) -> list[Recording]:
+    recordings = []
+    for part, side in _UT_HAR_PARTS.items():
+        samples = samples_in(root / f"data/X_{part}.csv")  # which is a .npy, despite its name
+        labels = column_in(root / f"label/y_{part}.csv", None, len(samples))
+        for sample, label in zip(samples, labels, strict=True):
+            name = f"X_{part}[{sample.index}]"
+            recordings.append(Recording(name, name, label or None, sample, split=side))
+    return recordings
+
+
+def _by_class(
+    suffix: str, ending: str, read: Callable[[Path], Real], root: Path, skipped: dict[str, str]
+) -> list[Recording]:
+    files = []
+    for side in ("train", "test"):
+        if not (root / f"{side}{suffix}").is_dir():
+            raise ArrayError(f"{root} has no folder {side}{suffix}.")
+        for parts in files_below(root, (side + suffix,)):
+            if len(parts) == 3 and parts[2].lower().endswith(ending):
+                files.append(("/".join(parts), parts[1], side))
+            else:
+                skipped["/".join(parts)] = f"is not CLASS/NAME{ending}"
+    if not files:
+        return []
+    first = files[0][0]
+    shape = _checked(read, root, first, None, first).shape
+    recordings = []
+    for name, label, side in files:
+        load = partial(_checked, read, root, name, shape, first)
+        sample = Sample(root / name, 0, shape, load)
+        recordings.append(Recording(name, name, label, sample, split=side))
+    return recordings
+
+
+def _checked(
+    read: Callable[[Path], Real], root: Path, name: str, shape: tuple[int, ...] | None, first: str
+) -> Real:
+    try:
+        sample = read(root / name)
+    except Exception as error:  # SciPy and NumPy raise half a dozen kinds on damaged files
+        raise ArrayError(f"{root / name} can't be read: {error!r}") from error
+    if shape and sample.shape != shape:
+        raise ArrayError(
+            f"{root / name} gives the shape {sample.shape}, but {first} gives {shape}."
+        )
+    return sample
+
+
+def _ntu_fi(path: Path) -> Real:
+    amplitudes: Real = scipy.io.loadmat(path, variable_names=["CSIamp"])["CSIamp"][:, ::_NTU_STRIDE]
+    return amplitudes.reshape(_NTU_ANTENNAS, -1, amplitudes.shape[1])
+
+
+def _widar(path: Path) -> Real:
+    frames = np.loadtxt(path, np.float32, delimiter=",", ndmin=2, encoding="utf-8-sig")
+    side = math.isqrt(frames.shape[1])
+    return frames.reshape(len(frames), side, side)
+
+
+_LAYOUTS: list[tuple[str, Callable[[Path, dict[str, str]], list[Recording]]]] = [
+    ("data/X_train.csv", _ut_har),
+    ("train_amp", partial(_by_class, "_amp", ".mat", _ntu_fi)),
+    ("train", partial(_by_class, "", ".csv", _widar)),
+]

@@ -1,0 +1,42 @@
+"""The methods by name."""
+
+from dataclasses import replace
+
+from psan_flwr import own_code
+from psan_flwr.errors import SettingsError
+from psan_flwr.methods import baselines, controls, personalised
+from psan_flwr.methods.baselines import FEDAVG
+from psan_flwr.methods.method import Method
+
+METHODS: dict[str, Method] = {
+    "psan": Method(),
+    "fedavg": FEDAVG,
+    "local": baselines.LOCAL,
+    "uniform": controls.UNIFORM,
+    "nearest": controls.NEAREST,
+    "shuffled": controls.SHUFFLED,
+    "psan-adapt": Method(keys={"adapt": True}),
+    "fedavg-adapt": replace(FEDAVG, keys={"adapt": True}),
+    "psan-demo": Method(keys={"target-labels": 1}),
+    "fedavg-demo": replace(FEDAVG, keys={"target-labels": 1}),
+    "scratch-demo": Method(keys={"target-labels": 1}, forgets=True),
+    "psan-neighbours": Method(keys={"neighbours": True}),
+    "fedavg-neighbours": replace(FEDAVG, keys={"neighbours": True}),
+    "fedavg-finetune": baselines.FINETUNE,
+    "fedprox": baselines.FEDPROX,
+    "central": baselines.CENTRAL,
+    "fedamp": personalised.FEDAMP,
+    "ditto": personalised.DITTO,
+    "fedrep": personalised.FEDREP,
+    "still-room": controls.STILL_ROOM,
+}
+USUAL_METHODS = tuple(METHODS)[:8]
+"""What a study runs unless it is told otherwise."""
+
+
+def open_method(name: str) -> Method:
+    """Give a built-in method, or the user's own that "module:NAME" stands for."""
+    found = own_code.resolve(name, "method") if own_code.is_own(name) else METHODS[name]
+    if not isinstance(found, Method):
+        raise SettingsError(f"{name} is a {type(found).__name__}, and no psan_flwr.Method.")
+    return found
