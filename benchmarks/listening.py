@@ -29,7 +29,8 @@ from psan_flwr.data.recording import Recording
 from psan_flwr.data.simulator.dataset import performances_in
 from psan_flwr.data.simulator.stream import PASSER_BY, simulated_stream
 from psan_flwr.data.splits import shuffled
-from psan_flwr.live.listener import judge
+from psan_flwr.live.motion import MotionDetector
+from psan_flwr.live.segmenter import Segmenter
 from psan_flwr.live.sources import StreamSource
 from psan_flwr.live.stream import Stream
 from psan_flwr.log import LOG
@@ -89,18 +90,54 @@ def five_people(data: Path, scratch: Path, seeds: range) -> Iterator[Row]:
     )
 
 
-def rooms(data: Path, scratch: Path, seeds: range) -> Iterator[Row]:
-    """Count movements in uncut recordings of still and busy rooms."""
+def moving_spans(data: Path) -> dict[str, list[tuple[float, float]]]:
+    """Give when somebody moves in each uncut recording."""
     truth: dict[str, list[tuple[float, float]]] = {}
     with (data / "streams/events.csv").open() as file:
         for row in csv.DictReader(file):
             spans = truth.setdefault(row["path"], [])
             if row["label"] not in ("still", "seated"):
                 spans.append((float(row["start"]), float(row["end"])))
+    return truth
+
+
+def motion(data: Path, scratch: Path, seeds: range) -> Iterator[Row]:
+    """Compare `psan motion` with the truth. Sitting before and after a walk counts as neither."""
+    delays, when_moving, when_still, taken, heard = [], [], [], 0.0, 0.0
+    for name, spans in moving_spans(data).items():
+        began = time.process_time()
+        with Stream(StreamSource(str(data / "streams" / name))) as stream:
+            detector, changes = MotionDetector(hold=5.0), []
+            while not stream.is_over:
+                changes += [change.time for change in detector.hear(stream.step())]
+        taken, heard = taken + time.process_time() - began, heard + stream.seconds_heard
+        moments = np.arange(0, stream.seconds_heard, 0.05)
+        is_on = np.searchsorted(changes, moments) % 2 == 1
+        first = spans[0][0] if spans else np.inf
+        when_still += [] if "chair" in name else list(is_on[moments < first])
+        when_moving += [on for a, b in spans for on in is_on[(moments >= a) & (moments < b)]]
+        if spans:
+            delays.append(moments[is_on & (moments >= first)].min(initial=np.inf) - first)
+    yield (
+        "motion: from a movement's start to on",
+        f"{np.median(delays):.2f} s; at most {max(delays):.2f} s",
+    )
+    yield (
+        "... share of the moving time, and of the still time",
+        f"{np.mean(when_moving):.1%}; {np.mean(when_still):.2%}",
+    )
+    yield "... share of one core, from a file", f"{taken / heard:.2%}"
+
+
+def rooms(data: Path, scratch: Path, seeds: range) -> Iterator[Row]:
+    """Count movements in uncut recordings of still and busy rooms."""
+    truth = moving_spans(data)
     false_events, hits, windows = 0, [], []
     for name, spans in truth.items():
-        with Stream(StreamSource(str(data / "streams" / name)), 3.0) as ear:
-            cuts = list(ear)
+        with Stream(StreamSource(str(data / "streams" / name))) as stream:
+            segmenter, cuts = Segmenter(3.0, stream.troubles), []
+            while not stream.is_over:
+                cuts += stream.segments(segmenter)
         if spans:
             hits.append(any(c.start < end and c.end > start for c in cuts for start, end in spans))
             continue
@@ -139,7 +176,7 @@ def other_movements(data: Path, scratch: Path, seeds: range) -> Iterator[Row]:
 
 
 def simulated(data: Path, scratch: Path, seeds: range) -> Iterator[Row]:
-    """Listen to simulated streams, whose true times are known, a packet at a time."""
+    """Listen to simulated streams, whose true times are known, 20 packets at a time."""
     spec = Settings().data
     own = [p for p in performances_in(spec.simulation, spec.filters) if p.user == "1"]
     run = psan.run(method="psan-demo", targets=["room1-rx1"], output_dir=scratch / "run")
@@ -147,12 +184,15 @@ def simulated(data: Path, scratch: Path, seeds: range) -> Iterator[Row]:
     for seed in seeds:
         pieces = list(islice(simulated_stream(0, own, 1, seed), 20))
         (scratch / "stream.dat").write_bytes(b"".join(piece.log for piece in pieces))
-        with Stream(StreamSource(str(scratch / "stream.dat")), model.usual_seconds) as ear:
-            heard = []
-            for cut in ear:
-                began = time.perf_counter()
-                event = judge(model, cut, ear.troubles).event
-                heard.append((event, ear.seconds_heard + time.perf_counter() - began))
+        capture, listener, heard = (
+            psan.read_capture(scratch / "stream.dat"),
+            psan.Listener(model),
+            [],
+        )
+        for first in range(0, len(capture.times), 20):
+            part, began = slice(first, first + 20), time.perf_counter()
+            events = listener.feed(capture.csi[part], capture.times[part], capture.frequencies)
+            heard += [(e, capture.times[part][-1] + time.perf_counter() - began) for e in events]
         for start, end, name in (piece.event for piece in pieces[:-1] if piece.event):
             near = [(e, when) for e, when in heard if e.start < end and e.end > start]
             if name == PASSER_BY:
@@ -170,12 +210,15 @@ def simulated(data: Path, scratch: Path, seeds: range) -> Iterator[Row]:
         "... from a gesture's end to its event",
         f"{np.median(delays):.2f} s; 95% within {np.quantile(delays, 0.95):.2f} s",
     )
-    model.save(scratch / "model.safetensors")
-    yield from _cost(scratch / "model.safetensors")
 
 
-def _cost(model: Path) -> Iterator[Row]:
+def cost(data: Path, scratch: Path, seeds: range) -> Iterator[Row]:
     """Pipe streams into the command: a minute at the radio's pace, and an hour at full speed."""
+    keys = {"rooms": 1, "num_server_rounds": 20, "targets": "room1-rx1"}
+    model = (
+        psan.run(method="psan-demo", output_dir=scratch / "cost", **keys).folder
+        / "models/room1-rx1.safetensors"
+    )
 
     def listening(*flags: str) -> Iterator[tuple[float, psutil.Process]]:
         simulate = [PSAN, "simulate", "-", "--stream", "room1-rx1", *flags]
@@ -196,7 +239,10 @@ def _cost(model: Path) -> Iterator[Row]:
 
 def main() -> None:
     """Print the table."""
-    parts = {part.__name__: part for part in (five_people, rooms, other_movements, simulated)}
+    parts = {
+        part.__name__: part
+        for part in (five_people, rooms, motion, other_movements, simulated, cost)
+    }
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path)
     parser.add_argument("--only", choices=parts, nargs="+", default=list(parts))

@@ -62,7 +62,8 @@ def test_imports_run_one_way(folder):
             {"matplotlib", "psan_flwr.csi", "torch", "pandas"},
         ),
         (
-            "import psan_flwr.cli.predicting, psan_flwr.cli.listening, psan_flwr.cli.inspecting",
+            "import psan_flwr.cli.predicting, psan_flwr.cli.listening, psan_flwr.cli.inspecting, "
+            "psan_flwr.cli.sensing, psan_flwr.cli.labelling",
             {"torch", "ray", "flwr", "pandas"},
         ),
         (

@@ -23,6 +23,7 @@ def build_parser() -> argparse.ArgumentParser:
     _add_run_commands(commands)
     _add_model_commands(commands)
     _add_live_commands(commands)
+    _add_sensing_commands(commands)
     deploy = commands.add_parser("deploy", help="set up and operate a deployment")
     _add_deploy_commands(deploy.add_subparsers(required=True, metavar="COMMAND"))
     return parser
@@ -90,11 +91,18 @@ def _add_data_commands(commands: Commands) -> None:
     inspect = _command(commands, "inspect", "inspecting", summary, config=True)
     inspect.add_argument("path", type=_path)
     inspect.add_argument(
-        "--plot", nargs="?", const="", metavar="FILE", help="draw a capture, as .png, .pdf or .svg"
+        "--plot", nargs="?", const="", metavar="FILE", help="draw a capture, or a folder's by class"
     )
 
     summary = "list RECEIVER/LABEL/file or RECEIVER/LABEL-01.dat in a new manifest"
     _command(commands, "manifest", "inspecting", summary).add_argument("folder", type=_path)
+
+    label = _command(commands, "label", "labelling", "set, change or clear a capture's label")
+    label.add_argument("data", type=_path, metavar="data_dir")
+    label.add_argument("words", nargs="+", metavar="CAPTURE LABEL", help='"" clears the label')
+    label.add_argument(
+        "--last", action="store_true", help="the newest capture, in place of CAPTURE"
+    )
 
     summary = "write simulated captures as a Widar3 folder, or a simulated stream"
     simulate = _command(commands, "simulate", "simulating", summary, config=True)
@@ -156,21 +164,32 @@ def _add_model_commands(commands: Commands) -> None:
     teach.add_argument("--seed", type=int, default=0)
     _add_own_code(teach)
 
+    summary = "cross-validate teaching at one receiver, and name labels that look wrong"
+    validate = _command(commands, "validate", "validating", summary)
+    validate.add_argument("data", type=_path, metavar="data_dir", help="a folder with a manifest")
+    validate.add_argument("--model", type=_path, help="the one to teach (default: a first one)")
+    validate.add_argument("--receiver", help="whose rows to use")
+    validate.add_argument("--seed", type=int, default=0)
+
     predict = _command(commands, "predict", "predicting", "name the gesture in each capture")
     predict.add_argument("model", type=_path)
     predict.add_argument(
         "captures", nargs="+", type=_path, metavar="capture", help="a file, a folder or a manifest"
     )
-    score = _command(commands, "score", "predicting", "score a model on a manifest's labelled rows")
+    score = _command(
+        commands, "score", "predicting", "score a model on labelled captures or a stream"
+    )
     score.add_argument("model", type=_path)
-    score.add_argument("data", type=_path, metavar="data_dir", help="a folder with a manifest")
+    score.add_argument(
+        "data", type=_path, help="a folder with a manifest, or a stream without gestures"
+    )
     for parser in (predict, score):
         parser.add_argument("--receiver", help="take only this receiver's rows of a manifest")
 
     summary = "give one answer from several receivers' captures of one performance"
     room = _command(commands, "room", "predicting", summary)
     room.add_argument("pairs", nargs="+", type=_path, metavar="MODEL CAPTURE")
-    for parser in (predict, score, room):
+    for parser in (validate, predict, score, room):
         parser.add_argument("--json", action="store_true", help="print JSON, with all figures")
         _add_own_code(parser)
 
@@ -226,6 +245,20 @@ def _add_live_commands(commands: Commands) -> None:
             metavar="FILE",
             help="draw the cuts",
         )
+
+
+def _add_sensing_commands(commands: Commands) -> None:
+    check = _command(commands, "check", "sensing", "show how good a link is, with no model")
+    check.add_argument("--seconds", type=_amount, help="end after so long (default: at Ctrl-C)")
+    motion = _command(commands, "motion", "sensing", "say when movement starts and stops")
+    motion.add_argument(
+        "--hold", type=float, default=5.0, metavar="S", help="stay on so long (default: 5)"
+    )
+    _add_mqtt(motion, "HOST-SOURCE")
+    for parser in (check, motion):
+        parser.add_argument("source", help=_SOURCE_HELP)
+        parser.add_argument("--json", action="store_true", help="print lines of JSON")
+        _add_reading(parser)
 
 
 def _add_deploy_commands(commands: Commands) -> None:

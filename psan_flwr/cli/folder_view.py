@@ -8,13 +8,16 @@ from difflib import SequenceMatcher
 from itertools import combinations
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from psan_flwr.app.plan import feature_spec
 from psan_flwr.app.settings import Settings, parse_settings
 from psan_flwr.app.tasks import recipe_of
 from psan_flwr.cli.config import read_config
+from psan_flwr.csi.capture import Real
 from psan_flwr.csi.timing import Radio
+from psan_flwr.data import arrays
 from psan_flwr.data.catalog import open_catalog
 from psan_flwr.data.features import Loaded, load_features, survey, typical, warm_cache
 from psan_flwr.data.recording import Catalog
@@ -24,10 +27,11 @@ from psan_flwr.errors import DataError
 
 _FILTERS = ("gestures", "locations", "orientations")  # those that a run narrows by default
 _ODD_LENGTH, _ODD_RATE = 2.5, 1.5  # times more or less than the typical capture's
+_MOST_TILES, _SCALED = 48, 96  # captures that are drawn of a class, and that set a scale
 _ALIKE = 0.85  # of two labels' letters
 
 
-def describe_folder(folder: Path, arguments: list[str]) -> None:
+def describe_folder(folder: Path, arguments: list[str], image: Path | None) -> None:
     """Count the captures that a run could use, and name each that it would skip or doubt."""
     settings, catalog = _open(folder, arguments)
     loaded = _load(settings, catalog)
@@ -57,6 +61,27 @@ def describe_folder(folder: Path, arguments: list[str]) -> None:
     for title, files in (("Odd", odd), ("Used in part", partial), ("Skipped", skipped)):
         print(f"{title}: {len(files)}")
         print("".join(f"  {name} {cause}\n" for name, cause in sorted(files.items())), end="")
+    if image:
+        _draw_sheet(settings, loaded, image)
+
+
+def _draw_sheet(settings: Settings, loaded: dict[str, Loaded], image: Path) -> None:
+    """Draw the captures by class, each on its receiver's scale."""
+    from psan_flwr.report import plots, signal_plots  # Matplotlib is slow to import
+
+    tiles: dict[str, list[tuple[str, Real]]] = {}
+    for own in (each.usable for each in loaded.values() if each.usable):
+        recipe = recipe_of(settings, own[0][1].values.shape)
+        scale = recipe.fit_scale(np.array([features.values for _, features in own[:_SCALED]]))
+        for recording, features in own:
+            if len(row := tiles.setdefault(recording.label or "(no label)", [])) < _MOST_TILES:
+                picture = scale(features.values)
+                row.append((recording.name, picture.reshape(-1, picture.shape[-1])))
+    if not tiles:
+        raise DataError("No capture is usable, so none can be drawn.")
+    plots.save(lambda: signal_plots.contact_sheet(dict(sorted(tiles.items()))), image)
+    is_cut = sum(map(len, tiles.values())) < sum(len(each.usable) for each in loaded.values())
+    print(f"Plot: {image.absolute()}" + f", with up to {_MOST_TILES} captures a class" * is_cut)
 
 
 def _open(folder: Path, arguments: list[str]) -> tuple[Settings, Catalog]:
@@ -64,6 +89,8 @@ def _open(folder: Path, arguments: list[str]) -> tuple[Settings, Catalog]:
     dataset = "widar3-bvp" if ".mat" in endings and ".dat" not in endings else "widar3"
     if (folder / FILE_NAME).exists():
         dataset = "manifest"
+    elif (folder / arrays.FILE_NAME).exists():
+        dataset = "arrays"
     everything = {"dataset": dataset, "data-dir": str(folder), **dict.fromkeys(_FILTERS, "all")}
     typed = read_config(arguments)
     settings = parse_settings(everything | typed)
@@ -88,7 +115,8 @@ def _load(settings: Settings, catalog: Catalog) -> dict[str, Loaded]:
             catalog.skipped[name] = str(error)
     # If nothing is readable, any setting gives each file's cause.
     spec = feature_spec(settings, radios or [Radio(100, 1, 1)])
-    recipe = recipe_of(settings)
+    first = next(iter(catalog.receivers.values()), [])[:1]
+    recipe = recipe_of(settings, getattr(first[0].origin, "shape", ()) if first else ())
     warm_cache([r for own in catalog.receivers.values() for r in own], recipe, spec)
     loaded = {name: load_features(own, recipe, spec) for name, own in catalog.receivers.items()}
     if recipe.has_still_classes and (still := still_classes(map(stillness, loaded.values()))):

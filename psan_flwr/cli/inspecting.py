@@ -25,12 +25,13 @@ def inspect(options: Namespace) -> None:
     is_sheet = options.path.name == FILE_NAME and is_manifest(options.path)
     path = options.path.parent if is_sheet else options.path
     is_capture = not path.is_dir() and path.suffix != ".safetensors"
-    if options.plot is not None and not is_capture:
-        raise DataError("--plot draws one capture. For a run's plots, see `psan report`.")
+    if options.plot is not None and not is_capture and not path.is_dir():
+        raise DataError("--plot draws captures. For a run's plots, see `psan report`.")
     if path.is_dir():
         from psan_flwr.cli.folder_view import describe_folder  # pandas and Flower are slow
 
-        describe_folder(path, options.config)
+        image = None if options.plot is None else Path(options.plot or "captures.png").expanduser()
+        describe_folder(path, options.config, image)
         return
     if options.config:
         LOG.warning("-c has no effect on a single file")

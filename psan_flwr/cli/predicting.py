@@ -4,25 +4,29 @@ import json
 import sys
 from argparse import Namespace
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
 
+from psan_flwr.cli.tables import print_columns, print_confusion
 from psan_flwr.csi.capture import Real
 from psan_flwr.data import manifest
 from psan_flwr.data.listing import open_manifest, rows_of
 from psan_flwr.data.plain_folder import files_below
 from psan_flwr.data.recording import Recording
 from psan_flwr.data.sheet import FILE_NAME
-from psan_flwr.errors import CaptureError, DataError, SettingsError
+from psan_flwr.errors import CaptureError, DataError, SettingsError, StreamError
 from psan_flwr.log import LOG
 from psan_flwr.model import scoring
 from psan_flwr.model.model import Model, Prediction
 from psan_flwr.model.room import predict_room
 from psan_flwr.text import spelled_as
 from psan_flwr.training.loading import load_model
+
+_THRESHOLDS = (0.0, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 
 
 def predict(options: Namespace) -> None:
@@ -77,11 +81,12 @@ def room(options: Namespace) -> None:
 
 
 def score(options: Namespace) -> None:
-    """Give a model's accuracy and confusion on a manifest's labelled rows."""
-    model, catalog = (
-        load_model(options.model, options.network, options.recipe),
-        open_manifest(options.data),
-    )
+    """Give a model's accuracy and confusion on a manifest's labelled rows, or its false events."""
+    model = load_model(options.model, options.network, options.recipe)
+    if not (options.data.is_dir() or manifest.is_manifest(options.data)):
+        _score_stream(model, options)
+        return
+    catalog = open_manifest(options.data)
     groups = dict([rows_of(catalog, options.receiver, None)]) if options.receiver else None
     rows = [
         (receiver, *row)
@@ -108,8 +113,43 @@ def score(options: Namespace) -> None:
     )
     for name, result in by_receiver.items() if len(by_receiver) > 1 else ():
         print(f"  {name}: {result.accuracy:.1%} of {result.count}")
-    counts = [[name, *row] for name, row in zip(model.classes, overall.confusion, strict=True)]
-    _print_columns([["true \\ predicted", *model.classes], *counts])
+    print_confusion(model.classes, overall.confusion)
+
+
+def _score_stream(model: Model, options: Namespace) -> None:
+    """Count the labelled events in a recording without gestures, under each threshold."""
+    from psan_flwr.live.listener import Judge  # only listening needs the ports
+    from psan_flwr.live.sources import StreamSource
+    from psan_flwr.live.stream import Stream
+
+    if options.receiver:
+        raise SettingsError(f"--receiver picks a manifest's rows, and {options.data} is a stream.")
+    with Stream(StreamSource(str(options.data))) as stream, suppress(KeyboardInterrupt):
+        judge, events = Judge(model, stream.troubles), []
+        while not stream.is_over:
+            events += [verdict.event for verdict in judge.step(stream)]
+    seconds = stream.seconds_heard
+    if not seconds:
+        raise StreamError(f"{options.data} gave no packets.")
+    counts = {p: sum(bool(e.label) and e.probability >= p for e in events) for p in _THRESHOLDS}
+    rows = [
+        {"threshold": p, "events": n, "events_per_hour": round(3600 * n / seconds, 1)}
+        for p, n in counts.items()
+    ]
+    if options.json:
+        whole = {"seconds": round(seconds, 1), "movements": len(events)}
+        print(
+            json.dumps(whole | {"events_per_hour": rows[0]["events_per_hour"], "thresholds": rows})
+        )
+        return
+    print(f"{len(events)} movements in {seconds / 60:.1f} minutes. These would get a label:")
+    print_columns(
+        [["--threshold", "events", "events an hour"], *(list(row.values()) for row in rows)]
+    )
+    # The rule of three: the upper end of a 95% interval for a count of none.
+    print(
+        f"A recording of this length can't tell none from {3 * 3600 / seconds:.0f} events an hour."
+    )
 
 
 def _answers(
@@ -134,9 +174,3 @@ def _answers(
             yield np.array([*answer.probabilities.values()]), model.classes.index(label)
     for kind, count in left_out.items():
         LOG.warning("Not scored at %s: %d captures %s", receiver, count, kind)
-
-
-def _print_columns(rows: Sequence[Sequence[object]]) -> None:
-    widths = [max(len(str(cell)) for cell in column) for column in zip(*rows, strict=True)]
-    for row in rows:
-        print("  ".join(f"{cell!s:>{width}}" for cell, width in zip(row, widths, strict=True)))

@@ -1,9 +1,11 @@
 """`psan teach`."""
 
 from argparse import Namespace
+from datetime import datetime
 
 from psan_flwr.errors import SettingsError
 from psan_flwr.model import model_file
+from psan_flwr.model.model import Prediction
 from psan_flwr.recipes.registry import DEFAULT_RECIPE, open_recipe
 from psan_flwr.teaching.folder import teach_material
 from psan_flwr.teaching.material import read_material
@@ -30,5 +32,16 @@ def teach(options: Namespace) -> None:
     )
     print(f"Wrote {options.out}")
     if lesson.worth_labelling:
-        names = [unlabelled[place][0].name for place in lesson.worth_labelling]
-        print("Most worth labelling next:", *names, sep="\n  ")
+        print("Most worth labelling next:")
+    for recording, features in (unlabelled[place] for place in lesson.worth_labelling):
+        guess = Prediction(
+            lesson.model.stated(lesson.model.outputs(features.values[None]).logits[0])
+        )
+        when = (
+            f"{datetime.fromtimestamp(recording.time):%Y-%m-%d %H:%M:%S}"
+            if recording.time
+            else "no time"
+        )
+        print(f"  {recording.name}\t{when}\tperhaps {guess.label} ({guess.probability:.0%})")
+    if material.demonstrations:
+        print("`psan validate` says how good such a model is.")

@@ -127,19 +127,20 @@ def _places(rows: list[Row], skipped: dict[str, str]) -> dict[str, Place]:
     return places
 
 
+def parse_time(text: str) -> float | None:
+    """Give seconds since 1970. A time without a zone counts as UTC, alike on every machine."""
+    try:
+        moment = datetime.fromisoformat(text) if len(text) > len("2026-12-31") else None
+    except ValueError:
+        return None
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() if moment else None
+
+
 def _times(rows: list[Row], skipped: dict[str, str]) -> list[float | None]:
-    """Read each row's time. One without a zone counts as UTC, alike on every machine."""
-    times: list[float | None] = []
-    unread = []
-    for row in rows:
-        text = row.cells["time"]
-        try:
-            moment = datetime.fromisoformat(text) if len(text) > len("2026-12-31") else None
-        except ValueError:
-            moment = None
-        if text and moment is None:
-            unread.append(row)
-        times.append(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() if moment else None)
+    times = [parse_time(row.cells["time"]) for row in rows]
+    unread = [
+        row for row, time in zip(rows, times, strict=True) if row.cells["time"] and time is None
+    ]
     if unread:
         skipped[f"The time in {len(unread)} rows"] = (
             f"is not ISO 8601, such as 2026-03-01T14:05:09.2: line {unread[0].line} has "

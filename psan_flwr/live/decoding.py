@@ -20,7 +20,7 @@ class StreamDecoder:
         self._decoder: Decoder | None = None
         self._unread = bytearray()  # since the start of the last bytes that gave packets
         self.has_packets = False
-        self.bytes_without_packets = 0
+        self.bytes_fed = self.bytes_without_packets = 0
 
     @property
     def lost(self) -> int:
@@ -30,6 +30,7 @@ class StreamDecoder:
     def feed(self, data: bytes, is_last: bool) -> list[Block]:
         """Give the packets that `data` completes. Raises if the stream ends without any."""
         self._unread += data
+        self.bytes_fed += len(data)
         self.bytes_without_packets += len(data)
         if self._decoder is None and self._unread.startswith(npz.OPENING):
             return self._archive(is_last)

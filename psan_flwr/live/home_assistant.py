@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from psan_flwr import __version__
 from psan_flwr.live.events import Event, as_json
@@ -40,14 +40,60 @@ def gesture_states(name: str, classes: Sequence[str], is_available: bool) -> dic
     return discovery | {f"{root}/availability": _availability(is_available)}
 
 
+class MotionSensor:
+    """A `binary_sensor`, with the packet rate and the level as diagnostics."""
+
+    def __init__(self, broker: Broker, name: str, is_available: bool) -> None:
+        self._root = f"psan/{_identifier(name)}/motion"
+        states = motion_discovery(name) | self._states(False, is_available)
+        self.connection = Connection(broker, f"{self._root}/availability", states)
+
+    def update(self, is_moving: bool, is_available: bool) -> None:
+        """Publish whichever has changed."""
+        self.connection.retain(self._states(is_moving, is_available))
+
+    def report(self, rate: float, level: float) -> None:
+        """Publish the diagnostics."""
+        figures = {"rate": round(rate, 1), "level": round(level, 1)}
+        self.connection.send(f"{self._root}/diagnostics", json.dumps(figures))
+
+    def _states(self, is_moving: bool, is_available: bool) -> dict[str, str]:
+        state = "ON" if is_moving else "OFF"
+        return {self._root: state, f"{self._root}/availability": _availability(is_available)}
+
+
+def motion_discovery(name: str) -> dict[str, str]:
+    """Give the messages that describe a motion sensor's entities, by topic."""
+    root = f"psan/{_identifier(name)}/motion"
+    shared = {"availability_topic": f"{root}/availability"}
+    motion = {"name": "Motion", "device_class": "motion", "state_topic": root}
+    messages = _discovery("binary_sensor", name, "_motion", motion | shared)
+    for key, title, unit in (
+        ("rate", "Packet rate", "packets/s"),
+        ("level", "Movement level", None),
+    ):
+        entity = {
+            "name": title,
+            "entity_category": "diagnostic",
+            "state_class": "measurement",
+            "state_topic": f"{root}/diagnostics",
+            "value_template": f"{{{{ value_json.{key} }}}}",
+        } | ({"unit_of_measurement": unit} if unit else {})
+        messages |= _discovery("sensor", name, f"_{key}", entity | shared)
+    return messages
+
+
 def _availability(is_available: bool) -> str:
     return "online" if is_available else "offline"
 
 
-def _discovery(platform: str, name: str, suffix: str, entity: dict[str, object]) -> dict[str, str]:
+def _discovery(
+    platform: str, name: str, suffix: str, entity: Mapping[str, object]
+) -> dict[str, str]:
     """Describe one entity of the device `name`."""
     device = _identifier(name)
-    config = entity | {
+    config = {
+        **entity,
         "unique_id": f"psan_{device}{suffix}",
         "device": {"identifiers": [f"psan_{device}"], "name": name},
         "origin": {"name": "psan-flwr", "sw_version": __version__},

@@ -73,6 +73,8 @@ class Link:
         self.clock = Clock(troubles)
         self.senders: Counter[str] = Counter()
         """How many packets each has sent."""
+        self.packets = 0
+        """How many were kept."""
         self.seconds = -math.inf
         """The time of the last packet that was kept."""
         self._link: tuple[str, Layout] | None = None
@@ -139,7 +141,7 @@ class Link:
     def _kept(self, block: Block) -> Iterator[Block]:
         pauses = np.flatnonzero(block.times[1:] - block.times[:-1] > LONGEST_PAUSE) + 1
         for start, end in pairwise([0, *pauses.tolist(), len(block.times)]):
-            self.seconds = float(block.times[end - 1])
+            self.seconds, self.packets = float(block.times[end - 1]), self.packets + end - start
             yield block.part(slice(start, end))
 
     def _mention_change(self, new: tuple[str, Layout]) -> None:

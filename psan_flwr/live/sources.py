@@ -74,7 +74,7 @@ class StreamSource:
         """What to do about bytes that hold no packets."""
         if self.path.is_char_device() and not self.is_stdin:
             return f"Is the board's rate {self.baud}? If not, set --baud. Is the sender on?"
-        return "If they come from a serial port, check its baud rate, as --baud would set it"
+        return "If they come from a serial port, check its baud rate, as --baud would set it."
 
     @property
     def hint(self) -> str:

@@ -32,7 +32,8 @@ class Stream:
         self._chunks = source.chunks(self.troubles)
         self._origin = time.time() if began is None else began
         self._last_read = math.inf
-        self._silence = 0.0  # seconds for which no packet was kept
+        self.silence = 0.0
+        """Seconds for which no packet was kept."""
         self._stall = 0.0  # seconds for which not a byte came
         self._heard_in_silence = 0  # packets of other links
         self._leaps, self._resumed = -1, 0.0
@@ -53,7 +54,7 @@ class Stream:
     @property
     def is_stopped(self) -> bool:
         """Whether no packets have come for a while."""
-        return self._silence > LONGEST_PAUSE
+        return self.silence > LONGEST_PAUSE
 
     @property
     def is_hearing(self) -> bool:
@@ -131,15 +132,15 @@ class Stream:
         waited, self._last_read = min(max(arrival - self._last_read, 0), _LONGEST_READ), arrival
         self._stall = 0.0 if has_bytes else self._stall + waited
         if has_progressed:
-            self._silence, self._heard_in_silence = 0.0, 0
+            self.silence, self._heard_in_silence = 0.0, 0
             if self.seconds_heard - self._resumed > _RECOVERED:
                 self.troubles.forget("stopped")
             return
-        self._silence, self._heard_in_silence = (
-            self._silence + waited,
+        self.silence, self._heard_in_silence = (
+            self.silence + waited,
             self._heard_in_silence + heard,
         )
-        if not self.is_stopped or (self._heard_in_silence and self._silence < _LONGEST_STALL):
+        if not self.is_stopped or (self._heard_in_silence and self.silence < _LONGEST_STALL):
             return
         self._resumed = self.seconds_heard
         unread = self.decoder.bytes_without_packets

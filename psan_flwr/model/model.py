@@ -90,6 +90,8 @@ class Model:
     """What it was taught, so that a later model can be taught the same."""
     embeddings: Real = field(default_factory=lambda: np.zeros((0, 0), np.float32))
     """Of the gestures that it was taught from, to tell strange movements by."""
+    temperature: float = 1.0
+    """Divides the logits behind the probabilities that a user is told, which calibrates them."""
 
     def __repr__(self) -> str:
         return f"Model({self.receiver!r}, classes={self.classes})"
@@ -160,6 +162,7 @@ class Model:
             "scale": asdict(self.scale),
             "still": self.still,
             "other": self.other,
+            "temperature": self.temperature,
             "inherited": self.inherited,
             "shown": [self.classes.index(each.label) for each in self.demonstrations],
             "lessons": [each.lesson for each in self.demonstrations],
@@ -195,7 +198,7 @@ class Model:
 
     def stated(self, logits: Real) -> dict[str, float]:
         """Turn one capture's `logits` into the probabilities that a user is told."""
-        probabilities = np.exp(log_softmax(logits.astype(float)))
+        probabilities = np.exp(log_softmax(logits.astype(float) / self.temperature))
         return dict(zip(self.classes, probabilities.tolist(), strict=True))
 
     def probabilities(self, features: Batch) -> Real:

@@ -158,6 +158,6 @@ class SecondRecipe(FirstRecipe):
     def _doubts_of_rate(self, times: Real, spec: FeatureSpec) -> tuple[str, ...]:
         if (rate := timing.packet_rate(times)) < _FULL_RATE * spec.band:
             return (f"has {rate:.3g} packets/s, so shifts over {rate / 2:.0f} Hz are lost",)
-        if (dip := timing.lowest_rate(times)) < _FULL_RATE * spec.band:
+        if (dip := timing.lowest_rate(times)) < self.lowest_rate(spec):
             return (f"has a gap or a dip to {dip:.3g} packets/s, which hides fast motion",)
         return ()

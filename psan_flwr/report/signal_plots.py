@@ -1,12 +1,18 @@
-"""Figures of one capture and of one stream."""
+"""Figures of captures and of one stream."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import PurePosixPath
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from psan_flwr.csi.capture import Real
 from psan_flwr.report.plots import panels_for
+
+_COLUMNS = 12
+_TILE, _HEADING = 1.2, 0.35  # inches
 
 
 def capture(spectrogram: pd.DataFrame, static: pd.DataFrame, moving: pd.DataFrame) -> Figure:
@@ -49,4 +55,38 @@ def stream(activity: pd.DataFrame, cuts: Sequence[tuple[float, float, str]]) -> 
         axes.tick_params(which="minor", labelleft=False)
     panels[-1].set_xlabel("seconds of the stream; shaded: one movement")
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=2)
+    return figure
+
+
+def contact_sheet(tiles: Mapping[str, Sequence[tuple[str, Real]]]) -> Figure:
+    """Each class's captures in rows of their own, by name, on one scale of colours."""
+    values = np.concatenate([picture.ravel() for row in tiles.values() for _, picture in row])
+    low, high = np.quantile(values, [0.01, 0.995])
+    height = sum(_HEADING + _TILE * math.ceil(len(row) / _COLUMNS) for row in tiles.values())
+    figure = Figure((_COLUMNS, height + _HEADING))
+    figure.set_layout_engine("none")
+    axes = figure.add_axes((0.01, 0, 0.98, 1))  # one, since hundreds are slow to lay out
+    top = 0.0
+    for label, row in tiles.items():
+        top += _HEADING
+        axes.text(0, top - 0.08, label, weight="bold", size="large")
+        for place, (name, picture) in enumerate(row):
+            line, left = divmod(place, _COLUMNS)
+            upper = top + line * _TILE
+            extent = left, left + 0.94, upper + 0.9, upper
+            axes.imshow(picture, extent=extent, origin="lower", aspect="auto", vmin=low, vmax=high)
+            path = PurePosixPath(name)
+            axes.text(
+                left,
+                upper + 0.93,
+                f"{path.parent.name[-18:]}\n{path.stem[-18:]}".strip(),
+                va="top",
+                size=6,
+            )
+        top += _TILE * math.ceil(len(row) / _COLUMNS)
+    axes.text(
+        0, top + 0.2, "Time runs to the right, and faster movement lies higher or further out."
+    )
+    axes.set(xlim=(0, _COLUMNS), ylim=(top + _HEADING, 0))
+    axes.set_axis_off()
     return figure

@@ -8,7 +8,7 @@ _UNSURE = 0.75  # of the way from guessing to certainty
 _LOPSIDED = 0.78  # the effective number of classes that it names, as a share of all
 _FEWEST = 12  # captures to judge by
 
-ADVICE = "Label a capture or two of each gesture, and run `psan teach`."
+ADVICE = "Label a capture or two of each gesture, and run `psan teach` and `psan validate`."
 """What to do about a model that `doubt` flags."""
 
 

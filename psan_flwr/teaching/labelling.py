@@ -12,6 +12,7 @@ from psan_flwr.teaching.confidence import entropy
 _ROUNDS = 12
 _RIDGE = 0.1  # raising it makes a guess lean on more captures, and less on the nearest
 _CAUTION = 0.3  # the share of `evenness` that applies until the classes have come out even
+_SHARPNESS = 7.0  # from a regression's outputs to logits
 _EVENING_STEPS = 20
 _LEAST_DOUBT = 0.1  # that even a sure guess is taken to have
 _NEARLY_EVEN = 0.17  # nats from even shares; with each class 0.55 of the last, six are 0.39 away
@@ -89,6 +90,13 @@ def left_out_predictions(kernel: Real, values: Real, weights: Real) -> Real:
     inverse = np.linalg.inv(kernel + np.diag(_RIDGE / weights))
     predictions: Real = values - inverse @ values / inverse.diagonal()[:, None]
     return predictions
+
+
+def left_out_labels(similarity: Real, labels: NDArray[np.int64], classes: int) -> Real:
+    """Give probabilities (captures, classes) for each labelled capture, from all the others'."""
+    kernel, values = _nearest_kernel(np.exp(similarity - 1)), np.eye(classes)[labels] - 1 / classes
+    predicted = left_out_predictions(kernel, values, np.ones(len(labels)))
+    return np.exp(log_softmax(_SHARPNESS * predicted))
 
 
 def _nearest_kernel(matrix: Real) -> Real:

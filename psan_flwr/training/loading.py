@@ -77,6 +77,7 @@ def _model_of(
         inherited=tuple(facts["inherited"]),
         demonstrations=demonstrations,
         embeddings=embeddings,
+        temperature=facts.get("temperature", 1.0),
     )
     try:
         model.check_sound()

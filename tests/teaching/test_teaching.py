@@ -62,7 +62,7 @@ def test_one_demonstration_mends_a_wrong_model_and_leaves_its_file(confused, toy
     status, printed = psan("teach", "confused.safetensors", own, "--out", "better.safetensors")
     assert status == 0
     assert "from 3 labelled and 21 unlabelled" in printed
-    assert len(printed.split("Most worth labelling next:")[1].split()) == 5
+    assert printed.count("\tperhaps ") == 5
     assert accuracy(confused, toy_data) == 0
     assert accuracy(load_model("better.safetensors"), toy_data) == 1
     for out in ("confused.safetensors", "own/../confused.safetensors", "own/manifest.csv"):
