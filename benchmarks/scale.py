@@ -20,8 +20,8 @@ from flwr.clientapp import ClientApp
 from threadpoolctl import threadpool_limits
 
 from psan_flwr import PSAN, Profile, add_handlers
+from psan_flwr.federation.in_process import InProcessGrid
 from psan_flwr.log import FLOWER_LOG
-from psan_flwr.runs.in_process import InProcessGrid
 
 PARAMETERS, PHI, ROUNDS = 15_062, 1_552, 4
 # Sources, targets, and the share of the sources that train in a round.

@@ -33,10 +33,10 @@ from psan_flwr.csi.reading import read_capture
 from psan_flwr.data.cache import CACHE_VARIABLE
 from psan_flwr.data.catalog import DataSpec, open_catalog
 from psan_flwr.data.features import load_features, warm_cache
+from psan_flwr.federation.in_process import InProcessGrid
 from psan_flwr.log import FLOWER_LOG
 from psan_flwr.recipes.registry import RECIPES
 from psan_flwr.report.files import read_json
-from psan_flwr.runs.in_process import InProcessGrid
 from psan_flwr.runs.local_flower import flwr_run
 
 HERE = Path(__file__).parent.absolute()

@@ -9,7 +9,7 @@ from flwr.app import Context, RecordDict
 from flwr.supercore.object_ref import validate
 
 from psan_flwr import PSAN, PSANResult
-from psan_flwr.runs.in_process import InProcessGrid
+from psan_flwr.federation.in_process import InProcessGrid
 from tests.support.captures import as_dat, planted_stream
 from tests.support.places import ROOT
 

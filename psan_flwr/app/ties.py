@@ -7,10 +7,10 @@ from flwr.proto.node_pb2 import NodeInfo
 from flwr.serverapp import Grid
 from pydantic import Field
 
-from psan_flwr.app.partial_grid import PartialGrid
 from psan_flwr.app.wire import Checked, Hello, Timelines
 from psan_flwr.data import timeline
 from psan_flwr.federation.messages import client_named_in
+from psan_flwr.federation.partial_grid import PartialGrid
 
 TIMELINES = "timelines"  # a record's key in a message
 

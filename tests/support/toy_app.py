@@ -7,7 +7,7 @@ from flwr.app import Array, ArrayRecord, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
 
 from psan_flwr import Profile, add_handlers
-from psan_flwr.runs.in_process import InProcessGrid
+from psan_flwr.federation.in_process import InProcessGrid
 
 
 def record(values):
