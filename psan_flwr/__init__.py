@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from psan_flwr.csi.reading import read_capture
     from psan_flwr.errors import FederationError, PSANError
     from psan_flwr.federation.client import add_handlers
+    from psan_flwr.federation.in_process import simulate
     from psan_flwr.federation.messages import Profile
     from psan_flwr.federation.metrics import RoundReport
     from psan_flwr.federation.offers import Candidate, Offers
@@ -49,6 +50,7 @@ __all__ = [
     "predict_room",
     "read_capture",
     "run",
+    "simulate",
     "study",
     "teach",
 ]
@@ -59,6 +61,7 @@ _HOMES = {
     "csi.reading": ("read_capture",),
     "errors": ("FederationError", "PSANError"),
     "federation.client": ("add_handlers",),
+    "federation.in_process": ("simulate",),
     "federation.messages": ("Profile",),
     "federation.metrics": ("RoundReport",),
     "federation.offers": ("Candidate", "Offers"),

@@ -18,7 +18,7 @@ MAY_IMPORT = {
     "teaching": {"csi", "recipes", "model", "data", "training"},
     "receiver": {"csi", "recipes", "model", "data", "training", "teaching"},
     "methods": {"algorithm", "federation", "recipes", "model", "training"},
-    "report": {"recipes", "teaching"},
+    "report": {"csi", "recipes", "teaching"},
 }
 MAY_IMPORT["app"] = MAY_IMPORT.keys() - {"live"}
 MAY_IMPORT["runs"] = MAY_IMPORT.keys() - {"live", "algorithm"}
@@ -58,7 +58,7 @@ def test_imports_run_one_way(folder):
     ("code", "unwanted"),
     [
         (
-            "from psan_flwr import PSAN, add_handlers",
+            "from psan_flwr import PSAN, add_handlers, simulate",
             {"matplotlib", "psan_flwr.csi", "torch", "pandas"},
         ),
         (

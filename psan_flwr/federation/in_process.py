@@ -6,6 +6,7 @@ from itertools import count, groupby
 from flwr.app import Context, Error, Message, RecordDict, UserConfig
 from flwr.clientapp import ClientApp
 from flwr.common.constant import SUPERLINK_NODE_ID, ErrorCode
+from flwr.serverapp import ServerApp
 from flwr.supercore.task_identity import TaskIdentity
 
 from psan_flwr.federation.partial_grid import PartialGrid
@@ -63,3 +64,23 @@ class InProcessGrid(PartialGrid):
     def pull_messages(self, message_ids: Iterable[str]) -> list[Message]:
         """Collect the replies to these messages."""
         return [self._replies.pop(sent) for sent in message_ids if sent in self._replies]
+
+
+def simulate(
+    server_app: ServerApp,
+    client_app: ClientApp,
+    num_nodes: int,
+    run_config: UserConfig | None = None,
+) -> None:
+    """Run any Flower app in this process, with no Ray or SuperLink, so that a debugger works.
+
+    As under `flwr run`, each node's config has `partition-id` and `num-partitions`.
+    """
+    nodes: dict[int, UserConfig] = {
+        SUPERLINK_NODE_ID + 1 + n: {"partition-id": n, "num-partitions": num_nodes}
+        for n in range(num_nodes)
+    }
+    grid = InProcessGrid(client_app, nodes)
+    for context in grid.contexts.values():
+        context.run_config.update(run_config or {})
+    server_app(grid, Context(1, SUPERLINK_NODE_ID, {}, RecordDict(), dict(run_config or {})))
