@@ -56,6 +56,7 @@ def task_of(job: Job) -> Task:
         settings.semantics,
         settings.device,
         method.update,
+        plan.sources,
     )
 
 

@@ -24,20 +24,23 @@ class Task:
     semantics: Parts = "both"
     device: str = "cpu"
     update: LocalUpdate = field(default_factory=LocalUpdate)
+    sources: tuple[str, ...] = ()
 
     def model(self, receiver: str, weights: Real, radio: Radio | None, scale: Scale) -> Model:
         """Give these weights as a receiver's model."""
-        chosen = self.selection
+        chosen, recipe = self.selection, self.selection.recipe
+        is_source = receiver in self.sources
         return Model(
             receiver,
             chosen.classes,
             chosen.spec,
             self.network,
             weights,
-            chosen.recipe,
+            recipe,
             radio,
             scale,
             chosen.still,
             chosen.other,
             inherited=chosen.classes,
+            temperature=recipe.temperature if is_source else recipe.zero_shot_temperature,
         )

@@ -44,6 +44,10 @@ class Pipeline(ABC):
     """For a user's recipe, a digest of its code."""
     trust_exponent = 2
     """Raising it makes teaching trust only a model that names nearly every demonstration."""
+    temperature = zero_shot_temperature = 1.0
+    """What calibrates a model that has learned from its receiver's labels, and one that has not."""
+    familiar_margin = 1.0
+    """How much farther than the usual limit a movement may lie from those that were taught."""
     has_scale = False
     """Whether a model needs its receiver's own scale."""
     has_still_classes = False

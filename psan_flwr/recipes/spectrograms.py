@@ -115,6 +115,8 @@ class SecondRecipe(FirstRecipe):
     name: int | str = 2
     has_scale = has_still_classes = True
     trust_exponent = 4
+    temperature, zero_shot_temperature = 1.5, 2.5
+    familiar_margin = 1.15  # strength adds to a gesture's variety
     _most_shift = 3.5
 
     def spec_for(

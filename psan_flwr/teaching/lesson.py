@@ -96,6 +96,8 @@ def teach(
     is_gesture = np.isin(np.array(model.classes)[targets.argmax(axis=1)], model.gestures)
     embeddings = model.network.outputs(weights, inputs).embeddings[is_gesture]
     taught = replace(model, weights=weights, embeddings=embeddings[: 2 * MOST_CAPTURES])
+    if len(labels):
+        taught = replace(taught, temperature=model.recipe.temperature)
     taught.check_sound()
     return Lesson(taught, worth_labelling=guess.worth_labelling)
 

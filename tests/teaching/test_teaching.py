@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import softmax
 
 import psan_flwr
 from psan_flwr import PSANError, load_model
@@ -265,3 +266,11 @@ def test_scratch_demo_owes_nothing_to_the_federation(toy_data):
 
     assert np.array_equal(targets("scratch-demo"), targets("scratch-demo", learning_rate=0.01))
     assert receivers_in(Path("scratch-demo0")).at["rx4", "accuracy"] > 0.8
+
+
+def test_a_model_states_less_until_it_has_learned_from_its_own_labels(model, toy_run, toy_data):
+    source, capture = load_model(toy_run / "models/rx0.safetensors"), toy_data / "rx4/push-0.dat"
+    for each, temperature in ((model, 2.5), (source, 1.5), (psan_flwr.teach(model, toy_data), 1.5)):
+        logits = each.network.outputs(each.weights, each.features(capture)[None]).logits[0]
+        stated = list(each.predict(capture).probabilities.values())
+        np.testing.assert_allclose(stated, softmax(logits / temperature), rtol=1e-4)
