@@ -13,7 +13,10 @@ def init(options: Namespace) -> None:
     server, *receivers = folders.write_deployment(
         options.folder, options.server, names, options.dataset
     )
-    print("Copy each folder to its machine, and there run `docker compose up -d --build`:")
+    print(
+        "Copy each folder to its machine, and there run `docker compose up -d --build "
+        "--force-recreate`. Where a receiver listens, put `--profile listen` before `up`."
+    )
     print("\n".join(f"  {folder}" for folder in (server, *receivers)))
     if moved := [folder.name for folder in receivers if not (folder / "keys/node.key").exists()]:
         print(f"Copy these over the old ones, which have their keys: {', '.join(moved)}")

@@ -2,6 +2,7 @@
 # Start:   docker compose up -d --build
 # Check:   docker compose run --rm check
 # Listen:  docker compose up -d listen
+# Upgrade: docker compose up -d --build --force-recreate; with `--profile listen` before `up` if it listens
 name: {{ project }}
 
 x-psan: &psan

@@ -1,4 +1,4 @@
-# Start:  docker compose up -d --build
+# Start:  docker compose up -d --build; after an upgrade, add --force-recreate
 # Run:    docker compose run --rm submit
 # Look:   docker compose run --rm deploy status
 name: psan-server
