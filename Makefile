@@ -6,12 +6,12 @@ export CONFIG
 # Installing compiles nothing, so without a cache of bytecode every process would compile torch.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-deployment results benchmarks
+.PHONY: run test test-deployment test-home-assistant docs results benchmarks
 
 run: .venv/.installed
 	$(BIN)/psan flwr-run --nodes 18 -c "$$CONFIG"
 
-# Two workers keep a slow machine under 15 minutes. They share its cores, so idle threads sleep.
+# Two workers keep a slow machine near 10 minutes. They share its cores, so idle threads sleep.
 test: .venv/.installed
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
@@ -21,8 +21,18 @@ test: .venv/.installed
 test-deployment: .venv/.installed
 	$(BIN)/pytest -m slow -v --durations 0
 
+# Home Assistant needs a newer Python than we do, and so an environment of its own.
+HA_PYTHON ?= python3.14
+test-home-assistant: .venv/.installed
+	$(HA_PYTHON) -m venv .venv/home-assistant
+	.venv/home-assistant/bin/pip install -q -r tests/home_assistant/requirements.txt
+	$(BIN)/pytest -m home_assistant
+
+docs: .venv/.installed
+	$(BIN)/python docs/write_api.py
+
 results: .venv/.installed
-	$(BIN)/python benchmarks/accuracy.py -c "$$CONFIG"
+	$(BIN)/python benchmarks/accuracy.py $(if $(DATA),--data "$(DATA)") -c "$$CONFIG"
 
 benchmarks: .venv/.installed
 	$(BIN)/python benchmarks/speed.py

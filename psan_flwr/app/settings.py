@@ -194,7 +194,7 @@ class Settings(BaseModel):
     batch_size: int = Field(default=6, ge=1)
     augment: bool = True
     proximal_mu: float = Field(default=0.01, ge=0)
-    personal_mu: float = Field(default=0.3, ge=0)
+    personal_mu: float = Field(default=0.1, ge=0)
     device: Operating[Literal["auto", "cpu", "cuda"]] = "auto"
     evaluate_every: Operating[int] = Field(default=10, ge=0)
 

@@ -1,0 +1,93 @@
+"""The maker's guide, command by command, with a pseudo-terminal for the board."""
+
+import json
+import os
+import pty
+import subprocess
+import sys
+import time
+import tty
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from psan_flwr.data.sheet import read_sheet
+from psan_flwr.live.mqtt import PASSWORD_VARIABLE
+from tests.support import logs
+from tests.support.captures import planted
+from tests.support.compose import wait_until
+from tests.support.guides import commands
+from tests.support.streams import later
+
+SHIFTS = {"push": (12, -12), "wave": (22, 4), "other": (3, 3), "": (0, 0)}
+
+
+def rows(names, seed):
+    still = [0] * 18
+    shifts = [*still, *(s for name in names for s in [*np.repeat(SHIFTS[name], 7), *still])]
+    bins = logs.bins_of(planted(shifts, seed, seconds=0.1 * len(shifts)))
+    return b"".join(logs.esp32_row(b, 10_000 * i, 25, channel=6) for i, b in enumerate(bins))
+
+
+@contextmanager
+def board(command, broker, data):
+    """Start a command on a new port, and send it `data` once it has opened that."""
+    radio, port = pty.openpty()
+    tty.setraw(port)
+    names = {"/dev/ttyUSB0": os.ttyname(port), "mqtt://USER@BROKER": broker.url}
+    words = [Path(sys.executable).with_name("psan"), *(names.get(word, word) for word in command)]
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(
+        words, env={**os.environ, PASSWORD_VARIABLE: "sésame"}, **pipes
+    ) as process:
+        try:
+            held = Path(f"/proc/{process.pid}/fd")
+            wait_until(
+                lambda: any(os.path.realpath(fd) == os.ttyname(port) for fd in held.iterdir()), 60
+            )
+            time.sleep(0.5)  # opening a port drops what has come before
+            later(send, radio, data)
+            yield process
+        finally:
+            process.terminate()
+    os.close(port)
+    os.close(radio)
+
+
+def send(radio, data):
+    with suppress(OSError), open(radio, "wb", closefd=False) as line:  # the command may end first
+        line.write(data)
+
+
+def test_the_guides_commands_lead_from_a_board_to_events(broker, psan):
+    check, motion, first, second, *offline, listen = commands("docs/esp32.md")
+    with board(check, broker, rows(["", "wave", "", "wave"], 0)) as process:
+        assert "Verdict: the link is good" in process.communicate(timeout=60)[0]
+
+    with board(motion, broker, rows(["wave", "", ""], 1)):
+        wait_until(lambda: broker.under("psan/hall/motion") == ["OFF", "ON", "OFF"], 60)
+    assert json.loads(broker.under("psan/hall/motion/diagnostics")[-1])["rate"] == pytest.approx(
+        100, abs=2
+    )
+    assert broker.under("psan/hall/motion/availability")[:2] == ["offline", "online"]
+
+    performed = ["push", "wave", "other"] * 8
+    with_a_slip = [*performed[:5], "wave", *performed[6:]]
+    for seed, (command, names) in enumerate([(first, with_a_slip), (second, performed)]):
+        with board(command, broker, rows(names, seed)) as process:
+            assert "Added 24 captures" in process.communicate(timeout=120)[0]
+
+    outcomes = [psan(*command) for command in offline]
+    assert [status for status, _ in outcomes] == [0] * 4
+    assert "in a session that it was not taught" in outcomes[0][1]
+    assert "hall/other-0002.npz is labelled other, and looks like wave" in outcomes[0][1]
+    assert Path("captures.png").exists()
+    assert read_sheet(Path("recordings/manifest.csv")).rows[5]["label"] == "wave"
+
+    with board(listen, broker, rows(["wave", "other", "push"], 5)):
+        wait_until(lambda: len(broker.under("psan/hall/event")) == 3, 60)
+    events = list(map(json.loads, broker.under("psan/hall/event")))
+    assert [event["event_type"] for event in events] == ["wave", "unknown", "push"]
+    assert events[1]["reason"] == "other"
