@@ -7,6 +7,7 @@ import json
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from psan_flwr.federation.checkpoint import load_checkpoint
@@ -46,5 +47,20 @@ def test_its_checkpoint_takes_more_rounds(stored, toy_data):
     settings = json.loads((stored / "run.json").read_text())["settings"]
     rounds = settings["num-server-rounds"] + 1
     keys = {"data-dir": str(toy_data), "output-dir": str(stored), "num-server-rounds": rounds}
+    settings.pop("recipe", None)  # which the command that began it never named
     run_in_process(settings | keys | {"resume": True})
     assert load_checkpoint(stored / "checkpoint.safetensors").round == rounds
+
+
+def test_a_study_of_version_2_is_extended_by_its_old_command(toy_data, tmp_path, psan):
+    study = shutil.copytree(ROOT / "tests/runs/study-version-2", tmp_path / "study")
+    before = pd.read_csv(study / "results.csv")
+    keys = {"dataset": "manifest", "data-dir": str(toy_data), "output-dir": "study"}
+    keys |= {"num-server-rounds": 3, "evaluate-every": 0}
+    flags = "--seeds", 3, "--workers", 1, "--methods", "psan"
+    status, printed = psan("study", *flags, "-c", as_argument(keys))
+    assert (status, "2 of 3 runs done" in printed) == (0, True)
+    after = pd.read_csv(study / "results.csv")
+    pd.testing.assert_frame_equal(after.query("seed < 2")[before.columns], before)
+    added = json.loads((study / "runs/seed-2/psan/run.json").read_text())
+    assert added["settings"]["recipe"] == 1

@@ -1,6 +1,8 @@
+import json
 import os
 import shutil
 import stat
+import tomllib
 from datetime import UTC, datetime, timedelta
 from importlib import metadata
 from unittest.mock import Mock
@@ -130,7 +132,7 @@ def test_registering_nobody_is_an_error(tmp_path, monkeypatch):
         admitted_keys(tmp_path)
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_adding_a_receiver_keeps_the_port_the_data_set_and_the_volumes(version, psan, tmp_path):
     first = ["--server", "lab.example:9000", "--receivers", "a.b", "--dataset", "widar3"]
     assert psan("deploy", "init", "d", *first)[0] == 0
@@ -139,7 +141,13 @@ def test_adding_a_receiver_keeps_the_port_the_data_set_and_the_volumes(version, 
         for name, folder in (("server", "server"), ("receiver", "receivers/a.b")):
             stored = ROOT / f"tests/deploy/version-1/{name}.yml"
             shutil.copy(stored, tmp_path / "d" / folder / "docker-compose.yml")
+    if version == 2:
+        record = json.loads((tmp_path / "d/deployment.json").read_text()) | {"format-version": 2}
+        del record["recipe"]
+        (tmp_path / "d/deployment.json").write_text(json.dumps(record))
     assert psan("deploy", "init", "d", "--receivers", "a-b,server")[0] == 0
+    app = tomllib.loads((tmp_path / "d/server/app/pyproject.toml").read_text())["tool"]["flwr"]
+    assert app["app"]["config"]["recipe"] == (2 if version == 3 else 1)
     server = compose(tmp_path / "d/server")
     assert server["services"]["proxy"]["ports"] == ["9000:8443"]
     assert 'dataset="widar3"' in server["services"]["submit"]["entrypoint"]
