@@ -1,12 +1,16 @@
-"""Repeat the studies of docs/results.md on one data set, and print its figures.
+"""Repeat the studies of docs/results.md, and print its tables.
 
+    python benchmarks/accuracy.py --data FOLDER
     python benchmarks/accuracy.py -c 'dataset="widar3" data-dir="FOLDER"'
 
-An interrupted run goes on where it stopped.
+With --data, FOLDER holds the real recordings (see CONTRIBUTING.md), and each set is a column.
+Otherwise the one column is the set that -c names. An interrupted run goes on where it stopped.
 """
 
 import argparse
 import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import pandas as pd
@@ -15,114 +19,141 @@ from psan_flwr.app.settings import Settings, parse_settings
 from psan_flwr.cli.config import read_config
 from psan_flwr.data.catalog import open_catalog
 from psan_flwr.errors import PSANError
-from psan_flwr.methods.registry import METHODS
 from psan_flwr.report.files import load_results
-from psan_flwr.report.page import write_report
-from psan_flwr.report.statistics import agreement, interval, means_by_seed, method_table, verdict
+from psan_flwr.report.statistics import agreement, interval, means_by_seed, summary, verdict
 from psan_flwr.report.tables import markdown
-from psan_flwr.runs.feature_map import write_feature_map
 from psan_flwr.runs.study import Study, run_study
 
-HELD_OUT = ["psan", "fedavg", "psan-demo", "psan-neighbours"]
-NO_MIXING = {"self-weight": 1.0}
+Keys = dict[str, object]
+Studies = dict[str, dict[str, pd.DataFrame]]  # each variant's receivers.csv, for each set
 
-# Each variant's keys, its methods, and the variant whose `psan` it is compared with.
-VARIANTS: dict[str, tuple[dict[str, object], list[str], str]] = {
-    "default": ({}, list(METHODS), "default"),
-    "uneven": ({"class-ratio": 0.55}, ["psan", "psan-adapt", *HELD_OUT[2:]], "uneven"),
-    "room": ({"hold-out": "room", "num-targets": -1}, HELD_OUT, "room"),
-    "position": ({"hold-out": "position", "num-targets": -1}, HELD_OUT, "position"),
-    "no-mixing": (NO_MIXING, ["psan"], "default"),
-    "only-paths": ({"semantics": "paths"}, ["psan"], "default"),
-    "only-doppler": ({"semantics": "doppler"}, ["psan"], "default"),
-    "short-warmup": ({"warmup": 0.2}, ["psan"], "default"),
-    "short-warmup-no-mixing": ({"warmup": 0.2, **NO_MIXING}, ["psan"], "short-warmup"),
-    "six-labels": ({"labels-per-class": 6}, ["psan"], "default"),
-    "six-labels-no-mixing": ({"labels-per-class": 6, **NO_MIXING}, ["psan"], "six-labels"),
-    "more-sources": ({"simulation-rooms": 6, "num-targets": 6}, ["psan"], "more-sources"),
-    "more-sources-no-mixing": (
-        {"simulation-rooms": 6, "num-targets": 6, **NO_MIXING},
-        ["psan"],
-        "more-sources",
-    ),
-    "deployment": ({"preset": "deployment"}, ["psan"], "default"),
-    "paper": ({"preset": "paper"}, ["psan"], "default"),
+TARGETS = {"five-people": 1, "two-rooms": 3, "six-placements": 2, "esp32-people": 4}
+PEERS = ["psan", "fedavg", "fedavg-finetune", "fedprox", "fedamp", "ditto", "fedrep", "central"]
+PEERS += ["local", "still-room"]
+TAUGHT = ["psan-adapt", "psan-neighbours", "psan-demo", "fedavg-demo", "scratch-demo"]
+CONTROLS = ["uniform", "nearest", "shuffled"]
+HELD_OUT = ["psan", "fedavg", "psan-demo"]
+SIGNIFICANT = 0.05
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One study of a set."""
+
+    keys: Keys
+    methods: Sequence[str] = field(default_factory=lambda: ["psan"])
+
+
+USUAL = {
+    "random": Variant({}, PEERS + TAUGHT + CONTROLS),
+    "recipe-1": Variant({"recipe": 1}, ["psan", "psan-demo"]),
+    "time": Variant({"split": "time"}, [*PEERS, "psan-demo"]),
+    "room": Variant({"hold-out": "room", "num-targets": -1}, HELD_OUT),
+    "no-mixing": Variant({"self-weight": 1.0}),
 }
-POOR = 0.6  # an accuracy that the flag of doubt should catch
+VARIANTS = USUAL | {
+    "position": Variant({"hold-out": "position", "num-targets": -1}, HELD_OUT),
+    "uneven": Variant({"class-ratio": 0.55}, ["psan", *TAUGHT[:3]]),
+    "only-paths": Variant({"semantics": "paths"}),
+    "only-doppler": Variant({"semantics": "doppler"}),
+    "short-warmup": Variant({"warmup": 0.2}),
+    "six-labels": Variant({"labels-per-class": 6}),
+    "deployment": Variant({"preset": "deployment"}),
+    "paper": Variant({"preset": "paper"}),
+}
 
 
-def applicable(settings: Settings) -> dict[str, tuple[dict[str, object], list[str], str]]:
-    """Leave out the variants and methods that this data can't have."""
+def sets_in(folder: Path) -> dict[str, Keys]:
+    """Give the keys of each column."""
+    real: dict[str, Keys] = {
+        name: {"dataset": "manifest", "data-dir": str(folder / name), "num-targets": count}
+        for name, count in TARGETS.items()
+    }
+    projected: Keys = {"dataset": "widar3-bvp", "data-dir": str(folder / "widar3-bvp")}
+    return real | {"widar3-bvp": projected, "simulated": {}}
+
+
+def applicable(settings: Settings, is_alone: bool) -> Iterator[tuple[str, Variant]]:
+    """Leave out what this data can't have. Beside real sets, made-up ones get the fewest peers."""
     places = open_catalog(settings.data).places.values()
-    has_neighbours = any(place.names_performances for place in places)
-    impossible = {
+    is_brief = not is_alone and settings.dataset != "manifest"
+    left_out = {
         "room": len({place.room for place in places}) < 2,
         "position": not all(place.position for place in places),
-        "only": settings.dataset == "widar3-bvp",
-        "more": settings.dataset != "simulated",
+        "only-paths": settings.dataset == "widar3-bvp",
+        "only-doppler": settings.dataset == "widar3-bvp",
+        "time": is_brief,
+        "psan-neighbours": not any(place.names_performances for place in places),
+        **dict.fromkeys(PEERS[2:], is_brief),
     }
-    return {
-        name: (keys, [m for m in methods if has_neighbours or "neighbours" not in m], base)
-        for name, (keys, methods, base) in VARIANTS.items()
-        if not impossible.get(name.partition("-")[0])
+    for name, variant in VARIANTS.items():
+        if not left_out.get(name):
+            yield name, Variant(variant.keys, [m for m in variant.methods if not left_out.get(m)])
+
+
+def accuracies(sets: dict[str, pd.DataFrame], role: str) -> pd.DataFrame:
+    """Give a row for each method. A star marks one that differs from `psan`, after Holm."""
+    columns = {}
+    for name, receivers in sets.items():
+        means = means_by_seed(receivers, role)
+        peers = receivers[receivers["method"].isin(PEERS)]
+        p_values = summary(peers, "psan").set_index("method")[f"{role}s - psan p"]
+        columns[name] = {
+            method: interval(values) + "*" * bool(p_values.get(method, 1) < SIGNIFICANT)
+            for method, values in means.items()
+        }
+    return pd.DataFrame(columns).fillna("").rename_axis(f"{role}s").reset_index()
+
+
+def differences(studies: Studies, role: str) -> pd.DataFrame:
+    """Compare each variant with the default, seed by seed."""
+    rows = {
+        f"{name}, {method}": {
+            column: interval(
+                means_by_seed(own, role)[method]
+                - means_by_seed(studies["random"][column], role)[method],
+                "+",
+            )
+            for column, own in sets.items()
+        }
+        for name, sets in studies.items()
+        for method in ("psan", "psan-demo")
+        if name != "random" and method in VARIANTS[name].methods
     }
-
-
-def variant_table(studies: dict[str, pd.DataFrame]) -> pd.DataFrame:
-    """Compare each variant's `psan` with that of its base, seed by seed."""
-    rows = []
-    for name, receivers in studies.items():
-        base = VARIANTS[name][2]
-        row = {"variant": name, "against": base}
-        for role in ("target", "source"):
-            own = means_by_seed(receivers, role)["psan"]
-            other = means_by_seed(studies.get(base, receivers.iloc[:0]), role).get("psan")
-            row[f"{role}s"] = interval(own)
-            row[f"{role}s, difference"] = "" if other is None else interval(own - other, "+")
-        rows.append(row)
-    return pd.DataFrame(rows)
-
-
-def doubt_line(receivers: pd.DataFrame) -> str:
-    """Say how often the flag of doubt is right about a zero-shot model."""
-    targets = receivers.query("method == 'psan' and role == 'target'")
-    is_poor, is_flagged = targets["accuracy"] < POOR, targets["doubt"] != ""
-    return (
-        f"Of {len(targets)} targets, {is_poor.sum()} are under {POOR:.0%}, {is_flagged.sum()} are "
-        f"flagged, and {(is_poor & is_flagged).sum()} are both."
-    )
+    return pd.DataFrame(rows).T.fillna("").rename_axis(f"{role}s, less the default").reset_index()
 
 
 def main() -> None:
     """Run every variant that applies to the data."""
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--data", type=Path)
     parser.add_argument("-c", dest="config", action="append", default=[], help="as for psan run")
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--workers", type=int)
-    parser.add_argument("--only", nargs="+", choices=VARIANTS, default=list(VARIANTS))
+    parser.add_argument("--only", nargs="+", choices=VARIANTS, default=list(USUAL))
     options = parser.parse_args()
     config = read_config(options.config)
-    base = parse_settings(config)
-    root = Path(base.output_dir or f"outputs/results-{Path(base.data_dir).name or base.dataset}")
+    given = parse_settings(config)
+    sets = sets_in(options.data) if options.data else {Path(given.data_dir).name or "simulated": {}}
 
-    studies = {}
-    for name, (keys, methods, _) in applicable(base).items():
-        if name in options.only:
-            # The curves steer nothing, and only one report shows them.
-            curves = {} if name == "default" else {"evaluate-every": 0}
-            typed = config | curves | keys | {"output-dir": str(root / name)}
-            folder = run_study(Study(typed, options.seeds, methods), options.workers)
-            studies[name] = load_results(folder).table("receivers")
-            if len(methods) > 1:
-                print(name, markdown(method_table(studies[name], "psan")), sep="\n\n")
-    if studies:
-        print(markdown(variant_table(studies)))
-    if "default" in studies:
-        runs = load_results(root / "default").of_main_method().runs
-        print(verdict([agreement(run.table("mapping")) for run in runs]))
-        print(doubt_line(studies["default"]))
-        write_feature_map(root / "default")
-        print(f"Report: {write_report(root / 'default')}")
+    studies: Studies = {name: {} for name in ["random", *options.only]}
+    for column, keys in sets.items():
+        root = Path(given.output_dir or "outputs/results", column)
+        for name, variant in applicable(parse_settings(config | keys), len(sets) == 1):
+            if name in studies:
+                typed = {"evaluate-every": 0} | config | keys | variant.keys
+                study = Study(
+                    typed | {"output-dir": str(root / name)}, options.seeds, variant.methods
+                )
+                folder = run_study(study, options.workers)
+                studies[name][column] = load_results(folder).table("receivers")
+        runs = load_results(root / "random").of_main_method().runs
+        print(f"{column}: {verdict([agreement(run.table('mapping')) for run in runs])}")
+    for role in ("target", "source"):
+        for name, columns in studies.items():
+            if columns and len(VARIANTS[name].methods) > 1:
+                print(name, markdown(accuracies(columns, role)), sep="\n\n")
+        print(markdown(differences(studies, role)))
 
 
 if __name__ == "__main__":

@@ -12,8 +12,7 @@ from torch import nn
 
 from psan_flwr.model import cnn
 from psan_flwr.model.examples import Examples
-from psan_flwr.recipes.augmentation import random_timing
-from psan_flwr.training.batched_cnn import retime
+from psan_flwr.recipes.pipeline import Pipeline
 from psan_flwr.training.settings import Sgd
 
 
@@ -33,15 +32,15 @@ def plain_network(classes: int) -> nn.Module:
     )
 
 
-def plain_round(shared: nn.Module, sources: Sequence[Examples], sgd: Sgd) -> None:
+def plain_round(shared: nn.Module, sources: Sequence[Examples], sgd: Sgd, recipe: Pipeline) -> None:
     """Train the sources one after another, and average them into `shared`. No messages."""
     rng, states = np.random.default_rng(0), []
     for own in sources:
         model = copy.deepcopy(shared)
         optimiser = torch.optim.SGD(model.parameters(), sgd.learning_rate)
-        inputs, labels = torch.from_numpy(own.spectrograms), torch.from_numpy(own.labels)
+        labels = torch.from_numpy(own.labels)
         for _ in range(sgd.epochs):
-            retimed = retime(inputs, torch.from_numpy(random_timing(len(labels), rng))).mT
+            retimed = torch.from_numpy(recipe.augment(own.inputs[:], rng))
             for batch in torch.randperm(len(labels)).split(sgd.batch_size):
                 optimiser.zero_grad()
                 nn.functional.cross_entropy(model(retimed[batch]), labels[batch]).backward()
@@ -50,11 +49,21 @@ def plain_round(shared: nn.Module, sources: Sequence[Examples], sgd: Sgd) -> Non
     shared.load_state_dict({k: torch.stack([s[k] for s in states]).mean(0) for k in states[0]})
 
 
-def widar3_recipe(path: Path) -> np.ndarray:
-    """Give a Doppler spectrogram of 1000 packets/s as Widar3's authors make it."""
+def read_intel(path: Path) -> csiread.Intel:
+    """Read a log of one stream with csiread's compiled reader. It neither scales nor checks."""
     log = csiread.Intel(str(path), 3, 1, if_report=False)
     log.read()
-    csi = log.get_scaled_csi()[..., 0]
+    return log
+
+
+def read_esp32(path: Path) -> None:
+    """Read ESP32-CSI-Tool's text with csiread."""
+    csiread.ESP32(str(path), if_report=False).read()
+
+
+def widar3_recipe(path: Path) -> np.ndarray:
+    """Give a Doppler spectrogram of 1000 packets/s as Widar3's authors make it."""
+    csi = read_intel(path).get_scaled_csi()[..., 0]
     sizes = np.abs(csi)
     steadiest = (sizes.mean(axis=0) / sizes.std(axis=0)).mean(axis=0).argmax()
     products = np.delete(csi * csi[:, :, [steadiest]].conj(), steadiest, axis=2)

@@ -12,6 +12,8 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pandas as pd
 import torch
+from psan_flwr.psan_flwr.model.examples import Demonstration
+from psan_flwr.psan_flwr.teaching.demonstrations import with_demonstrations
 
 from psan_flwr import load_model
 from psan_flwr.app.node import Memory
@@ -36,15 +38,17 @@ def accuracies(target: Receiver, delivered: Model, rng: np.random.Generator) -> 
 
     def after(places: list[int]) -> float:
         parts = (shown, range(len(shown.recordings))), (rest, places)
-        labels = [(p.spectrograms[i], p.recordings[i].label) for p, own in parts for i in own]
-        model = teaching.with_demonstrations(delivered, labels, rng)
-        unlabelled = np.delete(rest.spectrograms, places, axis=0)
+        labels = [
+            Demonstration(p.values[i], p.recordings[i].label) for p, own in parts for i in own
+        ]
+        model = with_demonstrations(delivered, labels, rng)
+        unlabelled = np.delete(rest.values[:], places, axis=0)
         lesson = teaching.teach(model, unlabelled, rng, torch.device("cpu"), len(model.classes))
-        return target.evaluate(lesson.model.weights).accuracy
+        return target.evaluate(lesson.model).accuracy
 
     draws = [list(rng.permutation(len(rest.recordings))[: len(named)]) for _ in range(RANDOM_DRAWS)]
     return {
-        "one demonstration": target.evaluate(first.model.weights).accuracy,
+        "one demonstration": target.evaluate(first.model).accuracy,
         "random": np.mean(list(map(after, draws))),
         "named": after(named),
     }

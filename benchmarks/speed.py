@@ -1,7 +1,4 @@
-"""Measure each row of docs/performance.md beside its baseline. Name rows to run only those.
-
-The row `release` needs PSAN_RELEASE, a checkout of version 0.1.0, and is left out without it.
-"""
+"""Measure each row of docs/performance.md beside its baseline. Name rows to run only those."""
 
 import logging
 import os
@@ -19,9 +16,13 @@ from tempfile import TemporaryDirectory, mkdtemp
 
 import baselines
 import numpy as np
+import psutil
 import tomli_w
 import torch
 from flwr.app import Message
+from psan_flwr.collections.abc import Sequence
+from psan_flwr.contextlib import suppress
+from psan_flwr.itertools import cycle, islice
 from threadpoolctl import threadpool_limits
 
 from psan_flwr import load_model
@@ -41,6 +42,8 @@ from psan_flwr.runs.local_flower import flwr_run
 
 HERE = Path(__file__).parent.absolute()
 PSAN = Path(sys.executable).with_name("psan")
+RECIPE = RECIPES[2]
+MANY_CAPTURES = 20_000
 Row = tuple[str, float, float, str]  # the work, the baseline's figure, ours, and their unit
 
 
@@ -101,8 +104,9 @@ def local_round() -> Iterator[Row]:
         run_federation(grid, {"evaluate-every": 0}, has_nodes=False)
         sources = [each for each in memory.receivers.values() if each.name in job.plan.sources]
         shared = baselines.plain_network(len(job.plan.classes))
-        examples, sgd = [source.examples for source in sources], sources[0].task.sgd
-        plain = seconds(lambda: baselines.plain_round(shared, examples, sgd), 30)
+        examples, task = [source.examples for source in sources], sources[0].task
+        recipe = task.selection.recipe
+        plain = seconds(lambda: baselines.plain_round(shared, examples, task.sgd, recipe), 30)
     yield "a round of psan run", 1e3 * plain, 1e3 * np.diff(grid.starts).mean(), "ms"
 
 
@@ -125,12 +129,33 @@ def flower_round() -> Iterator[Row]:
 
 
 def study() -> Iterator[Row]:
-    """Time the whole command, with Ray's start and the report."""
+    """Time the whole command, with the workers' start and the report."""
     default_run()
     psan("run", "-c", "test-fraction=0.7 num-server-rounds=1")  # every capture into the cache
     command = "study", "--methods", "psan", "-c", "evaluate-every=0"
     alone = seconds(lambda: psan(*command, "--workers", "1"))
     yield "psan study", alone, seconds(lambda: psan(*command)), "s"
+
+
+def in_turns(paths: Sequence[Path], *works: Callable[[Path], object]) -> list[float]:
+    """Give each work's median ms a file, on one core. Taking turns evens out a busy machine."""
+    with threadpool_limits(1):
+        turns = [[seconds(partial(work, path)) for work in works] for path in paths]
+    return (1e3 * np.median(turns, axis=0)).tolist()
+
+
+def reading() -> Iterator[Row]:
+    """Time a file's way to its packets."""
+    paths = sorted(raw_captures().rglob("*.dat"))[::5]
+    yield "reading a Widar3 file", *in_turns(paths, baselines.read_intel, read_capture), "ms"
+    rng, log = np.random.default_rng(0), Path("esp32.csv")
+    with log.open("w") as file:
+        for packet in range(3000):
+            values = " ".join(map(str, rng.integers(-3, 4, 128) + 20))
+            header = "STA,24:6F:28:00:00:01,-50,11,1,6,0,1,1,0,0,0,0,-93,0,6,0"
+            print(f"CSI_DATA,{header},{10_000 * packet},0,101,0,0,0.0,128,[{values} ]", file=file)
+    figures = in_turns([log] * 15, baselines.read_esp32, read_capture)
+    yield "reading 3,000 rows of an ESP32", *figures, "ms"
 
 
 def features() -> Iterator[Row]:
@@ -139,20 +164,20 @@ def features() -> Iterator[Row]:
     catalog = open_catalog(DataSpec("widar3", str(folder)))
     recordings = [recording for each in catalog.receivers.values() for recording in each]
     some = recordings[::10]
-
-    def each(work: Callable[[Path], object]) -> float:
-        return 1e3 * seconds(lambda: [work(folder / r.name) for r in some], 3) / len(some)
-
-    with threadpool_limits(1):
-        plain = each(baselines.widar3_recipe)
-        ours = each(lambda p: RECIPES[1].analyse(read_capture(p), spec))
+    plain, ours = in_turns(
+        [folder / recording.name for recording in some] * 2,
+        baselines.widar3_recipe,
+        lambda path: RECIPE.analyse(read_capture(path), spec),
+    )
     yield "features, one core", plain, ours, "ms"
     usual = empty_cache()
-    cold, warm = (1e3 * seconds(lambda: load_features(some, 1, spec)) / len(some) for _ in range(2))
+    cold, warm = (
+        1e3 * seconds(lambda: load_features(some, RECIPE, spec)) / len(some) for _ in range(2)
+    )
     yield "features, paths and caching, one core", plain, cold, "ms"
     yield "a warm cache, beside a cold one", cold, warm, "ms"
     empty_cache()
-    parallel = 1e3 * seconds(lambda: warm_cache(recordings, 1, spec)) / len(recordings)
+    parallel = 1e3 * seconds(lambda: warm_cache(recordings, RECIPE, spec)) / len(recordings)
     yield "all cores, beside one", cold, parallel, "ms"
     os.environ[CACHE_VARIABLE] = usual
 
@@ -166,36 +191,44 @@ def predict() -> Iterator[Row]:
     yield "psan predict, beside the capture", 1e3 * median(lengths), 1e3 * median(taken), "ms"
 
 
-def release() -> Iterator[Row]:
-    """Time whole commands against an earlier release, taking turns on the same files."""
-    if "PSAN_RELEASE" not in os.environ:
-        return
-    model = HERE.parent / "tests/stored/version-1/models/rx4.safetensors"
-    capture = next(raw_captures().rglob("*.dat"))
-    taken: dict[str, list[list[float]]] = {os.environ["PSAN_RELEASE"]: [], str(HERE.parent): []}
-    for turn in range(5):
-        for checkout, figures in taken.items():
-            command = partial(_measured, checkout)
-            rounds = command("run")[2] if turn < 4 else np.nan
-            figures.append([*command("predict", str(model), str(capture))[:2], rounds])
-    old, new = (np.nanmedian(figures[1:], axis=0) for figures in taken.values())
-    yield "psan predict, the whole command", old[0], new[0], "s"
-    yield "its memory", old[1], new[1], "MB"
-    yield "a round of psan run, with its evaluations", old[2], new[2], "ms"
-
-
-def _measured(checkout: str, *arguments: str) -> tuple[float, float, float]:
-    """Run a checkout's command, and give its seconds, its peak MB, and its ms a round."""
-    started = time.perf_counter()
-    command = [sys.executable, HERE / "measured_command.py", *arguments]
-    printed = subprocess.check_output(
-        command, env={**os.environ, "PYTHONPATH": checkout}, text=True
+def start() -> Iterator[Row]:
+    """Time a whole run of one round on many captures, which are links to fewer files."""
+    folder, paths = Path("many"), sorted(raw_captures().rglob("*.dat"))
+    folder.mkdir()
+    with (folder / "manifest.csv").open("w") as manifest:
+        print("path,receiver,label", file=manifest)
+        for number, path in enumerate(islice(cycle(paths), MANY_CAPTURES)):
+            os.link(path, folder / f"{number}.dat")
+            _, gesture, *_, receiver = path.stem.split("-")
+            print(f"{number}.dat,{path.parent.parent.name}-{receiver},{gesture}", file=manifest)
+    usual = empty_cache()
+    command = ["run", "-c", 'dataset="manifest" data-dir="many" num-server-rounds=1']
+    cold, warm = (measured(command) for _ in range(2))
+    os.environ[CACHE_VARIABLE] = usual
+    yield (
+        f"a run on {MANY_CAPTURES:,} captures: a warm cache, beside a cold one",
+        cold[0],
+        warm[0],
+        "s",
     )
-    megabytes, milliseconds = map(float, printed.splitlines()[-1].split())
-    return time.perf_counter() - started, megabytes, milliseconds
+    yield "its peak memory, with its workers", cold[1], warm[1], "MB"
 
 
-ROWS = [local_round, flower_round, study, features, predict, release]
+def measured(arguments: list[str]) -> tuple[float, float]:
+    """Run the command, and give its seconds and the most MB that its processes held at once."""
+    started, peak = time.perf_counter(), 0
+    process = psutil.Popen([PSAN, *arguments], stdout=sys.stderr)
+    while process.poll() is None:
+        with suppress(psutil.Error):
+            family = [process, *process.children(recursive=True)]
+            peak = max(peak, sum(each.memory_info().rss for each in family))
+        time.sleep(0.1)
+    if process.returncode:
+        sys.exit("The run failed.")
+    return time.perf_counter() - started, peak / 1e6
+
+
+ROWS = [reading, features, predict, local_round, flower_round, study, start]
 
 
 def main() -> None:
