@@ -34,14 +34,15 @@ def write_manifest(folder: Path) -> Listing:
     listing = Listing([], {})
     for parts in files_below(folder):
         path = "/".join(parts)
+        printable = path.encode(errors="backslashreplace").decode()
         try:
             if len(parts) == 1:
                 raise CaptureError("lies in no receiver's folder")
-            if path != path.encode(errors="replace").decode():
+            if path != printable:
                 raise CaptureError("has a name that is not UTF-8; rename it")
             parse_capture(read_bytes(folder / path))
         except CaptureError as error:
-            listing.passed_over[path] = str(error)
+            listing.passed_over[printable] = str(error)
         else:
             listing.rows.append((path, from_file_stem(parts[0]), from_file_stem(_label(parts[1:]))))
     if not listing.rows:
