@@ -74,17 +74,16 @@ def sets_in(folder: Path) -> dict[str, Keys]:
 
 
 def applicable(settings: Settings, is_alone: bool) -> Iterator[tuple[str, Variant]]:
-    """Leave out what this data can't have. Beside real sets, made-up ones get the fewest peers."""
+    """Leave out what this data can't have. Beside real sets, made-up ones get the least."""
     places = open_catalog(settings.data).places.values()
     is_brief = not is_alone and settings.dataset != "manifest"
     left_out = {
-        "room": len({place.room for place in places}) < 2,
+        "room": is_brief or len({place.room for place in places}) < 2,
         "position": not all(place.position for place in places),
         "only-paths": settings.dataset == "widar3-bvp",
         "only-doppler": settings.dataset == "widar3-bvp",
-        "time": is_brief,
         "psan-neighbours": not any(place.names_performances for place in places),
-        **dict.fromkeys(PEERS[2:], is_brief),
+        **dict.fromkeys(["time", "no-mixing", *PEERS[2:]], is_brief),
     }
     for name, variant in VARIANTS.items():
         if not left_out.get(name):

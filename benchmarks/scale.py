@@ -1,4 +1,4 @@
-"""Measure the server's side of a federation, and print the table of docs/scale.md.
+"""Measure the server's side of a federation, and print the table of docs/performance.md.
 
 The clients are stand-ins in this process, with a model and a `phi` of the real sizes. Their own
 time is left out, and no network or SuperLink is involved.

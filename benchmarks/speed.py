@@ -43,7 +43,7 @@ from psan_flwr.runs.local_flower import flwr_run
 HERE = Path(__file__).parent.absolute()
 PSAN = Path(sys.executable).with_name("psan")
 RECIPE = RECIPES[2]
-MANY_CAPTURES = 20_000
+MANY_CAPTURES, TURNS = 20_000, 3
 Row = tuple[str, float, float, str]  # the work, the baseline's figure, ours, and their unit
 
 
@@ -138,10 +138,15 @@ def study() -> Iterator[Row]:
 
 
 def in_turns(paths: Sequence[Path], *works: Callable[[Path], object]) -> list[float]:
-    """Give each work's median ms a file, on one core. Taking turns evens out a busy machine."""
+    """Give each work's ms a file, on one core. They take turns, which evens out a busy machine."""
+
+    def through_all(work: Callable[[Path], object]) -> None:
+        for path in paths:
+            work(path)
+
     with threadpool_limits(1):
-        turns = [[seconds(partial(work, path)) for work in works] for path in paths]
-    return (1e3 * np.median(turns, axis=0)).tolist()
+        turns = [[seconds(partial(through_all, work)) for work in works] for _ in range(TURNS)]
+    return (1e3 * np.median(turns, axis=0) / len(paths)).tolist()
 
 
 def reading() -> Iterator[Row]:
@@ -154,7 +159,7 @@ def reading() -> Iterator[Row]:
             values = " ".join(map(str, rng.integers(-3, 4, 128) + 20))
             header = "STA,24:6F:28:00:00:01,-50,11,1,6,0,1,1,0,0,0,0,-93,0,6,0"
             print(f"CSI_DATA,{header},{10_000 * packet},0,101,0,0,0.0,128,[{values} ]", file=file)
-    figures = in_turns([log] * 15, baselines.read_esp32, read_capture)
+    figures = in_turns([log] * 5, baselines.read_esp32, read_capture)
     yield "reading 3,000 rows of an ESP32", *figures, "ms"
 
 
@@ -165,7 +170,7 @@ def features() -> Iterator[Row]:
     recordings = [recording for each in catalog.receivers.values() for recording in each]
     some = recordings[::10]
     plain, ours = in_turns(
-        [folder / recording.name for recording in some] * 2,
+        [folder / recording.name for recording in some[::3]],
         baselines.widar3_recipe,
         lambda path: RECIPE.analyse(read_capture(path), spec),
     )

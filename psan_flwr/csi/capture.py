@@ -77,10 +77,7 @@ class Capture:
             order = np.argsort(hertz)
             values, hertz = values.take(order, axis=1), hertz[order]
 
-        with np.errstate(over="ignore", invalid="ignore"):
-            peaks = _peaks(values)
-        in_range = (peaks == 0) | ((peaks > _SMALLEST) & (peaks < _LARGEST))
-        sound = np.flatnonzero(in_range & (np.abs(times) < 1e20))
+        sound = np.flatnonzero(_is_in_range(values) & (np.abs(times) < 1e20))
         if not len(sound):
             raise CaptureError("has no packet whose values are all finite, from 1e-30 to 1e30")
         kept = sound[_is_fresh(times[sound])]
@@ -132,12 +129,18 @@ def _four_axes(csi: NDArray[Any]) -> Complex:
     return csi
 
 
-def _peaks(csi: NDArray[Any]) -> Real:
-    """Give the size of each packet's largest real or imaginary part."""
+def _is_in_range(csi: NDArray[Any]) -> NDArray[np.bool_]:
+    """Mark the packets whose largest real or imaginary part is 0, or can be divided by."""
     rows = np.ascontiguousarray(csi).reshape(len(csi), -1)
     parts = rows.view(rows.real.dtype)
-    peaks: Real = np.abs(parts).max(axis=1).astype(float)
-    return peaks
+    with np.errstate(over="ignore", invalid="ignore"):
+        if parts.dtype.kind == "f":  # energies are quicker than peaks, and settle most captures
+            energies = np.vecdot(parts, parts).astype(float)
+            if _SMALLEST < energies.min() <= energies.max() < _LARGEST:
+                return np.ones(len(csi), bool)
+        peaks = np.abs(parts).max(axis=1).astype(float)
+    marks: NDArray[np.bool_] = (peaks == 0) | ((peaks > _SMALLEST) & (peaks < _LARGEST))
+    return marks
 
 
 def _numbers(name: str, values: ArrayLike, count: int) -> Real:

@@ -46,7 +46,7 @@ def clean(capture: Capture, rate: float, use_phase: bool) -> Channel:
     times = steady_times(capture.times[heard])
     if times[-1] * rate * csi[0].size > _MAX_VALUES:
         raise CaptureError("is too long for so many antennas; cut it into single gestures")
-    csi = csi[heard] * (1 / peaks[heard])[:, None, None, None]
+    csi = (csi if heard.all() else csi[heard]) * (1 / peaks[heard])[:, None, None, None]
     if use_phase:
         csi = undo_phase_jumps(csi)
         static = _static_channel(csi, frequencies)
@@ -68,7 +68,8 @@ def undo_phase_jumps(csi: Complex) -> Complex:
     """
     change = csi[1:] * csi[:-1].conj()
     strongest = np.abs(csi[::8]).sum(axis=(0, 1, 3)).argmax()
-    steps = np.angle(np.einsum("tfas,tfs->ta", change, change[:, :, strongest].conj()))
+    by_antenna = change.transpose(0, 2, 1, 3).reshape(len(change), csi.shape[2], -1)
+    steps = np.angle(np.vecdot(by_antenna[:, strongest, None], by_antenna))
     turns = np.rint(steps / (np.pi / 2)).astype(int)
     jumped = turns != 0
     closeness = np.cos(4 * steps)  # 1 at a whole quarter turn, and 0 on average for any angle
@@ -100,7 +101,7 @@ def _against_delay(steps: Complex, frequencies: Real) -> Complex:
     """Give factors (n, subcarriers) that undo the phase `steps` (n, subcarriers - 1)."""
     spacings = np.diff(frequencies)
     usual = median_low(spacings.tolist() or [0]) or 1.0
-    turns = np.angle(steps[:, np.isclose(spacings, usual, rtol=0.1)].sum(axis=1))
+    turns = np.angle(steps[:, np.abs(spacings - usual) <= 0.1 * usual].sum(axis=1))
     factors: Complex = np.exp(-1j * np.outer(turns / usual, frequencies))
     return factors
 
@@ -108,7 +109,8 @@ def _against_delay(steps: Complex, frequencies: Real) -> Complex:
 def _divide_by_static_beam(csi: Complex, static: Complex) -> Complex:
     power = (np.abs(static) ** 2).sum(axis=1, keepdims=True)
     weights = static.conj() / np.maximum(power, 1e-12)
-    beam = sum(csi[:, :, [antenna]] * weights[:, [antenna]] for antenna in range(csi.shape[2]))
+    weighted = csi * weights
+    beam = sum(weighted[:, :, antenna, None] for antenna in range(csi.shape[2]))
     size = np.abs(beam) ** 2
     # The floor keeps exact zeros and deep fades from becoming spikes.
     floor = 0.1 * size.mean(axis=1, keepdims=True) + 1e-12

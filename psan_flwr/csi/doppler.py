@@ -23,6 +23,7 @@ _COMPONENTS = 6  # principal components kept: the rest is mostly noise
 _SLOW_WINDOW, _FAST_WINDOW = 1.6, 0.4  # Gaussian sigmas, in frames, at no shift and at least
 _WINDOW_CYCLES = 1.5  # in between, a window's sigma is this many cycles of its shift
 _LINEAR_CYCLES = 5.0  # bins are even below this many cycles per spectrogram, and then widen
+_NOISE_SHARE = 0.2  # of a capture's samples, the slowest of which show only noise
 _PROFILE_BLUR = 3.0  # Hz: about half a step of a velocity profile's grid
 
 
@@ -109,8 +110,14 @@ def spectrogram(channel: Channel, spec: FeatureSpec) -> Real:
     filters = _filter_bank(spec)
     length = filters.shape[1]
     around_centre = np.arange(length) - length // 2 + _centre(components, spec)
-    responses = filters @ components.take(around_centre, axis=0, mode="clip")
-    power: Real = (responses.real**2 + responses.imag**2).sum(axis=1).reshape(BINS, FRAMES)
+    parts = components.take(around_centre, axis=0, mode="clip").view(np.float32)
+    cosines, sines = (
+        (filters @ parts).view(np.complex64).reshape(2, -1, FRAMES, parts.shape[1] // 2)
+    )
+    responses = cosines + 1j * sines
+    if spec.is_signed:  # a negative shift's filter is the positive one's conjugate
+        responses = np.concatenate([(cosines - 1j * sines)[::-1], responses])
+    power: Real = np.vecdot(responses, responses).real.copy()
     power /= _MERGED * channel.motion[0].size
     return power
 
@@ -138,24 +145,31 @@ def _principal_components(motion: Complex) -> Complex:
 def _centre(components: Complex, spec: FeatureSpec) -> int:
     """Give the sample at the centre of mass of the channel's speed of change."""
     sigma = _SLOW_WINDOW / 2 * spec.seconds / FRAMES * spec.rate
-    speed = np.linalg.norm(gaussian_filter1d(components, sigma, axis=0, order=1), axis=1)
+    changes = gaussian_filter1d(components.view(np.float32), sigma, axis=0, order=1)
+    speed = np.sqrt(np.vecdot(changes, changes))
     speed **= 0.4  # so that one strong stroke does not outweigh the rest
-    above_noise = np.maximum(speed - np.percentile(speed, 20), 0) + 1e-20
-    return round(float(np.average(np.arange(len(speed)), weights=above_noise)))
+    places = np.arange(len(speed))
+    noise = np.interp(_NOISE_SHARE * places[-1], places, np.sort(speed))
+    above_noise = np.maximum(speed - noise, 0) + 1e-20
+    return round(float(places @ above_noise / above_noise.sum()))
 
 
 @lru_cache(maxsize=4)
-def _filter_bank(spec: FeatureSpec) -> Complex:
-    """Give Gaussian-windowed tones (BINS x FRAMES, samples) that ignore a constant."""
+def _filter_bank(spec: FeatureSpec) -> Real:
+    """Give Gaussian-windowed tones of the positive shifts, which ignore a constant.
+
+    The shape is (2 x shifts x FRAMES, samples): first the real parts, and then the imaginary ones.
+    """
+    shifts = spec.shifts[spec.shifts > 0]
     length = int(1.25 * spec.seconds * spec.rate)
     times = (np.arange(length) - length / 2) / spec.rate
     frame = spec.seconds / FRAMES
-    sigmas = 1 / np.hypot(1 / (_SLOW_WINDOW * frame), spec.shifts / _WINDOW_CYCLES)
+    sigmas = 1 / np.hypot(1 / (_SLOW_WINDOW * frame), shifts / _WINDOW_CYCLES)
     sigmas = sigmas.clip(min=max(_FAST_WINDOW * frame, 1 / spec.rate))
     offsets = (times - spec.frame_times[:, None]) / sigmas[:, None, None]
     windows = np.exp(-0.5 * offsets**2) * (np.abs(offsets) < 5)  # subnormal tails are slow
     windows /= windows.sum(axis=-1, keepdims=True)
-    filters = windows * np.exp(-2j * np.pi * spec.shifts[:, None, None] * times)
+    filters = windows * np.exp(-2j * np.pi * shifts[:, None, None] * times)
     filters -= windows * filters.sum(axis=-1, keepdims=True)
-    bank: Complex = filters.reshape(-1, length).astype(np.complex64)
+    bank: Real = np.array([filters.real, filters.imag], np.float32).reshape(-1, length)
     return bank

@@ -6,6 +6,7 @@ half of the spectrum, is about 1 in a still room whatever the radio and its nois
 """
 
 from collections.abc import Iterator
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +14,7 @@ from scipy.fft import dct
 from scipy.ndimage import median_filter
 
 from psan_flwr.csi.capture import Capture, Complex, Real
+from psan_flwr.csi.odd_packets import running_median
 from psan_flwr.csi.timing import steady_times
 
 HOP, WINDOW = 0.1, 0.5  # seconds
@@ -35,11 +37,20 @@ def profiles(csi: Complex) -> Real:
     They are relative to each antenna's mean, which takes out the radio's gain control. Only the
     first stream is used, since a sender changes its count of streams with its rate.
     """
-    amplitudes = np.abs(csi[..., 0]).astype(float)
-    amplitudes /= amplitudes.mean(axis=1, keepdims=True) + 1e-300
-    edges = np.unique(np.linspace(0, csi.shape[1], _GROUPS + 1).astype(int))
-    groups = np.add.reduceat(amplitudes, edges[:-1], axis=1) / np.diff(edges)[:, None]
+    amplitudes = np.abs(csi[..., 0]).transpose(0, 2, 1).astype(float, order="C")
+    means = amplitudes.reshape(-1, csi.shape[1]) @ _averaging(csi.shape[1])
+    groups: Real = means[:, :-1] / (means[:, -1:] + 1e-300)
     return groups.reshape(len(csi), -1)
+
+
+@cache
+def _averaging(subcarriers: int) -> Real:
+    """Give the matrix (subcarriers, groups + 1) that takes each group's mean, and that of all."""
+    edges = np.unique(np.linspace(0, subcarriers, _GROUPS + 1).astype(int))
+    places = np.arange(subcarriers)[:, None]
+    members = (places >= [*edges[:-1], 0]) & (places < [*edges[1:], subcarriers])
+    matrix: Real = members / members.sum(axis=0)
+    return matrix
 
 
 class Meter:
@@ -55,8 +66,8 @@ class Meter:
         """
         ramp = np.linspace(-1, 1, len(window))
         window = _without_jumps(window)
-        window = window - np.outer(ramp, ramp @ window) / (ramp @ ramp)
-        cosines = dct(window, axis=0, norm="ortho")
+        window -= np.outer(ramp / (ramp @ ramp), ramp @ window)
+        cosines = dct(window, axis=0, norm="ortho", overwrite_x=True)
         slow, fast = cosines[_BAND], cosines[len(window) // 2 :]
         now = fast.T @ fast / len(fast)
         self._noise = now if self._noise is None else _MEMORY * self._noise + (1 - _MEMORY) * now
@@ -71,17 +82,25 @@ def _fast_level(cosines: Real) -> float:
     width = _BAND.stop - _BAND.start
     powers = (cosines[_BAND.start :] ** 2).mean(axis=1)
     bands = powers[: len(powers) // width * width].reshape(-1, width).mean(axis=1)
-    return float(bands[1 : 1 + _FAST_BANDS].max() / (np.median(bands) + 1e-9) / _FAST_DISCOUNT)
+    return float(bands[1 : 1 + _FAST_BANDS].max() / (_median(bands) + 1e-9) / _FAST_DISCOUNT)
+
+
+def _median(rows: Real) -> Real:
+    """Give the median over a few rows, in a tenth of the time that NumPy's takes to start."""
+    ordered = np.sort(rows, axis=0)
+    middle: Real = (ordered[len(rows) // 2] + ordered[(len(rows) - 1) // 2]) / 2
+    return middle
 
 
 def _without_jumps(window: Real) -> Real:
     """Take out steps from one packet to the next. No body is that fast: the radio has switched."""
-    changes = np.linalg.norm(np.diff(window, axis=0), axis=1)
+    steps = np.diff(window, axis=0)
+    changes = np.sqrt(np.einsum("tv,tv->t", steps, steps))
     limit = _JUMP * np.sort(changes)[int(0.8 * len(changes))]
     window = window.copy()
     for place in np.flatnonzero(changes > limit)[:3] + 1:
         before = window[max(0, place - _AROUND_JUMP) : place]
-        jump = np.median(window[place : place + _AROUND_JUMP], axis=0) - np.median(before, axis=0)
+        jump = _median(window[place : place + _AROUND_JUMP]) - _median(before)
         if np.linalg.norm(jump) > limit:
             window[place:] -= jump
     return window
@@ -89,7 +108,7 @@ def _without_jumps(window: Real) -> Real:
 
 def switches(csi: Complex) -> NDArray[np.intp]:
     """Give the packets from which on the channel is suddenly another, as after a change of rate."""
-    smoothed = median_filter(profiles(csi), (_AROUND_JUMP, 1), mode="nearest")
+    smoothed = running_median(profiles(csi), _AROUND_JUMP // 2, "edge")
     changes = np.linalg.norm(np.diff(smoothed, axis=0), axis=1)
     return np.flatnonzero(changes > _SWITCH * median_filter(changes, 21) + 1e-3) + 1
 

@@ -1,5 +1,7 @@
 """Single packets that describe another channel, as when a router sends from its other antenna."""
 
+from typing import Literal
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy.ndimage import median_filter
@@ -46,9 +48,17 @@ def odd_packets(shapes: Real) -> NDArray[np.bool_]:
 def _like(shapes: Real, offsets: Real) -> NDArray[np.bool_]:
     """Find packets that leap as the odd ones do, which a lively movement may have hidden."""
     usual_offset = offsets.mean(axis=0)
-    leaps = shapes - median_filter(shapes, (2 * _AROUND + 1, 1), mode="mirror")
+    leaps = shapes - running_median(shapes, _AROUND, "reflect")
     misses: Real = np.linalg.norm(leaps - usual_offset, axis=1)
     return misses < _ALIKE * float(np.linalg.norm(usual_offset))
+
+
+def running_median(values: Real, reach: int, padding: Literal["reflect", "edge"]) -> Real:
+    """Give the median of `values` (packets, columns) over `reach` packets on either side."""
+    padded = np.pad(values.T, ((0, 0), (reach, reach)), padding)
+    # SciPy is ten times as fast on one long row.
+    medians: Real = median_filter(padded.ravel(), 2 * reach + 1).reshape(padded.shape)
+    return medians[:, reach:-reach].T
 
 
 def shapes_of(csi: Complex) -> Real:

@@ -164,15 +164,15 @@ def bit_fields(rows: Bytes, starts: Places, bits: int) -> NDArray[np.int16]:
 
     `starts` gives each number's first bit, and the result has shape (rows, *starts.shape).
     """
-    columns = np.ascontiguousarray(rows.T)  # so that each number of all rows is one quick copy
     first, shifts = np.divmod(starts.ravel(), 8)
-    words = columns[np.minimum(first + 1, len(columns) - 1)].astype(np.uint16)
-    words <<= 8
-    words |= columns[first]
-    words <<= (16 - bits - shifts).astype(np.uint16)[:, None]
+    pairs = np.ndarray(
+        (len(rows), rows.shape[1] - 1), "<u2", np.ascontiguousarray(rows), 0, (rows.shape[1], 1)
+    )
+    words = pairs[:, first]
+    words <<= (16 - bits - shifts).astype(np.uint16)
     numbers: NDArray[np.int16] = words.view(np.int16)
     numbers >>= 16 - bits
-    return numbers.T.reshape(len(rows), *starts.shape)
+    return numbers.reshape(len(rows), *starts.shape)
 
 
 def as_complex(parts: NDArray[np.integer] | NDArray[np.floating]) -> Complex:

@@ -62,6 +62,13 @@ def _ports(order: int, antennas: int) -> list[int]:
 _IS_ORDER = np.array(
     [[len(set(_ports(order, count)) - {3}) == count for order in range(256)] for count in range(4)]
 )
+# The same, but which ports are heard: a bit for each.
+_PORTS_HEARD = np.array(
+    [
+        [sum(1 << port for port in _ports(order, count)) for order in range(256)]
+        for count in range(4)
+    ]
+)
 
 
 class IntelDecoder(RecordDecoder):
@@ -95,22 +102,25 @@ class IntelDecoder(RecordDecoder):
         headers = _headers(data, starts)
         times, chains = self._seconds(headers["clock"]), headers["rssi"].T
         rssi = np.maximum.reduce(list(chains)) - (headers["gain"] + float(_RSSI_OFFSET))
-        fields = (
-            headers["antennas"],
-            headers["streams"],
-            headers["order"],
-            headers["rate"] & _WIDE > 0,
-        )
+        antennas, streams, orders = headers["antennas"], headers["streams"], headers["order"]
+        is_wide = headers["rate"] & _WIDE > 0
 
         def decode(places: Places) -> Block:
-            antennas, streams, order, is_wide = (int(field[places[0]]) for field in fields)
-            rows = rows_at(data, starts[places], int(ends[places[0]] - starts[places[0]]))
-            ports = tuple(sorted(_ports(order, antennas)))
-            layout = Layout(self.radio, _TONES_40 if is_wide else _TONES_20, ports)
-            csi = as_complex(bit_fields(rows, _first_bits(antennas, streams, order), 8))
+            first, own_orders = places[0], orders[places]
+            shape = int(antennas[first]), int(streams[first])
+            rows = rows_at(data, starts[places], int(ends[first] - starts[first]))
+            # The card reorders its chains by strength, often from one packet to the next.
+            counts = np.bincount(own_orders)
+            usual, *others = np.argsort(-counts)[: np.count_nonzero(counts)].tolist()
+            csi = as_complex(bit_fields(rows, _first_bits(*shape, usual), 8))
+            for order in others:
+                some = np.flatnonzero(own_orders == order)
+                csi[some] = as_complex(bit_fields(rows[some], _first_bits(*shape, order), 8))
+            ports = tuple(sorted(_ports(usual, shape[0])))
+            layout = Layout(self.radio, _TONES_40 if is_wide[first] else _TONES_20, ports)
             return Block("", layout, times[places], csi, rssi[places])
 
-        return in_blocks(np.array([1, 1 << 2, 1 << 4, 1 << 12]) @ np.array(fields), decode)
+        return in_blocks(_PORTS_HEARD[antennas, orders] << 3 | streams << 1 | is_wide, decode)
 
 
 def _headers(data: bytes, starts: Places) -> NDArray[Any]:
