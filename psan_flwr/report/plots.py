@@ -83,8 +83,10 @@ def accuracy_by_method(summary: pd.DataFrame, varied: Sequence[str]) -> Figure:
     roles = [role for role in ("targets", "sources") if summary[role].notna().any()]
     methods = list(summary["method"].unique())
     names = (
-        summary[list(varied)].apply(
-            lambda row: ", ".join(f"{key}={_short(str(value))}" for key, value in row.items()),
+        summary[list(varied)]
+        .astype(str)
+        .apply(
+            lambda row: ", ".join(f"{key}={_short(value)}" for key, value in row.items()),
             axis=1,
         )
         if varied
