@@ -22,6 +22,7 @@ import psutil
 import psan_flwr as psan
 from psan_flwr.app.settings import Settings
 from psan_flwr.csi.formats import npz
+from psan_flwr.csi.formats.intel import IntelDecoder
 from psan_flwr.csi.movement import is_still
 from psan_flwr.csi.timing import steady_times
 from psan_flwr.data.listing import open_manifest
@@ -183,16 +184,14 @@ def simulated(data: Path, scratch: Path, seeds: range) -> Iterator[Row]:
     model, delays, right, passers = run.models["room1-rx1"], [], [], []
     for seed in seeds:
         pieces = list(islice(simulated_stream(0, own, 1, seed), 20))
-        (scratch / "stream.dat").write_bytes(b"".join(piece.log for piece in pieces))
-        capture, listener, heard = (
-            psan.read_capture(scratch / "stream.dat"),
-            psan.Listener(model),
-            [],
-        )
-        for first in range(0, len(capture.times), 20):
+        blocks = IntelDecoder().feed(b"".join(piece.log for piece in pieces), True).blocks
+        (packets,), listener, heard = blocks, psan.Listener(model), []
+        for first in range(0, len(packets.times), 20):
             part, began = slice(first, first + 20), time.perf_counter()
-            events = listener.feed(capture.csi[part], capture.times[part], capture.frequencies)
-            heard += [(e, capture.times[part][-1] + time.perf_counter() - began) for e in events]
+            events = listener.feed(
+                packets.csi[part], packets.times[part], packets.layout.frequencies
+            )
+            heard += [(e, packets.times[part][-1] + time.perf_counter() - began) for e in events]
         for start, end, name in (piece.event for piece in pieces[:-1] if piece.event):
             near = [(e, when) for e, when in heard if e.start < end and e.end > start]
             if name == PASSER_BY:

@@ -30,6 +30,7 @@ from psan_flwr.app import client
 from psan_flwr.app.node import Memory
 from psan_flwr.app.run_folder import load_run
 from psan_flwr.app.server import run_federation
+from psan_flwr.csi.formats import intel
 from psan_flwr.csi.reading import read_capture
 from psan_flwr.data.cache import CACHE_VARIABLE
 from psan_flwr.data.catalog import DataSpec, open_catalog
@@ -197,13 +198,15 @@ def predict() -> Iterator[Row]:
 
 
 def start() -> Iterator[Row]:
-    """Time a whole run of one round on many captures, which are links to fewer files."""
+    """Time a whole run of one round on many captures of 100 packets/s, which differ by their clocks."""
     folder, paths = Path("many"), sorted(raw_captures().rglob("*.dat"))
     folder.mkdir()
     with (folder / "manifest.csv").open("w") as manifest:
         print("path,receiver,label", file=manifest)
-        for number, path in enumerate(islice(cycle(paths), MANY_CAPTURES)):
-            os.link(path, folder / f"{number}.dat")
+        thinned = [(path, read_capture(path)) for path in paths[::7]]
+        for number, (path, capture) in enumerate(islice(cycle(thinned), MANY_CAPTURES)):
+            log = intel.write(capture.csi[::10], 1e6 * (capture.times[::10] + number) + number)
+            (folder / f"{number}.dat").write_bytes(log)
             _, gesture, *_, receiver = path.stem.split("-")
             print(f"{number}.dat,{path.parent.parent.name}-{receiver},{gesture}", file=manifest)
     usual = empty_cache()

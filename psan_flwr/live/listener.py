@@ -76,8 +76,8 @@ class Judge:
         reason: str | None = segment.flaw
         if reason is None and answer.label not in model.gestures:
             reason = "other"
-        margin = model.recipe.familiar_margin
-        if reason is None and not is_familiar(outputs.embeddings[0], model.embeddings, margin):
+        discount = model.recipe.strength_discount
+        if reason is None and not is_familiar(outputs.embeddings[0], model.embeddings, discount):
             reason = "unfamiliar"
         event = Event(start, end, None if reason else answer.label, answer.probability, reason)
         return Verdict(

@@ -15,7 +15,7 @@ from psan_flwr.csi.formats import nexmon
 from psan_flwr.errors import StreamError
 from psan_flwr.log import Once
 
-PACE = 0.05  # seconds for which bytes gather before they are decoded, which saves most of the work
+PACE = 0.1  # seconds for which bytes gather before they are decoded, which saves most of the work
 BLOCK = 2**16  # bytes
 _RETRY = 0.25  # seconds
 _PORT_NAME = re.compile(r"COM\d+|/dev/.*|(.*/)?(tty|cu\.)[^/]*")

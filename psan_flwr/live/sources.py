@@ -20,7 +20,7 @@ from psan_flwr.log import Once
 
 _WAIT = 0.1  # seconds: the longest that any read blocks
 _MOST_QUEUED = 2**22  # bytes that may wait for the listener
-_FULL_READ = 2**14  # bytes: after so many the writer is ahead, and isn't kept waiting
+_FULL_READ = 2**15  # bytes: after so many the writer is ahead, and isn't kept waiting
 _STDIN = ("-", "/dev/stdin")
 
 

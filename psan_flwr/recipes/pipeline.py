@@ -46,8 +46,8 @@ class Pipeline(ABC):
     """Raising it makes teaching trust only a model that names nearly every demonstration."""
     temperature = zero_shot_temperature = 1.0
     """What calibrates a model that has learned from its receiver's labels, and one that has not."""
-    familiar_margin = 1.0
-    """How much farther than the usual limit a movement may lie from those that were taught."""
+    strength_discount = 0.0
+    """From 0 to 1: how far a movement's strength is ignored in asking whether it is familiar."""
     has_scale = False
     """Whether a model needs its receiver's own scale."""
     has_still_classes = False

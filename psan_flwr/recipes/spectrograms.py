@@ -116,7 +116,7 @@ class SecondRecipe(FirstRecipe):
     has_scale = has_still_classes = True
     trust_exponent = 4
     temperature, zero_shot_temperature = 1.5, 2.5
-    familiar_margin = 1.15  # strength adds to a gesture's variety
+    strength_discount = 0.75  # or strong gestures seem strange, and weak passers-by familiar
     _most_shift = 3.5
 
     def spec_for(
