@@ -3,14 +3,15 @@ import re
 import runpy
 import shutil
 import subprocess
+import sys
+from importlib import invalidate_caches
 from pathlib import Path
 
-from flwr.app import Context, RecordDict
 from flwr.supercore.object_ref import validate
 
 from psan_flwr import PSAN, PSANResult
-from psan_flwr.federation.in_process import InProcessGrid
 from tests.support.captures import as_dat, planted_stream
+from tests.support.guides import blocks
 from tests.support.places import ROOT
 
 GUIDE = (ROOT / "docs/strategy.md").read_text()
@@ -20,11 +21,14 @@ def block(language):
     return re.search(rf"```{language}\n(.*?)```", GUIDE, re.S)[1]
 
 
-def test_the_guides_diff_applies_to_its_stock_app_and_lowers_the_error(capsys):
+def test_the_guides_diff_applies_to_its_stock_app_and_lowers_the_error(capsys, monkeypatch):
+    monkeypatch.syspath_prepend(Path.cwd())
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+
     def error():
-        app = runpy.run_path("app.py")
-        grid = InProcessGrid(app["client"], {10 + n: {"partition-id": n} for n in range(9)})
-        app["server"](grid, Context(1, 1, {}, RecordDict(), {}))
+        invalidate_caches()
+        exec(blocks("docs/strategy.md", "python")[1], {})
+        del sys.modules["app"]
         return float(re.search(r"Mean error: (\S+)", capsys.readouterr().out)[1])
 
     Path("app.py").write_text(block("python"))
@@ -61,3 +65,8 @@ def test_links_lead_to_files_and_headings():
             if anchor:
                 headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.M)
                 assert anchor in [h.replace(" ", "-") for h in headings], f"{page}: {anchor}"
+
+
+def test_the_api_reference_is_that_of_the_docstrings():
+    page = runpy.run_path(str(ROOT / "docs/write_api.py"))["page"]()
+    assert (ROOT / "docs/api.md").read_text() == page, "run `make docs`"

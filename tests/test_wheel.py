@@ -5,11 +5,13 @@ import shutil
 import subprocess
 import sys
 from importlib.metadata import distribution
+from pathlib import Path
 
 import pytest
 from packaging.requirements import Requirement
 
 from tests.support.captures import as_dat, planted_stream
+from tests.support.guides import blocks, commands
 from tests.support.places import ROOT
 from tests.support.runs import as_argument, config
 
@@ -37,7 +39,23 @@ def test_the_wheel_holds_one_typed_package(site):
     assert str(site) in call(site, sys.executable, "-c", "import psan_flwr as p; print(p.__file__)")
 
 
-def test_its_command_runs_predicts_and_deploys(site, toy_data, tmp_path):
+def test_the_researchers_path_with_its_own_method_runs_in_parallel(site, toy_data):
+    shutil.copytree(toy_data, "recordings")
+    Path("my_method.py").write_text(*blocks("docs/studies.md", "python"))
+    for command in commands("docs/studies.md"):
+        shorter = ["--seeds=2", "--workers=2", "-c", "num-server-rounds=6"] * (
+            command[0] == "study"
+        )
+        printed = call(site, site / "bin/psan", *command, *shorter)
+    assert all(f"{name} " in printed for name in ("ditto", "still-room", "my_method:METHOD"))
+    assert Path("study/table.tex").exists()
+
+
+@pytest.mark.skipif(not (ROOT / ".git").exists(), reason="this is no git checkout")
+def test_installed_from_a_git_url_it_runs_predicts_and_deploys(toy_data, tmp_path):
+    site = tmp_path / "site"
+    install = ["install", "--no-deps", "--no-index", "--no-build-isolation", "--target", site]
+    subprocess.run([sys.executable, "-m", "pip", *install, f"git+{ROOT.as_uri()}"], check=True)
     psan = site / "bin/psan"
     call(site, psan, "run", "-c", as_argument(config(toy_data, "run")))
     model, capture = "run/models/rx4.safetensors", toy_data / "rx4/wave-0.dat"
@@ -60,6 +78,9 @@ def test_the_small_installation_predicts_scores_and_listens(site, toy_run, toy_d
     assert "Accuracy" in call(path, *psan, "score", model, toy_data)
     assert "\twave\t" in call(path, *psan, "listen", model, "stream.dat")
     assert "Added 1" in call(path, *psan, "record", "stream.dat", "new", "--receiver", "a")
+    assert "Verdict" in call(path, *psan, "check", "stream.dat")
+    assert "moving" in call(path, *psan, "motion", "stream.dat")
+    assert "-> wave" in call(path, *psan, "label", "new", "--last", "wave")
     with pytest.raises(AssertionError, match="which the full installation has"):
         call(path, *psan, "run")
 

@@ -5,6 +5,8 @@ import tomllib
 
 import pytest
 
+from psan_flwr import PSANError
+from psan_flwr.app.run_folder import check_unchanged
 from psan_flwr.app.settings import DEFAULTS, parse_settings, typed_keys
 from tests.support.captures import write_receiver
 from tests.support.places import ROOT
@@ -108,3 +110,12 @@ def test_a_radio_that_cannot_share_the_model_is_told_a_remedy_that_works(
     assert cause in printed
     assert remedy in printed
     assert psan(*arguments, "-c", remedy)[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("key", "value"), [("momentum", 0.5), ("split", "time"), ("partition-seed", 1)]
+)
+def test_a_new_key_is_guarded_on_resuming_without_being_listed(key, value):
+    with pytest.raises(PSANError, match=key):
+        check_unchanged({key: value}, parse_settings({}))
+    check_unchanged({"round-timeout": 1.0}, parse_settings({}))

@@ -1,0 +1,61 @@
+"""Write api.md from the docstrings of the public names: `make docs`."""
+
+import inspect
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import psan_flwr
+
+OPENING = """# Python API
+
+These names of `psan_flwr` keep working in later releases.
+`make docs` writes this page from their docstrings.
+"""
+# Others are internal, or are Flower's own.
+METHODS = {
+    "Listener": ("feed", "flush"),
+    "Model": ("predict", "features", "listen", "save"),
+    "Offers": ("distances", "shared", "mean", "nearest", "transfer"),
+    "PSAN": ("start", "serve", "candidates"),
+}
+INTERNAL_ARGUMENTS = ("self", "lost", "set_aside", "doubts")
+
+
+def call(name: str, thing: object) -> str:
+    """Write a call with its defaults, and without the types that the text gives."""
+    parameters = [
+        parameter.replace(annotation=parameter.empty)
+        for parameter in inspect.signature(thing).parameters.values()
+        if parameter.name not in INTERNAL_ARGUMENTS
+    ]
+    return f"`{name}{inspect.Signature(parameters)}`"
+
+
+def prose(thing: object) -> str:
+    """Turn a docstring in NumPy's style into Markdown, with a list for its sections."""
+    text, *sections = re.split(r"\n\n\w+\n-+\n", inspect.getdoc(thing))
+    entries = re.findall(r"^(\S.*?)(?: : .*)?((?:\n {4}.*)+)", "\n".join(sections), re.M)
+    items = "".join(f"\n- `{name}`: {' '.join(words.split())}" for name, words in entries)
+    return f"{text}\n{items}".strip()
+
+
+def entries() -> Iterator[str]:
+    """Yield the page's paragraphs."""
+    for name in sorted(psan_flwr.__all__, key=str.lower):
+        thing = getattr(psan_flwr, name)
+        yield f"## {name}"
+        if inspect.isfunction(thing) or name in ("Capture", "Listener"):
+            yield call(name, thing)
+        yield prose(thing)
+        for method in METHODS.get(name, ()):
+            yield f"{call(method, getattr(thing, method))}: {prose(getattr(thing, method))}"
+
+
+def page() -> str:
+    """Give the whole page."""
+    return "\n\n".join([OPENING.strip(), *entries()]) + "\n"
+
+
+if __name__ == "__main__":
+    Path(__file__).with_name("api.md").write_text(page())
