@@ -8,8 +8,10 @@ import sys
 import time
 import timeit
 import tomllib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
+from itertools import cycle, islice
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory, mkdtemp
@@ -20,9 +22,6 @@ import psutil
 import tomli_w
 import torch
 from flwr.app import Message
-from psan_flwr.collections.abc import Sequence
-from psan_flwr.contextlib import suppress
-from psan_flwr.itertools import cycle, islice
 from threadpoolctl import threadpool_limits
 
 from psan_flwr import load_model
@@ -198,7 +197,7 @@ def predict() -> Iterator[Row]:
 
 
 def start() -> Iterator[Row]:
-    """Time a whole run of one round on many captures of 100 packets/s, which differ by their clocks."""
+    """Time a whole run of one round on many captures, which are thinned to 100 packets a second."""
     folder, paths = Path("many"), sorted(raw_captures().rglob("*.dat"))
     folder.mkdir()
     with (folder / "manifest.csv").open("w") as manifest:

@@ -17,6 +17,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command. A user's mistake gets a message, and a defect of ours a traceback."""
     _replace_closed_streams()
     options = build_parser().parse_args(arguments)
+    if hasattr(options, "baud") and "numpy" not in sys.modules:  # a command that reads a stream
+        # Its products are small, and idle threads that spin would nearly double its cost.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may not have a name's letters
         sys.stdout.reconfigure(errors="backslashreplace")
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that clean-up runs

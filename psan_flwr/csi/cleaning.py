@@ -109,12 +109,13 @@ def _against_delay(steps: Complex, frequencies: Real) -> Complex:
 def _divide_by_static_beam(csi: Complex, static: Complex) -> Complex:
     power = (np.abs(static) ** 2).sum(axis=1, keepdims=True)
     weights = static.conj() / np.maximum(power, 1e-12)
-    weighted = csi * weights
-    beam = sum(weighted[:, :, antenna, None] for antenna in range(csi.shape[2]))
-    size = np.abs(beam) ** 2
+    beam = sum(csi[:, :, antenna] * weights[:, antenna] for antenna in range(csi.shape[2]))
+    size = np.square(np.abs(beam))
     # The floor keeps exact zeros and deep fades from becoming spikes.
     floor = 0.1 * size.mean(axis=1, keepdims=True) + 1e-12
-    relative: Complex = csi * (np.conj(beam) * (1 / np.maximum(size, floor)))
+    gain, relative = np.conj(beam) * (1 / np.maximum(size, floor)), np.empty_like(csi)
+    for antenna in range(csi.shape[2]):  # since NumPy is slow to broadcast along a short axis
+        np.multiply(csi[:, :, antenna], gain, out=relative[:, :, antenna])
     return relative
 
 

@@ -15,7 +15,7 @@ from scipy.ndimage import median_filter
 
 from psan_flwr.csi.capture import Capture, Complex, Real
 from psan_flwr.csi.odd_packets import running_median
-from psan_flwr.csi.timing import steady_times
+from psan_flwr.csi.timing import quick_median, steady_times
 
 HOP, WINDOW = 0.1, 0.5  # seconds
 FEWEST_PACKETS = 16  # in a window, which grows to hold them
@@ -64,12 +64,12 @@ class Meter:
 
         Directions in which the radio is noisy count for less, so that faint gestures show.
         """
-        ramp = np.linspace(-1, 1, len(window))
-        window = _without_jumps(window)
+        ramp = np.arange(1 - len(window), len(window), 2, dtype=np.float32)
+        window = _without_jumps((window - window[0]).astype(np.float32))  # changes need few digits
         window -= np.outer(ramp / (ramp @ ramp), ramp @ window)
         cosines = dct(window, axis=0, norm="ortho", overwrite_x=True)
         slow, fast = cosines[_BAND], cosines[len(window) // 2 :]
-        now = fast.T @ fast / len(fast)
+        now = (fast.T @ fast).astype(float) / len(fast)
         self._noise = now if self._noise is None else _MEMORY * self._noise + (1 - _MEMORY) * now
         floor = _NOISE_FLOOR * now.trace() / len(now) + 1e-12
         weights = np.linalg.inv(self._noise + floor * np.eye(len(now)))
@@ -82,14 +82,7 @@ def _fast_level(cosines: Real) -> float:
     width = _BAND.stop - _BAND.start
     powers = (cosines[_BAND.start :] ** 2).mean(axis=1)
     bands = powers[: len(powers) // width * width].reshape(-1, width).mean(axis=1)
-    return float(bands[1 : 1 + _FAST_BANDS].max() / (_median(bands) + 1e-9) / _FAST_DISCOUNT)
-
-
-def _median(rows: Real) -> Real:
-    """Give the median over a few rows, in a tenth of the time that NumPy's takes to start."""
-    ordered = np.sort(rows, axis=0)
-    middle: Real = (ordered[len(rows) // 2] + ordered[(len(rows) - 1) // 2]) / 2
-    return middle
+    return float(bands[1 : 1 + _FAST_BANDS].max() / (quick_median(bands) + 1e-9) / _FAST_DISCOUNT)
 
 
 def _without_jumps(window: Real) -> Real:
@@ -97,10 +90,9 @@ def _without_jumps(window: Real) -> Real:
     steps = np.diff(window, axis=0)
     changes = np.sqrt(np.einsum("tv,tv->t", steps, steps))
     limit = _JUMP * np.sort(changes)[int(0.8 * len(changes))]
-    window = window.copy()
     for place in np.flatnonzero(changes > limit)[:3] + 1:
         before = window[max(0, place - _AROUND_JUMP) : place]
-        jump = _median(window[place : place + _AROUND_JUMP]) - _median(before)
+        jump = quick_median(window[place : place + _AROUND_JUMP]) - quick_median(before)
         if np.linalg.norm(jump) > limit:
             window[place:] -= jump
     return window

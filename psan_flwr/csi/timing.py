@@ -93,10 +93,17 @@ def _is_leap(steps: Real) -> NDArray[np.bool_]:
     return (steps <= 0) | (steps > max(_LEAP_SECONDS, _LEAP_STEPS * usual))
 
 
+def quick_median(rows: Real) -> Real:
+    """Give the median over a few rows, in less time than NumPy's takes to start."""
+    ordered = np.sort(rows, axis=0)
+    middle: Real = (ordered[len(rows) // 2] + ordered[(len(rows) - 1) // 2]) / 2
+    return middle
+
+
 def packet_rate(times: Real) -> float:
     """Give packets per second from `steady_times`, unmoved by jitter and by a few pauses."""
     stride = 16
-    return float(stride / np.median(times[stride:] - times[:-stride]))
+    return stride / float(quick_median(times[stride:] - times[:-stride]))
 
 
 def gap_between_bursts(times: Real) -> float:
