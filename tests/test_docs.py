@@ -64,7 +64,8 @@ def test_links_lead_to_files_and_headings():
             assert target.exists(), f"{page}: {file}"
             if anchor:
                 headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.M)
-                assert anchor in [h.replace(" ", "-") for h in headings], f"{page}: {anchor}"
+                anchors = [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
+                assert anchor in anchors, f"{page}: {anchor}"
 
 
 def test_the_api_reference_is_that_of_the_docstrings():

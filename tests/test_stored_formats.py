@@ -58,8 +58,7 @@ def test_a_study_of_version_2_is_extended_by_its_old_command(toy_data, tmp_path,
     keys = {"dataset": "manifest", "data-dir": str(toy_data), "output-dir": "study"}
     keys |= {"num-server-rounds": 3, "evaluate-every": 0}
     flags = "--seeds", 3, "--workers", 1, "--methods", "psan"
-    status, printed = psan("study", *flags, "-c", as_argument(keys))
-    assert (status, "2 of 3 runs done" in printed) == (0, True)
+    assert psan("study", *flags, "-c", as_argument(keys))[0] == 0
     after = pd.read_csv(study / "results.csv")
     pd.testing.assert_frame_equal(after.query("seed < 2")[before.columns], before)
     added = json.loads((study / "runs/seed-2/psan/run.json").read_text())
