@@ -5,11 +5,18 @@ from datetime import datetime
 
 from psan_flwr.errors import SettingsError
 from psan_flwr.model import model_file
-from psan_flwr.model.model import Prediction
+from psan_flwr.model.model import Model, Prediction
 from psan_flwr.recipes.registry import DEFAULT_RECIPE, open_recipe
 from psan_flwr.teaching.folder import teach_material
-from psan_flwr.teaching.material import read_material
+from psan_flwr.teaching.material import Material, read_material
 from psan_flwr.training.loading import load_model
+
+
+def model_and_material(options: Namespace) -> tuple[Model | None, Material]:
+    """Open the model that the flags name, if any, and read the captures to teach it."""
+    model = load_model(options.model, options.network, options.recipe) if options.model else None
+    recipe = model.recipe if model else open_recipe(options.recipe or DEFAULT_RECIPE)
+    return model, read_material(options.data, options.receiver, model, recipe, options.seed)
 
 
 def teach(options: Namespace) -> None:
@@ -20,9 +27,7 @@ def teach(options: Namespace) -> None:
         if options.model and options.model.exists() and options.out.samefile(options.model):
             raise SettingsError("--out must be another file than the model that is taught.")
         model_file.read(options.out)  # only a model is ever replaced
-    model = load_model(options.model, options.network, options.recipe) if options.model else None
-    recipe = model.recipe if model else open_recipe(options.recipe or DEFAULT_RECIPE)
-    material = read_material(options.data, options.receiver, model, recipe, options.seed)
+    model, material = model_and_material(options)
     lesson = teach_material(model, material, options.other, options.network, options.seed)
     lesson.model.save(options.out)
     unlabelled = material.unlabelled.captures

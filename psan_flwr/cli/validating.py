@@ -9,12 +9,11 @@ from itertools import combinations, pairwise
 import numpy as np
 
 from psan_flwr.cli.tables import print_confusion
-from psan_flwr.recipes.registry import DEFAULT_RECIPE, open_recipe
+from psan_flwr.cli.teaching import model_and_material
 from psan_flwr.recipes.still_room import is_leak
-from psan_flwr.teaching.material import Material, read_material
+from psan_flwr.teaching.material import Material
 from psan_flwr.teaching.validation import Validation
 from psan_flwr.teaching.validation import validate as cross_validate
-from psan_flwr.training.loading import load_model
 
 _CONFUSED = 0.15  # of two classes' captures, that are taken for each other
 _GOOD = 0.85
@@ -25,9 +24,7 @@ _NAMED = 10  # suspects
 
 def validate(options: Namespace) -> None:
     """Cross-validate teaching at one receiver, and say what to do next."""
-    model = load_model(options.model, options.network, options.recipe) if options.model else None
-    recipe = model.recipe if model else open_recipe(options.recipe or DEFAULT_RECIPE)
-    material = read_material(options.data, options.receiver, model, recipe, options.seed)
+    model, material = model_and_material(options)
     result = cross_validate(model, material, options.network, options.seed)
     advice = [*_cautions(result, material), *_next_steps(result)]
     if options.json:

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from psan_flwr.errors import DataError
 from psan_flwr.storage import write_file
+from psan_flwr.text import spelled_as
 
 FILE_NAME = "manifest.csv"
 REQUIRED = ("path", "receiver", "label")
@@ -59,9 +60,8 @@ class Sheet:
 
     def check_spelling(self, column: str, name: str) -> None:
         """Refuse a name that the manifest has in another case, which would spoil it."""
-        for known in {tidy(row[column]) for row in self.rows} - {name}:
-            if known.casefold() == name.casefold():
-                raise DataError(f"{self.path} spells the {column} {name!r} as {known!r}.")
+        if known := spelled_as(name, {tidy(row[column]) for row in self.rows} - {name}):
+            raise DataError(f"{self.path} spells the {column} {name!r} as {known!r}.")
 
     def append(self, cells: Mapping[str, str]) -> None:
         """Add a row, and any column that it needs. The rest stays as its owner saved it."""
