@@ -38,7 +38,7 @@ benchmarks: .venv/.installed
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/scale.py
 
-.venv/.installed: pyproject.toml psan_flwr/deploy/templates/constraints.txt
+.venv/.installed: pyproject.toml psan_flwr/deploy/templates/constraints.txt.md
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --no-compile -c constraints.txt -e '.[dev]'
 	touch $@

@@ -34,7 +34,7 @@ x-node: &node
 services:
   keys:
     <<: *psan
-    build: {context: ., dockerfile: psan_flwr/deploy/templates/Dockerfile}
+    build: {context: ., dockerfile: psan_flwr/deploy/templates/Dockerfile.md}
     network_mode: none
     command: psan deploy keys /keys /node-keys
     volumes: ["keys:/keys", "node-keys:/node-keys"]
@@ -63,7 +63,7 @@ services:
   proxy:
     image: nginx:stable-alpine
     logging: *logging
-    volumes: ["./psan_flwr/deploy/templates/nginx.conf:/etc/nginx/nginx.conf:ro", "keys:/keys:ro"]
+    volumes: ["./psan_flwr/deploy/templates/nginx.conf.md:/etc/nginx/nginx.conf:ro", "keys:/keys:ro"]
     networks: [default, fleet]
     restart: unless-stopped
     depends_on: {superlink: {condition: service_healthy, restart: true}}

@@ -41,7 +41,7 @@ def write_deployment(
     record.save(root)
     (root / ".gitignore").write_text("*\n")
     _write_compose(server, "server.yml", record.recipe, port=record.port, dataset=record.dataset)
-    shutil.copyfile(_TEMPLATES / "nginx.conf", server / "nginx.conf")
+    _copy_template("nginx.conf", server)
     # One that was deleted, key and all, comes back only if it is named.
     kept = [name for name in record.projects if (server / "receivers" / f"{name}.pub").exists()]
     folders = [_write_receiver(root, name, record) for name in sorted({*kept, *receivers})]
@@ -108,6 +108,11 @@ def _check_names(receivers: Sequence[str]) -> None:
             raise DeployError(f"{other!r} and {name!r} would share a folder on some systems.")
 
 
+def _copy_template(name: str, folder: Path) -> None:
+    # Flower's bundles take only a few kinds of file, so these go by the name of one.
+    shutil.copyfile(_TEMPLATES / f"{name}.md", folder / name)
+
+
 def _write_compose(folder: Path, template: str, recipe: int, **values: object) -> None:
     text = (_TEMPLATES / template).read_text(encoding="utf-8")
     rendered = Template(text, undefined=StrictUndefined, keep_trailing_newline=True).render(values)
@@ -119,10 +124,10 @@ def _write_build_context(app: Path, recipe: int) -> None:
     """Write this very installation out as a Flower app, with its dependencies' versions."""
     shutil.rmtree(app / _PACKAGE.name, ignore_errors=True)
     shutil.copytree(_PACKAGE, app / _PACKAGE.name, ignore=shutil.ignore_patterns("__pycache__"))
-    shutil.copyfile(_TEMPLATES / "Dockerfile", app / "Dockerfile")
+    _copy_template("Dockerfile", app)
     needs = [r for r in map(Requirement, metadata.requires("psan-flwr") or []) if not r.marker]
     # The tested pins, and not this machine's, whose Python may be newer than the image's.
-    shutil.copyfile(_TEMPLATES / "constraints.txt", app / "constraints.txt")
+    _copy_template("constraints.txt", app)
     (app / "networks").mkdir(exist_ok=True)
     (app / "networks" / "__init__.py").touch()
     project = {
