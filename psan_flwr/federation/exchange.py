@@ -6,13 +6,15 @@ from concurrent.futures import Future, wait
 from threading import Thread
 from typing import TypeVar
 
-from flwr.app import Message, RecordDict
+from flwr.app import Error, Message, RecordDict
 from flwr.common.constant import ErrorCode
 from flwr.serverapp import Grid
 
 from psan_flwr.federation.messages import BadReplyError, Parsed
 
 Key = TypeVar("Key")
+
+OFFLINE = "is offline"
 
 _PATIENCE = 1.0  # seconds: no deployed node replies sooner, and no sound pull takes longer
 _MOST_PULLS = 32  # in one poll
@@ -35,13 +37,20 @@ def exchange(grid: Grid, messages: Iterable[Message], timeout: float) -> list[Me
             arrived = list(grid.pull_messages(sorted(waiting)))
         else:
             arrived, blocked = _pull_apart(grid, waiting, blocked)
-        replies += arrived
+        replies += [_with_true_time(r, min(time.monotonic() - start, timeout)) for r in arrived]
         waiting -= {reply.metadata.reply_to_message_id for reply in arrived}
         waited = time.monotonic() - start
         if not waiting or waited > timeout:
             break
-        time.sleep(min(max(waited / 20, 0.005), 1.0))
+        time.sleep(min(max(waited / 10, 0.005), 1.0))
     return replies
+
+
+def _with_true_time(reply: Message, waited: float) -> Message:
+    """Flower gives up on a half-sent reply after three minutes, whatever the timeout."""
+    if reply.has_error() and reply.error.code in _EXPIRED:
+        reply.error = Error(reply.error.code, lateness(round(waited, 1)))
+    return reply
 
 
 def _pull_apart(
@@ -91,8 +100,12 @@ def read_replies(
     """Sort replies into good answers and the causes of the bad. None stands for no reply."""
     answers, problems = {}, {}
     for key, reply in replies.items():
-        if reply is None or (reply.has_error() and reply.error.code in _EXPIRED):
+        if reply is None:
             problems[key] = lateness(timeout)
+        elif reply.has_error() and reply.error.code in _EXPIRED:
+            problems[key] = str(reply.error.reason)
+        elif reply.has_error() and reply.error.code == ErrorCode.NODE_UNAVAILABLE:
+            problems[key] = OFFLINE
         elif reply.has_error():
             problems[key] = _explain(reply.error.reason or f"error {reply.error.code}")
         else:
@@ -106,6 +119,11 @@ def read_replies(
 def lateness(timeout: float) -> str:
     """Describe a client whose reply never came whole."""
     return f"did not reply within {timeout:g} s"
+
+
+def is_absence(cause: str) -> bool:
+    """Tell whether a client failed by being away, and so may do better when it is back."""
+    return cause == OFFLINE or cause.startswith("did not reply")
 
 
 def _explain(reason: str) -> str:

@@ -1,7 +1,7 @@
 """The server's view of its clients: their checked profiles, and messages to them by name."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 
 from flwr.app import ArrayRecord, ConfigRecord, Message, RecordDict
 from flwr.serverapp import Grid
@@ -60,6 +60,14 @@ class Members:
         """Give the clients that were left out another chance, at once."""
         self._roster.refresh(self._grid, self._timeout, retry=True)
         self._admit()
+
+    def wait_for(self, names: Collection[str], patience: float) -> list[str]:
+        """Wait up to `patience` seconds for clients that have left. Give those that came back."""
+        roster = self._roster
+        FLOWER_LOG.info("Waiting for %s to come back", ", ".join(sorted(names)))
+        roster.wait(self._grid, self._timeout, patience, lambda: set(names) <= roster.nodes.keys())
+        self._admit()
+        return sorted(self.online.keys() & set(names))
 
     def _admit(self) -> None:
         """Take in the clients whose vectors have the federation's length."""

@@ -129,6 +129,8 @@ class Roster(Generic[Parsed]):
         nodes, answers = {}, {}
         for name, rivals in sorted(claimants.items()):
             holder = self.nodes[name] if self.nodes.get(name) in rivals else rivals[0]
+            if all(isinstance(self._claims[rival][name], BadReplyError) for rival in rivals):
+                rivals = [holder]  # such as all nodes of a simulation, whose data is missing
             if len(rivals) > 1 and self._refreshes == 1:
                 raise FederationError(
                     f"The name {name!r} is used twice, by nodes {rivals[0]} and {rivals[1]}. "

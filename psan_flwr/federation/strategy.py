@@ -25,6 +25,7 @@ from psan_flwr.algorithm.mixing import LARGEST_STEP, MixingRule, mix, mixing_wei
 from psan_flwr.errors import FederationError, SettingsError
 from psan_flwr.federation import checkpoint, delivery, messages, metrics
 from psan_flwr.federation.arrays import ArrayLayout
+from psan_flwr.federation.exchange import is_absence
 from psan_flwr.federation.members import Members
 from psan_flwr.federation.messages import BadReplyError, Profile, listed
 from psan_flwr.federation.metrics import Report, RoundReport, Stage
@@ -85,6 +86,8 @@ class PSAN(FedAvg):
         second evaluation, and changes no model.
     min_replies : int
         The run fails if a round has fewer good replies.
+    rejoin_timeout : float
+        Seconds for which the delivery waits for a client that has gone away.
     checkpoint : path, optional
         A file that holds the federation. If it exists, `start` carries on from it, with as many
         rounds as before or more. All else must be the same, the train config too, but for bytes.
@@ -112,6 +115,7 @@ class PSAN(FedAvg):
         evaluate_every: int = 1,
         compare_distances: bool = False,
         min_replies: int = 1,
+        rejoin_timeout: float = 0.0,
         checkpoint: str | PathLike[str] | None = None,
         query_config: ConfigRecord | None = None,
         seed: int = 0,
@@ -138,7 +142,7 @@ class PSAN(FedAvg):
         self._rule = MixingRule(self_weight, sigma, step)
         self._widths, self._excluded = list(transfer_widths), list(exclude_from_distance)
         self._evaluate_every, self._min_replies = evaluate_every, min_replies
-        self._compare_distances = compare_distances
+        self._compare_distances, self._rejoin_timeout = compare_distances, rejoin_timeout
         self._checkpoint = None if checkpoint is None else Path(checkpoint)
         self._query_config = query_config or ConfigRecord()
         self._on_round = on_round
@@ -430,6 +434,16 @@ class PSAN(FedAvg):
         offers = self._offers(state, self._distance)
         result.models, chosen = self._models_for(sorted(names), state, offers)
         result.undelivered = delivery.deliver(names, result.models, run.members)
+        if result.undelivered and self._rejoin_timeout:
+            away = [name for name, cause in result.undelivered.items() if is_absence(cause)]
+            if back := away and run.members.wait_for(away, self._rejoin_timeout):
+                models, picked = self._models_for(back, state, offers)
+                result.models, chosen = (
+                    dict(sorted((result.models | models).items())),
+                    chosen | picked,
+                )
+                waiting = {n: why for n, why in result.undelivered.items() if n not in back}
+                result.undelivered = waiting | delivery.deliver(back, models, run.members)
         run.delivered = {n: m for n, m in result.models.items() if n not in result.undelivered}
         self._evaluate(config)
         self._tell_of_round()

@@ -1,9 +1,12 @@
+import re
+from threading import Timer
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from flwr.app import Array, ArrayRecord
+from flwr.app import Array, ArrayRecord, Error, Message
 from flwr.clientapp import ClientApp
+from flwr.common.constant import ErrorCode
 
 from psan_flwr import PSAN, FederationError, Profile
 from tests.support.toy_app import UnrulyGrid, record, reply, two_groups, vector
@@ -126,3 +129,27 @@ def test_a_target_that_does_not_confirm_is_listed():
     grid = two_groups().grid()
     grid.is_lost = lambda m: m.metadata.dst_node_id == 13 and "deliver" in m.metadata.message_type
     assert start(grid).undelivered == {"ta0": "did not reply within 0.05 s"}
+
+
+@pytest.mark.parametrize("name", ["sa1", "ta0"])
+def test_a_client_that_is_briefly_away_at_the_end_gets_its_model(name):
+    toy = two_groups(picks=True)
+    grid = toy.grid()
+    node = next(n for n, context in grid.contexts.items() if context.node_config["name"] == name)
+    context = grid.contexts[node]
+
+    def leave(report):
+        if report.round == 5:
+            del grid.contexts[node]
+            Timer(0.3, grid.contexts.update, [{node: context}]).start()
+
+    result = start(grid, on_round=leave, rejoin_timeout=60)
+    assert not result.undelivered
+    assert toy.received[name] == pytest.approx(vector(result.models[name]))
+
+
+def test_a_reply_that_flower_gives_up_on_is_blamed_for_the_time_that_it_took(caplog):
+    lost = Error(ErrorCode.REPLY_MESSAGE_UNAVAILABLE, "expired")
+    toy = two_groups(misbehave=lambda name, m: name == "sa1" and Message(lost, reply_to=m))
+    PSAN().start(toy.grid(), record([0, 0, 0]), 1, timeout=600)
+    assert float(re.search(r"sa1 did not reply within (\S+) s", caplog.text)[1]) < 600
