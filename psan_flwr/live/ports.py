@@ -1,12 +1,12 @@
 """Bytes from a serial port or a UDP socket."""
 
 import errno
-import os
 import re
 import socket
 import time
 from collections.abc import Generator
 from contextlib import suppress
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import serial
@@ -18,7 +18,7 @@ from psan_flwr.log import Once
 PACE = 0.1  # seconds for which bytes gather before they are decoded, which saves most of the work
 BLOCK = 2**16  # bytes
 _RETRY = 0.25  # seconds
-_PORT_NAME = re.compile(r"COM\d+|/dev/.*|(.*/)?(tty|cu\.)[^/]*")
+_PORT_NAME = re.compile(r"COM\d+|(/host)?/dev/.*|(.*/)?(tty|cu\.)[^/]*")
 
 Reads = Generator[bytes, None, None]
 """Gives b"" whenever nothing has come for a moment."""
@@ -32,11 +32,14 @@ def is_port_name(name: str) -> bool:
 def serial_reads(port: str, baud: int, waits: bool, troubles: Once) -> Reads:
     """Read a port for ever. Unless it `waits`, one that can't be opened at first is an error."""
     has_worked = was_missing = False
+    alias: Path | None = None
+    others: set[Path] | None = None  # the ports that were there when ours went
     while True:
+        path = Path(port) if others is None else _found_again(Path(port), alias, others)
         try:
             # Two readers of one port would each get a part of the bytes.
-            with serial.Serial(port, baud, timeout=PACE, exclusive=True) as line:
-                has_worked = True
+            with serial.Serial(str(path), baud, timeout=PACE, exclusive=True) as line:
+                has_worked, alias, others = True, _alias_of(path), None
                 with suppress(OSError):  # a pseudo-terminal has no such lines
                     line.rts = False  # in this order, or some boards restart or stay in reset
                     line.dtr = False
@@ -44,9 +47,10 @@ def serial_reads(port: str, baud: int, waits: bool, troubles: Once) -> Reads:
                     yield line.read(BLOCK)
         except (OSError, ValueError) as error:
             code = getattr(error, "errno", None)
-            was_missing |= not os.path.exists(port)
-            cause = _why_not(code, error)
+            was_missing |= not path.exists()
+            cause = _why_not(path, code, error)
             if has_worked:
+                others = _siblings(Path(port)) - {path} if others is None else others
                 troubles.warn("the port is gone; is the cable pulled? Waiting for it", "stopped")
             elif waits and was_missing:  # a new port gets its permissions a moment later
                 troubles.warn(
@@ -58,13 +62,35 @@ def serial_reads(port: str, baud: int, waits: bool, troubles: Once) -> Reads:
             yield b""
 
 
-def _why_not(code: int | None, error: Exception) -> str:
+def _alias_of(port: Path) -> Path | None:
+    """Find the name that Linux gives a board by its serial number, if it has one."""
+    links = sorted(port.parent.glob("serial/by-id/*"))
+    return next((link for link in links if link.resolve() == port.resolve()), None)
+
+
+def _siblings(port: Path) -> set[Path]:
+    family = re.fullmatch(r"(tty(?:USB|ACM))\d+", port.name)
+    return set(port.parent.glob(f"{family[1]}*")) if family else set()
+
+
+def _found_again(port: Path, alias: Path | None, others: set[Path]) -> Path:
+    """A board that is plugged in again may get another number, and another board its old one."""
+    if alias or port.exists():
+        return alias or port
+    new = _siblings(port) - others
+    return new.pop() if len(new) == 1 else port
+
+
+def _why_not(port: Path, code: int | None, error: Exception) -> str:
     if code == errno.ENOENT:
         return "is not there; a board appears as /dev/ttyUSB0 or /dev/ttyACM0"
     if code in (errno.EWOULDBLOCK, errno.EBUSY):
         return "is in use by another program; `psan listen --record` both listens and records"
-    if code == errno.EACCES:
-        return "may not be opened by this user, who usually needs the group dialout"
+    if code == errno.EACCES and port.exists():
+        return (
+            "may not be opened by this user, who needs its group, usually dialout. Under Compose, "
+            f"set SERIAL_GROUP={port.stat().st_gid} in .env"
+        )
     return f"can't be opened ({error})"
 
 
