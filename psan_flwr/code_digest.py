@@ -6,11 +6,14 @@ import sys
 import sysconfig
 from collections.abc import Iterator, Mapping
 from dataclasses import is_dataclass
-from functools import partial
+from functools import cache, partial
 from importlib.machinery import PathFinder
 from pathlib import Path, PurePath
 from types import CodeType, FunctionType, MethodType, ModuleType
 
+from psan_flwr import __version__
+
+PACKAGE = Path(__file__).parent
 _PYTHON = "{}.{}-".format(*sys.version_info)  # bytecode differs between versions
 _LIBRARIES = (
     *(sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib")),
@@ -18,6 +21,14 @@ _LIBRARIES = (
 )
 # A list or dict counts as it was first seen, since code may log or count in it as it runs.
 _FIRST_SEEN: dict[int, tuple[object, list[object]]] = {}
+
+
+@cache
+def code_identity() -> str:
+    """Give this package's version and a digest of its source."""
+    sources = sorted(PACKAGE.rglob("*.py"))
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+    return f"{__version__} ({digest[:8]})"
 
 
 def code_digest(thing: object) -> str:

@@ -1,5 +1,6 @@
 """The opening of a run: hearing from the receivers, and refusing at once what can't work."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from flwr.serverapp import Grid
@@ -9,7 +10,7 @@ from psan_flwr.app.division import divide
 from psan_flwr.app.plan import check_no_copies, make_plan
 from psan_flwr.app.run_folder import RunRecord
 from psan_flwr.app.settings import Settings
-from psan_flwr.app.tasks import own_code_of
+from psan_flwr.app.tasks import app_digest, own_code_of
 from psan_flwr.app.ties import TellingGrid, Ties, neighbourhoods
 from psan_flwr.app.wire import Greeting, Hello
 from psan_flwr.data.splits import Division
@@ -41,6 +42,7 @@ def agree_on_run(
         )
     code = own_code_of(settings)  # what can't be imported is said here, and not by every node
     roster = _shake_hands(grid, settings, earlier, timeout, patience)
+    _check_same_app(roster, code)
     is_deployed = any(hello.is_deployed for hello in roster.answers.values())
     if is_deployed:
         check_deployable(settings)
@@ -89,6 +91,17 @@ def check_deployable(settings: Settings) -> None:
         )
 
 
+def _check_same_app(roster: Roster[Hello], own_code: Mapping[str, str]) -> None:
+    """Ray imports from the folder in which Flower's SuperLink was started, before the bundle."""
+    ours = app_digest(own_code)
+    if homes := {hello.home for hello in roster.answers.values() if hello.app != ours}:
+        raise FederationError(
+            f"The receivers run other code than this app's, from {min(homes) or 'an older release'}"
+            ". Flower keeps the SuperLink that another checkout started. End that process "
+            "(flower-superlink) and run again, or use `psan flwr-run`, which has its own."
+        )
+
+
 def _check_feasible(run: RunRecord, roster: Roster[Hello]) -> None:
     settings, method = run.settings, run.method
     learners = len(roster.answers if method.learners == "everyone" else run.plan.sources)
@@ -119,6 +132,9 @@ def _shake_hands(
         heard = {name.casefold() for name in (*roster.answers, *roster.problems)}
         return {name for name in expected if name.casefold() not in heard}
 
+    if patience:
+        awaited = f"{len(expected)} receivers" if expected else "the receivers"
+        FLOWER_LOG.info("Waiting for %s to connect and to load their libraries", awaited)
     roster.wait(grid, timeout, patience, lambda: roster.heard > 0 and not missing())
     for name in sorted(missing()):
         roster.problems[name] = (

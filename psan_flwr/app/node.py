@@ -8,9 +8,10 @@ from flwr.app import Context, Message
 
 from psan_flwr.app.plan import feature_spec, misfit
 from psan_flwr.app.settings import Settings
-from psan_flwr.app.tasks import recipe_of, task_of
+from psan_flwr.app.tasks import app_digest, own_code_of, recipe_of, task_of
 from psan_flwr.app.ties import TIMELINES
 from psan_flwr.app.wire import Hello, Job, Timelines
+from psan_flwr.code_digest import PACKAGE
 from psan_flwr.csi.timing import Radio
 from psan_flwr.data import identity, splits, timeline, usability
 from psan_flwr.data.catalog import DataSpec, open_catalog
@@ -104,6 +105,8 @@ class Node:
             fingerprint=identity.fingerprint(own, rule.kind),
             sketch=identity.sketch(own),
             is_deployed=self.is_deployed,
+            app=app_digest(own_code_of(settings)),
+            home="" if self.is_deployed else str(PACKAGE.parent),
         )
 
     def _obstacle(self, recordings: list[Recording], place: Place, rule: Rule) -> str:

@@ -1,6 +1,7 @@
 """A run's folder, and its `run.json`, which resuming and serving start from."""
 
 import json
+import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import datetime
@@ -8,6 +9,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+import tomli_w
 from pydantic import Field, ValidationError
 
 from psan_flwr.app.settings import DEFAULTS, Settings, Use, use_of
@@ -66,9 +68,23 @@ class RunRecord(Job):
             raise StorageError(f"{path} is the checkpoint of another run than the {RUN} beside it.")
 
 
+def resuming_command(typed: Mapping[str, object]) -> str:
+    """Give the command that carries a deployed run on, and delivers its models again."""
+    keys = dict(typed) if typed.get("from-run") else {**typed, "resume": True}
+    if typed.get("from-run"):  # which trained nothing, and begins anew
+        keys.pop("output-dir", None)
+    pairs = (line.replace(" = ", "=", 1) for line in tomli_w.dumps(keys).splitlines())
+    return f"docker compose run --rm submit -c {shlex.quote(' '.join(pairs))}"
+
+
+def dated_folder() -> Path:
+    """Name a folder under `outputs/` after this second."""
+    return OUTPUTS / datetime.now().strftime("%Y-%m-%d_%H-%M-%S")
+
+
 def new_dated_folder(suffix: str = "") -> Path:
     """Create a folder under `outputs/` that nothing else has used."""
-    stamp = datetime.now().strftime("%Y-%m-%d_%H-%M-%S") + suffix
+    stamp = dated_folder().name + suffix
     for attempt in count(1):
         folder = OUTPUTS.absolute() / (stamp if attempt == 1 else f"{stamp}_{attempt}")
         with suppress(FileExistsError):
@@ -217,7 +233,7 @@ def _served(stored: RunRecord, typed: Mapping[str, object]) -> RunRecord:
         name for name in items(settings.targets) if spelled_as(name, stored.plan.sources)
     ]:
         raise SettingsError(
-            f"targets names {', '.join(sources)}, which was a source of that run. Its model is in "
-            "that run's models/ folder."
+            f"targets names {', '.join(sources)}, which was a source of that run. To deliver its "
+            "model again, repeat that run with its output-dir and resume=true."
         )
     return stored.model_copy(update={"settings": settings})

@@ -1,5 +1,6 @@
 """A whole run as the server sees it, on any Flower Grid. The server reads no data."""
 
+import logging
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,7 +15,7 @@ from psan_flwr.app.handshake import agree_on_run
 from psan_flwr.app.idle_keys import warn_of_idle_keys
 from psan_flwr.app.results import write_results
 from psan_flwr.app.run_folder import RunRecord
-from psan_flwr.app.settings import parse_settings, typed_keys
+from psan_flwr.app.settings import Settings, parse_settings, typed_keys
 from psan_flwr.app.tasks import recipe_of, task_of
 from psan_flwr.data.cache import own_cache
 from psan_flwr.errors import FederationError, PSANError, SettingsError
@@ -23,6 +24,7 @@ from psan_flwr.federation.messages import listed
 from psan_flwr.federation.strategy import PSAN
 from psan_flwr.log import FLOWER_LOG
 from psan_flwr.model.network import Network
+from psan_flwr.report.files import SUMMARY, read_json
 from psan_flwr.report.page import write_report
 from psan_flwr.report.text import describe_results
 from psan_flwr.seeds import seeded
@@ -36,13 +38,24 @@ app = ServerApp()
 @app.main()
 def main(grid: Grid, context: Context) -> None:
     """Run under `flwr run`, and end with the table of receivers."""
+    typed = typed_keys(context.run_config, grid.run.override_config)
     try:
-        folder = run_federation(grid, typed_keys(context.run_config, grid.run.override_config))
+        folder = run_federation(grid, typed)
         write_report(folder)
     except PSANError as error:
-        # Flower prints a traceback for whatever is raised; without the causes it stays short.
-        raise FederationError(str(error)) from None
+        FLOWER_LOG.error("%s", error)
+        FLOWER_LOG.addFilter(_is_not_flowers_account)
+        raise  # by which alone Flower marks a run as failed
     print(describe_results(folder))
+    if read_json(folder / SUMMARY)["undelivered"] and "wait-for" in typed:
+        del typed["wait-for"]
+        command = run_folder.resuming_command({**typed, "output-dir": str(folder)})
+        print(f"Once they are back, this delivers the missing models:\n{command}")
+
+
+def _is_not_flowers_account(record: logging.LogRecord) -> bool:
+    """Drop the tracebacks and the exit code that Flower puts around a message that is whole."""
+    return record.levelno < logging.ERROR or "psan_flwr" in record.pathname
 
 
 def run_federation(
@@ -61,6 +74,7 @@ def run_federation(
     with run_folder.claimed(settings.output_dir) as folder, own_cache():
         earlier = run_folder.earlier_run(settings, typed)
         settings = (earlier.settings if earlier else settings).changed({"output-dir": str(folder)})
+        _announce_folders(settings, typed, has_nodes)
         if names_idle_keys:
             warn_of_idle_keys(settings, typed, [settings.method], has_nodes)
         timeout = settings.round_timeout if has_nodes else _IN_PROCESS_SECONDS
@@ -73,7 +87,7 @@ def run_federation(
         run_folder.save_run(run)
         _announce(run, len(served or plan.targets))
 
-        ready, strategy = time.monotonic(), build_strategy(run, network, checkpoint)
+        ready, strategy = time.monotonic(), build_strategy(run, network, checkpoint, patience)
         if settings.from_run:
             result = strategy.serve(grid, served, timeout, run.for_nodes())
         else:
@@ -96,7 +110,7 @@ def run_federation(
     return folder
 
 
-def build_strategy(run: RunRecord, network: Network, checkpoint: Path) -> PSAN:
+def build_strategy(run: RunRecord, network: Network, checkpoint: Path, patience: float) -> PSAN:
     """Set the strategy up for the run's method."""
     settings, method = run.settings, run.method
     sampled = int(settings.fraction_train * len(run.plan.sources))
@@ -113,6 +127,7 @@ def build_strategy(run: RunRecord, network: Network, checkpoint: Path) -> PSAN:
         "fraction_train": settings.fraction_train,
         "min_replies": settings.min_replies or min(max(2, sampled // 2), len(run.plan.sources)),
         "min_available_nodes": 1,  # the handshake has waited already
+        "rejoin_timeout": patience,
         "checkpoint": checkpoint,
         "query_config": run.for_nodes(),
         "seed": settings.seed,
@@ -139,15 +154,24 @@ def _stored_models(run: RunRecord, checkpoint: Path) -> dict[str, ArrayRecord]:
     }
 
 
+def _announce_folders(settings: Settings, typed: Mapping[str, object], has_nodes: bool) -> None:
+    usual = "simulated" if settings.dataset == "simulated" else "each receiver's own folder"
+    FLOWER_LOG.info("Data: %s", settings.data_dir or usual)
+    FLOWER_LOG.info("Writing to %s", settings.output_dir)
+    folders = (str(typed[key]) for key in ("data-dir", "from-run") if typed.get(key))
+    is_relative = any(not Path(folder).expanduser().is_absolute() for folder in folders)
+    if is_relative and has_nodes and "wait-for" not in typed:
+        FLOWER_LOG.warning(
+            "Relative paths start at %s, where Flower's SuperLink was started. If you are "
+            "elsewhere, give absolute ones.",
+            Path.cwd(),
+        )
+
+
 def _announce(run: RunRecord, targets: int) -> None:
     plan = run.plan
-    FLOWER_LOG.info(
-        "%d sources, %d targets, %d classes. Writing to %s",
-        len(plan.sources),
-        targets,
-        len(plan.classes),
-        run.settings.output_dir,
-    )
+    counts = len(plan.sources), targets, len(plan.classes)
+    FLOWER_LOG.info("%d sources, %d targets, %d classes. Each is reading its captures", *counts)
     if not plan.features.use_phase and recipe_of(run.settings).name in (1, 2):
         FLOWER_LOG.warning(
             "Using amplitudes only: without phase there are no angles and no Doppler sign."

@@ -1,8 +1,10 @@
 """From a job's names and numbers to the recipe, network and training that they stand for."""
 
+from collections.abc import Mapping
+
 from psan_flwr.app.settings import Settings
 from psan_flwr.app.wire import Job
-from psan_flwr.code_digest import code_digest
+from psan_flwr.code_digest import code_digest, code_identity
 from psan_flwr.methods.registry import open_method
 from psan_flwr.own_code import OWN_CODE_KEYS, is_own, resolve
 from psan_flwr.receiver.local_data import Selection
@@ -10,6 +12,7 @@ from psan_flwr.receiver.task import Task
 from psan_flwr.recipes.arrays import ArrayPipeline
 from psan_flwr.recipes.pipeline import Pipeline
 from psan_flwr.recipes.registry import open_recipe
+from psan_flwr.seeds import stable_hash
 from psan_flwr.text import spelled_as
 from psan_flwr.training.loading import open_network
 from psan_flwr.training.settings import Sgd
@@ -64,3 +67,8 @@ def own_code_of(settings: Settings) -> dict[str, str]:
     """Give a digest of each piece of the user's code that a run's settings name."""
     names = {key: str(getattr(settings, key)) for key in OWN_CODE_KEYS}
     return {name: code_digest(resolve(name, key)) for key, name in names.items() if is_own(name)}
+
+
+def app_digest(own_code: Mapping[str, str]) -> str:
+    """Sum up all the code of a run, which its server and its receivers must share."""
+    return f"{stable_hash(code_identity(), sorted(own_code.items())):016x}"

@@ -86,6 +86,10 @@ class Hello(Checked):
     sketch: list[str]
     """Some of its files' digests, by which the server notices copies."""
     is_deployed: bool
+    app: str = ""
+    """A digest of the code that it runs."""
+    home: str = ""
+    """In a simulation, the folder of that code."""
 
     @field_validator("radio")
     @classmethod

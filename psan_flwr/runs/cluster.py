@@ -10,9 +10,10 @@ from typing import Any
 import ray
 from ray.exceptions import RayError, RayTaskError
 
+from psan_flwr.code_digest import code_identity
 from psan_flwr.errors import FederationError, SettingsError
 from psan_flwr.runs.local_flower import SHOW_GPUS
-from psan_flwr.runs.training_task import Done, Work, code_identity
+from psan_flwr.runs.training_task import Done, Work
 
 
 def run_on_ray(
@@ -23,10 +24,11 @@ def run_on_ray(
     # Nested, so that Ray sends its code: a worker's own copy of ours may be missing or different.
     def if_same_code(expected: str, *arguments: Any) -> Done | str:
         try:
+            from psan_flwr.code_digest import code_identity as theirs
             from psan_flwr.runs import training_task
         except ImportError as error:
             return f"an older one or none ({error})"
-        found = training_task.code_identity()
+        found = theirs()
         return (
             training_task.train_and_serve(training_task.Work(*arguments))
             if found == expected

@@ -27,7 +27,7 @@ class Control:
         )
         config = {"superlink": {"default": "psan", "psan": {"address": address, **security}}}
         Path(offline["FLWR_HOME"], "config.toml").write_text(tomli_w.dumps(config), "utf-8")
-        return cls({**os.environ, **offline})
+        return cls({**os.environ, **offline, "PYTHONUNBUFFERED": "1"})
 
     def ask(self, *arguments: str | Path) -> dict[str, Any]:
         """Run a `flwr` command, and return its JSON answer."""
@@ -43,11 +43,15 @@ class Control:
             raise FederationError(f"`flwr {arguments[0]}` failed: {answer.get('error-message')}")
         return answer
 
-    def run(self, app: Path, config: Mapping[str, object], *options: str) -> None:
-        """Run an app and stream its log. Fail unless the run ends well."""
+    def submit(self, app: Path, config: Mapping[str, object], *options: str) -> str:
+        """Start an app, and give the run's id."""
         overrides = Path(self.environment["FLWR_HOME"], "run.toml")
         overrides.write_text(tomli_w.dumps(config), "utf-8")
-        run_id = str(self.ask("run", app, "--run-config", overrides, *options)["run-id"])
+        return str(self.ask("run", app, "--run-config", overrides, *options)["run-id"])
+
+    def run(self, app: Path, config: Mapping[str, object], *options: str) -> None:
+        """Run an app and stream its log. Fail unless the run ends well."""
+        run_id = self.submit(app, config, *options)
         subprocess.run(["flwr", "log", run_id, "--stream"], env=self.environment, check=False)
         status = self.ask("ls", "--run-id", run_id)["runs"][0]["status"]
         if status != "finished:completed":

@@ -1,6 +1,5 @@
 """A study's unit of work: train once, and serve the targets by each method."""
 
-import hashlib
 import logging
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
@@ -9,7 +8,6 @@ from typing import NamedTuple
 
 from threadpoolctl import threadpool_limits
 
-from psan_flwr import __version__
 from psan_flwr.data.cache import own_cache
 from psan_flwr.errors import InapplicableError
 from psan_flwr.log import filtered
@@ -38,13 +36,6 @@ class Done(NamedTuple):
     runs: dict[str, Texts]
     """By method."""
     warnings: list[str]
-
-
-def code_identity() -> str:
-    """Give the version and a digest of the source, which a cluster's machines must share."""
-    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
-    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
-    return f"{__version__} ({digest[:8]})"
 
 
 def train_and_serve(work: Work) -> Done:
