@@ -273,10 +273,10 @@ def _add_deploy_commands(commands: Commands) -> None:
 
     keys = _command(commands, "keys", "deploying", "make the keys of the one-machine compose file")
     keys.add_argument("server_folder", type=_path)
-    keys.add_argument("node_folder", type=_path)
+    keys.add_argument("node_folder", type=_path, help="for the public keys")
+    keys.add_argument("private_folder", type=_path, help="has a volume for each private key")
 
     register = _command(commands, "register", "operating", "register the receivers' keys")
-    register.add_argument("--revoke", default="", metavar="NAMES", help="as `psan deploy revoke`")
     submit = _command(commands, "submit", "operating", "start a run and follow it", config=True)
     submit.add_argument("--app", type=_path, required=True, help="the Flower app's folder")
     for parser in (register, submit):
@@ -302,11 +302,16 @@ def _add_deploy_commands(commands: Commands) -> None:
         )
 
     check = _command(commands, "check", "checking", "at a receiver, name what is wrong")
-    check.add_argument("--server", required=True, help="HOST:PORT")
-    check.add_argument("--authority", type=_path, required=True, help="ca.crt")
-    check.add_argument("--key", type=_path, required=True, help="the receiver's private key")
     check.add_argument("--name", help="the receiver's name")
     check.add_argument("--data", type=_path, help="its data folder")
     check.add_argument("--dataset", choices=["manifest", "widar3"], default="manifest")
-    check.add_argument("--node-port", type=_positive, help="where its SuperNode should listen")
-    check.add_argument("--wait", action="store_true", help="wait for a server that is away")
+    check.add_argument("--listen-flags", default="", help="those of its `psan listen`")
+    node = _command(commands, "node", "checking", "at a receiver, take part in the server's runs")
+    node.add_argument("--node-config", action="append", default=[], help="as for -c")
+    node.add_argument(
+        "--pulse", type=_path, required=True, help="a file to touch while the server answers"
+    )
+    for parser in (check, node):
+        parser.add_argument("--server", required=True, help="HOST:PORT")
+        parser.add_argument("--authority", type=_path, required=True, help="ca.crt")
+        parser.add_argument("--key", type=_path, required=True, help="the receiver's private key")

@@ -1,46 +1,55 @@
-"""`psan deploy check`."""
+"""`psan deploy check` and `psan deploy node`, which run at a receiver."""
 
-import socket
-import time
+import os
+import shlex
+import stat
 from argparse import Namespace
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
+from psan_flwr.cli.config import read_config
 from psan_flwr.deploy.diagnosis import Finding, diagnose
+from psan_flwr.deploy.supernode import SuperNode
 from psan_flwr.errors import DeployError, PSANError
-from psan_flwr.log import Once
 
-_RETRY_SECONDS = 3
+
+def node(options: Namespace) -> None:
+    """Take part in the server's runs, until a signal comes."""
+    config: dict[str, Any] = read_config(options.node_config)
+    with suppress(KeyboardInterrupt):
+        SuperNode(options.server, options.authority, options.key, config, options.pulse).run()
 
 
 def check(options: Namespace) -> None:
     """Name what keeps this receiver from taking part, and fail if anything does."""
-    waiting = Once("Waiting: ")
-    while (finding := diagnose(options.server, options.authority, options.key)) and options.wait:
-        if not finding.may_pass:
-            break
-        waiting.warn(finding.cause, finding.topic)
-        time.sleep(_RETRY_SECONDS)
-    if finding is None:
+    findings = [diagnose(options.server, options.authority, options.key)]
+    if not findings[0]:
         print("ok: address, certificate, clock and key")
-    findings = [
-        finding,
-        _node(options.node_port) if options.node_port else None,
-        _data(options.data, options.dataset, options.name) if options.data else None,
-    ]
+    if options.data:
+        findings.append(_data(options.data, options.dataset, options.name))
+        if any(flag.startswith("--record") for flag in shlex.split(options.listen_flags)):
+            findings.append(_recording(options.data))
     if wrong := [f"{each.topic}: {each.cause.rstrip('.')}." for each in findings if each]:
         raise DeployError("\n".join(wrong))
 
 
-def _node(port: int) -> Finding | None:
-    try:
-        socket.create_connection(("127.0.0.1", port), timeout=5).close()
-    except OSError:
-        return Finding("node", "its SuperNode is not running")
+def _recording(folder: Path) -> Finding | None:
+    """Go by the permissions, since `check` has the folder read-only."""
+    for path in (folder, *folder.glob("*/")):
+        status = path.stat()
+        allowed = stat.S_IWOTH | stat.S_IWUSR * (status.st_uid == os.getuid())
+        if not status.st_mode & (allowed | stat.S_IWGRP * (status.st_gid == os.getgid())):
+            return Finding(
+                "recording",
+                f"user {os.getuid()} can't write to the data folder. In the receiver's folder, run "
+                f"`sudo chown -R {os.getuid()} data`",
+            )
     return None
 
 
 def _data(folder: Path, dataset: str, name: str | None) -> Finding | None:
-    # A health check comes here every minute, without --data, and should stay light.
+    # A node imports this module too, and should stay light.
     from psan_flwr.data.catalog import DataSpec, open_catalog
     from psan_flwr.data.features import load_features, survey
     from psan_flwr.data.listing import rows_of

@@ -26,4 +26,6 @@ def init(options: Namespace) -> None:
 def keys(options: Namespace) -> None:
     """Make keys for the simulated receivers."""
     receivers = list(open_catalog(DataSpec("simulated")).receivers)
-    folders.write_one_machine_keys(options.server_folder, options.node_folder, receivers)
+    folders.write_one_machine_keys(
+        options.server_folder, options.node_folder, options.private_folder, receivers
+    )

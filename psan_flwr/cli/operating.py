@@ -5,7 +5,10 @@ from argparse import Namespace
 from collections.abc import Collection
 from dataclasses import asdict
 
+import httpx
+
 from psan_flwr.app.handshake import check_deployable
+from psan_flwr.app.run_folder import dated_folder, resuming_command
 from psan_flwr.app.settings import parse_settings
 from psan_flwr.cli.config import read_config
 from psan_flwr.deploy.revoked import note_revoked
@@ -17,10 +20,12 @@ from psan_flwr.runs.control import Control
 from psan_flwr.runs.local_flower import offline_environment
 from psan_flwr.text import items
 
+_STOP = "docker compose run --rm deploy stop"
+
 
 def register(options: Namespace) -> None:
     """Register the receivers' keys."""
-    _register(options, items(options.revoke))
+    _register(options, [])
 
 
 def revoke(options: Namespace) -> None:
@@ -47,18 +52,21 @@ def submit(options: Namespace) -> None:
     config = read_config(options.config)
     if not is_own((settings := parse_settings(config)).method):  # which only the app can import
         check_deployable(settings)
+    config = {"output-dir": str(dated_folder()), **config}  # so that we can name it for resuming
     with connected(options.superlink, options.authority) as link, offline_environment() as offline:
         if active := [run for run in link.runs() if run.is_active]:
             raise DeployError(
                 f"Run {active[0].id} is still going, and both would write the receivers' models. "
-                "Wait, or end it with `psan deploy stop`."
+                f"Wait, or end it with `{_STOP}`."
             )
         names = link.register(options.public_keys)
         if not names:
             raise DeployError("Every receiver's key is revoked.")
         control = Control.connect(offline, options.superlink, options.authority)
         try:
-            control.run(options.app, {"wait-for": ",".join(names), **config})
+            run_id = control.submit(options.app, {"wait-for": ",".join(names), **config})
+            print(f"Submitted run {run_id}. Waiting for the server to start it", flush=True)
+            _follow(link, int(run_id))
         except KeyboardInterrupt:
             _stop(link, [run for run in link.runs() if run.is_active])
             raise
@@ -92,11 +100,23 @@ def stop(options: Namespace) -> None:
 def logs(options: Namespace) -> None:
     """Follow a run's log. Leaving it doesn't end the run."""
     with connected(options.superlink, options.authority) as link:
-        run = _chosen(link, options.run)
+        _follow(link, options.run)
+
+
+def _follow(link: SuperLink, run_id: int | None) -> None:
+    run = _chosen(link, run_id)
+    try:
         for text in link.log(run):
             print(text, end="", flush=True)
-        if (ending := _chosen(link, int(run.id)).status) != "completed":
-            raise FederationError(f"The run did not complete ({ending}).")
+        ending = _chosen(link, int(run.id)).status
+    except httpx.TransportError as error:
+        raise DeployError(
+            f"The SuperLink has gone. Once it is back, go on with:\n{_STOP}; {_resuming(run)}"
+        ) from error
+    if ending == "stopped":
+        raise FederationError(f"The run was stopped. To go on:\n{_resuming(run)}")
+    if ending != "completed":
+        raise FederationError("The run failed.")
 
 
 def _chosen(link: SuperLink, run_id: int | None) -> RunState:
@@ -109,8 +129,8 @@ def _chosen(link: SuperLink, run_id: int | None) -> RunState:
 def _stop(link: SuperLink, runs: list[RunState]) -> None:
     for run in runs:
         link.stop(run)
-        folder = run.output_dir or "THE FOLDER IN ITS LOG"
-        print(
-            f"Stopped run {run.id}. To go on, submit the same settings with "
-            f"""-c 'output-dir="{folder}" resume=true'"""
-        )
+        print(f"Stopped run {run.id}. To go on:\n{_resuming(run)}")
+
+
+def _resuming(run: RunState) -> str:
+    return resuming_command({k: v for k, v in run.config.items() if k != "wait-for"})

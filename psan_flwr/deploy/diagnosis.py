@@ -2,18 +2,16 @@
 
 import ssl
 import time
+from contextlib import closing
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from pathlib import Path
 
 import httpx
-from flwr.common.constant import SYSTEM_TIME_TOLERANCE, TIMESTAMP_TOLERANCE
-from flwr.proto.fleet_pb2 import ActivateNodeRequest
-from flwr.supercore.primitives.asymmetric import public_key_to_bytes
-from flwr.supernode.fleet_http_client import FleetHttpClient
-from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 
+from psan_flwr.deploy.flower_internals import SECONDS_AHEAD, SECONDS_BEHIND, Fleet
 from psan_flwr.deploy.keys import load_private_key
+from psan_flwr.deploy.record import LOCAL_NAMES, is_local_name
 from psan_flwr.errors import DeployError
 
 _OUT_OF_DATE = (9, 10)  # OpenSSL's codes for a certificate that is not yet or no longer valid
@@ -39,20 +37,13 @@ def diagnose(server: str, authority: Path, key: Path) -> Finding | None:
         private = load_private_key(key, ssh=True)
     except (DeployError, OSError) as error:
         return Finding("key", str(error))
-    signer = NodeAuthHttpInterceptor(private, private.public_key())
     try:
-        client = FleetHttpClient.from_server_address(
-            server, False, authority.read_bytes(), [signer]
-        )
+        fleet = Fleet(server, authority.read_bytes(), private)
     except (OSError, ValueError) as error:
         return Finding("certificate", f"{authority} can't be used: {error}")
-    # The SuperLink looks the key up first, and then refuses a heartbeat of 0 s.
-    request = ActivateNodeRequest(
-        public_key=public_key_to_bytes(private.public_key()), heartbeat_interval=0
-    )
     try:
-        with client:
-            client.ActivateNode(request)
+        with closing(fleet):
+            fleet.probe()
     except httpx.HTTPStatusError as error:
         return _from_answer(error.response, server)
     except (httpx.HTTPError, httpx.InvalidURL) as error:
@@ -71,14 +62,16 @@ def _from_answer(response: httpx.Response, server: str) -> Finding | None:
             return Finding(
                 "clock",
                 f"ours is about {abs(ahead):.0f} s {'ahead of' if ahead > 0 else 'behind'} the "
-                f"server's, which allows {SYSTEM_TIME_TOLERANCE} s ahead and {TIMESTAMP_TOLERANCE} "
+                f"server's, which allows {SECONDS_AHEAD} s ahead and {SECONDS_BEHIND} "
                 "s behind. Set both by NTP",
             )
         case httpx.codes.PRECONDITION_FAILED:
             return Finding(
                 "key",
-                "it is revoked or not registered, so the server will not activate it. Put this "
-                "receiver's .pub file into the server's receivers/, and run `register` there",
+                "it is revoked or not registered. A revoked key never works again: where "
+                "authority.key is, delete this receiver's folder and its .pub file, and name it to "
+                "`psan deploy init --receivers`. For any new key, put the .pub file into the "
+                "server's receivers/, and run `docker compose run --rm register` there",
             )
         case httpx.codes.BAD_GATEWAY | httpx.codes.GATEWAY_TIMEOUT:
             return Finding("server", f"the proxy at {server} answers, but its SuperLink is down")
@@ -90,7 +83,8 @@ def _from_failure(error: BaseException, server: str) -> Finding:
     while cause and not isinstance(cause, ssl.SSLCertVerificationError):
         cause = cause.__cause__ or cause.__context__
     if not isinstance(cause, ssl.SSLCertVerificationError):
-        return Finding("address", f"{server} can't be reached ({error})")
+        hint = f". {LOCAL_NAMES}" if is_local_name(server) else ""
+        return Finding("address", f"{server} can't be reached ({error}){hint}")
     advice = "Run `psan deploy init` with this address, and copy ca.crt and the server's keys again"
     if cause.verify_code in _OUT_OF_DATE:
         advice = f"Our clock says {time.strftime('%Y-%m-%d')}. If that is right: {advice.lower()}"

@@ -1,6 +1,7 @@
 """One folder for the server and one for each receiver, ready for `docker compose up`."""
 
 import hashlib
+import os
 import re
 import shutil
 from collections.abc import Sequence
@@ -15,7 +16,7 @@ from packaging.requirements import Requirement
 from psan_flwr import __version__
 from psan_flwr.app.settings import DEFAULTS
 from psan_flwr.deploy.keys import make_node_key, make_server_keys
-from psan_flwr.deploy.record import Record, load_record
+from psan_flwr.deploy.record import LOCAL_NAMES, Record, is_local_name, load_record
 from psan_flwr.errors import DeployError
 from psan_flwr.log import LOG
 from psan_flwr.model.model_file import model_path
@@ -36,6 +37,8 @@ def write_deployment(
     if not record.host:
         raise DeployError("Give --server, the address at which the receivers reach it.")
     _check_names([*record.projects, *receivers])
+    if is_local_name(record.address):
+        LOG.warning("%s", LOCAL_NAMES)
     record, server = record.with_receivers(receivers), root / "server"
     make_server_keys(root / "authority.key", server / "keys", [record.host])
     record.save(root)
@@ -62,7 +65,6 @@ def _write_receiver(root: Path, name: str, record: Record) -> Path:
         LOG.warning("%s shared its compose project, and now has volumes of its own", name)
     # The receivers share it, and the server can't work it out.
     secret = hashlib.sha256(b"neighbours" + (root / "authority.key").read_bytes()).hexdigest()[:32]
-    check = f"--server {record.address} --authority /keys/ca.crt --key /keys/node.key"
     _write_compose(
         folder,
         "receiver.yml",
@@ -73,7 +75,6 @@ def _write_receiver(root: Path, name: str, record: Record) -> Path:
         address=record.address,
         dataset=record.dataset,
         secret=secret,
-        check=f"psan deploy check {check}",
     )
     return folder
 
@@ -86,12 +87,27 @@ def _open_to_containers(root: Path) -> None:
             path.chmod(mode)
 
 
-def write_one_machine_keys(server: Path, nodes: Path, receivers: Sequence[str]) -> None:
-    """Make the keys of the repository's own compose file, whose nodes reach the service `proxy`."""
-    make_server_keys(server / "authority.key", server, ["proxy"])
+def write_one_machine_keys(
+    server: Path, public: Path, private: Path, receivers: Sequence[str]
+) -> None:
+    """Make the keys of the repository's own compose file, whose nodes reach the service `proxy`.
+
+    Each node's key, and the authority's, goes into a folder of its own under `private`.
+    """
+    homes = {server / "authority.key": private / "authority" / "authority.key"}
+    homes |= {public / f"{name}.key": private / name / "node.key" for name in receivers}
+    for old, new in homes.items():
+        if old.exists():  # where 0.3.0 and earlier kept it
+            shutil.move(old, new)
+    make_server_keys(private / "authority" / "authority.key", server, ["proxy"])
+    shutil.copyfile(server / "ca.crt", public / "ca.crt")
     for name in receivers:
-        make_node_key(nodes / f"{name}.key", nodes / f"{name}.pub")
-    shutil.copyfile(server / "ca.crt", nodes / "ca.crt")
+        make_node_key(private / name / "node.key", public / f"{name}.pub")
+        shutil.copyfile(server / "ca.crt", private / name / "ca.crt")
+    user = server.stat()  # this runs as root, and the volumes are the image's user's
+    for folder in (server, public, private):
+        for path in filter(Path.is_file, folder.rglob("*")):
+            os.chown(path, user.st_uid, user.st_gid)
 
 
 def _check_names(receivers: Sequence[str]) -> None:
@@ -126,8 +142,6 @@ def _write_build_context(app: Path, recipe: int) -> None:
     shutil.copytree(_PACKAGE, app / _PACKAGE.name, ignore=shutil.ignore_patterns("__pycache__"))
     _copy_template("Dockerfile", app)
     needs = [r for r in map(Requirement, metadata.requires("psan-flwr") or []) if not r.marker]
-    # The tested pins, and not this machine's, whose Python may be newer than the image's.
-    _copy_template("constraints.txt", app)
     (app / "networks").mkdir(exist_ok=True)
     (app / "networks" / "__init__.py").touch()
     project = {

@@ -13,6 +13,10 @@ from psan_flwr.recipes.registry import DEFAULT_RECIPE
 from psan_flwr.storage import write_file
 
 SERVER_PROJECT = "psan-server"
+LOCAL_NAMES = (
+    "A container can't look up a .local name by mDNS. Unless your DNS has it, give the server's "
+    "IP address to `psan deploy init --server`"
+)
 
 _FILE, _VERSION = "deployment.json", 3
 _ADDRESS = re.compile(r"([A-Za-z0-9][A-Za-z0-9.-]*|\[[0-9A-Fa-f:]+\])(:\d+)?")
@@ -61,6 +65,11 @@ class Record:
         """Write it into the deployment's folder."""
         content = {"format-version": _VERSION, **asdict(self)}
         write_file(root / _FILE, json.dumps(content, indent=2) + "\n")
+
+
+def is_local_name(address: str) -> bool:
+    """Tell whether HOST:PORT has the kind of name that machines announce by themselves."""
+    return address.lower().rpartition(":")[0].endswith(".local")
 
 
 def load_record(root: Path) -> Record:

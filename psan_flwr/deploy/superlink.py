@@ -1,6 +1,7 @@
 """A running SuperLink's receivers and runs.
 
 This uses Flower's control client, since `flwr supernode list` shows neither names nor keys.
+`python -m` on this module starts a SuperLink, and takes the flags of `flower-superlink`.
 """
 
 from collections.abc import Collection, Iterator
@@ -11,9 +12,12 @@ from pathlib import Path
 import click
 import httpx
 from flwr.cli.utils import flwr_cli_exc_handler
+from flwr.common.serde import user_config_from_proto
 from flwr.proto import control_pb2 as control
+from flwr.proto.transport_pb2 import Scalar
 from flwr.supercore.control.control_http_client import ControlHttpClient
 
+from psan_flwr.deploy.flower_internals import run_superlink
 from psan_flwr.deploy.revoked import admitted_keys, revoked_keys
 from psan_flwr.errors import DeployError
 
@@ -39,6 +43,8 @@ class RunState:
     submitted: str
     output_dir: str
     details: str
+    config: dict[str, object]
+    """The keys that it was submitted with."""
 
     @property
     def is_active(self) -> bool:
@@ -96,8 +102,9 @@ class SuperLink:
                 str(run.run_id),
                 run.status.sub_status or run.status.status,
                 run.pending_at,
-                run.override_config["output-dir"].string,
+                run.override_config.get("output-dir", Scalar()).string,
                 run.status.details,
+                dict(user_config_from_proto(run.override_config)),
             )
             for run in sorted(runs, key=lambda run: run.pending_at)
         ]
@@ -125,4 +132,10 @@ def connected(address: str, authority: Path) -> Iterator[SuperLink]:
         with closing(client), flwr_cli_exc_handler():
             yield SuperLink(client)
     except (click.ClickException, httpx.InvalidURL) as error:
+        if isinstance(error.__cause__ or error.__context__, httpx.TransportError):
+            raise DeployError(f"The SuperLink at {address} can't be reached.") from error
         raise DeployError(f"The SuperLink at {address} failed us: {error}") from error
+
+
+if __name__ == "__main__":
+    run_superlink()

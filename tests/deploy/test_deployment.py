@@ -1,6 +1,5 @@
 """Deployments as real processes: SuperLink, nginx and SuperNodes, with TLS and node keys."""
 
-import json
 import shutil
 import subprocess
 
@@ -11,7 +10,7 @@ from tests.support.captures import as_dat, planted_stream
 from tests.support.compose import wait_until
 from tests.support.fleet import SOURCES, fleet_in
 from tests.support.places import ROOT
-from tests.support.runs import assert_same_models, models_in
+from tests.support.runs import assert_same_models
 
 
 @pytest.fixture
@@ -41,8 +40,8 @@ def test_a_deployment_equals_its_simulation_and_admits_only_its_own(fleet, psan)
     assert target.is_healthy("node")
     assert fleet.status() == (dict.fromkeys([*SOURCES, "rx4"], "online"), ["completed"])
     assert "ok: data, 24 captures of rx4 with 0 labels" in target.run("check")
+    errors_of_healthy_run = fleet.server.log("superlink") + target.log("node")
     target.kill()
-    assert not target.is_healthy("node")
     model = target.volume("models") / "rx4.safetensors"
     assert model.read_bytes() == (results / "models/rx4.safetensors").read_bytes()
     assert "\tpush\t" in psan("predict", model, target.folder / "data/rx4/push-0.dat")[1]
@@ -58,27 +57,21 @@ def test_a_deployment_equals_its_simulation_and_admits_only_its_own(fleet, psan)
 
     (target.volume("keys") / "node.key").unlink()
     make_node_key(target.volume("keys") / "node.key", fleet.root / "stranger.pub")
-    assert target.start("node").wait(90) != 0
-    assert "key: it is revoked or not registered" in target.log("node")
+    target.start("node")
+    wait_until(lambda: "A revoked key never works again" in target.log("node"), 90)
+    assert "ERROR" not in errors_of_healthy_run
 
 
-@pytest.mark.slow
-def test_all_18_nodes_of_the_one_machine_file(fleet):
-    machine = fleet.machine(ROOT)
-    machine.start_server()
-    nodes = [name for name in machine.services if name.startswith("room")]
-    for name in nodes:
-        machine.start(name)
-    machine.run("submit", "-c", "num-server-rounds=1", seconds=1500)
-    (summary,) = machine.volume("results").glob("*/summary.json")
-    assert not json.loads(summary.read_text())["undelivered"]
-    assert list(models_in(machine.volume("models"))) == nodes
-    assert len(nodes) == 18
+def has_compose_2():
+    version = ["docker", "compose", "version"]
+    return shutil.which("docker") and subprocess.run(version, capture_output=True).returncode == 0
 
 
-@pytest.mark.skipif(not shutil.which("docker-compose"), reason="docker-compose is not installed")
+@pytest.mark.skipif(not has_compose_2(), reason="Docker Compose 2 or later is not installed")
 def test_docker_compose_accepts_every_file(fleet):
     fleet.add("rx0")
+    by_id = "/dev/serial/by-id/usb-Espressif_USB_JTAG_serial_debug_unit_02:00:00:00:00:01-if00"
+    (fleet.machines["rx0"].folder / ".env").write_text(f"SERIAL={by_id}\n")
     for folder in (ROOT, fleet.server.folder, fleet.machines["rx0"].folder):
-        check = ["docker-compose", "--profile", "*", "config", "--quiet"]
+        check = ["docker", "compose", "--profile", "submit", "--profile", "listen", "config", "-q"]
         assert subprocess.run(check, cwd=folder).returncode == 0

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 import stat
 import tomllib
@@ -17,6 +18,9 @@ from psan_flwr import PSANError
 from psan_flwr.deploy import keys
 from psan_flwr.deploy.revoked import admitted_keys
 from tests.support.places import ROOT
+
+# What only the CUDA build of PyTorch needs, which pins those itself.
+UNPINNED = re.compile("setuptools|triton|nvidia-|cuda-")
 
 
 @pytest.fixture
@@ -96,8 +100,9 @@ def compose(folder):
 def test_the_pins_are_the_tested_ones_whatever_is_installed(init, tmp_path, monkeypatch):
     monkeypatch.setattr(metadata, "version", lambda _: "999")
     init("hall")
-    lines = (tmp_path / "d/server/app/constraints.txt").read_text().splitlines()[1:]
-    pins = dict(line.split("==") for line in lines)
+    app = tmp_path / "d/server/app"
+    (pinned,) = re.findall(r"COPY (\S+) /constraints.txt", (app / "Dockerfile").read_text())
+    pins = dict(line.split("==") for line in (app / pinned).read_text().splitlines()[1:])
     pins = {canonicalize_name(name): version for name, version in pins.items()}
     wanted, seen = [Requirement("psan-flwr")], set()
     while wanted:
@@ -107,9 +112,41 @@ def test_the_pins_are_the_tested_ones_whatever_is_installed(init, tmp_path, monk
             assert need.name == "psan-flwr" or pins[canonicalize_name(need.name)] in need.specifier
             for each in map(Requirement, metadata.requires(need.name) or []):
                 extras = ({"extra": extra} for extra in need.extras or [""])
-                if not each.marker or any(map(each.marker.evaluate, extras)):
-                    wanted += [each] * (each.name != "setuptools")
+                is_needed = not each.marker or any(map(each.marker.evaluate, extras))
+                if is_needed and not UNPINNED.match(each.name):
+                    wanted.append(each)
     assert len(seen) > 70
+
+
+def test_every_service_runs_with_the_least_that_it_needs(init, tmp_path):
+    init("hall")
+    for folder in (ROOT, tmp_path / "d/server", tmp_path / "d/receivers/hall"):
+        for name, service in compose(folder)["services"].items():
+            assert (service["cap_drop"], service["read_only"]) == (["ALL"], True), name
+            assert service["security_opt"] == ["no-new-privileges:true"]
+            runs_as_root = service.get("user") == "root"
+            assert runs_as_root == ("cap_add" in service)
+            assert not (runs_as_root and "restart" in service)
+
+
+def test_a_local_name_is_said_to_be_doubtful(init):
+    assert "mDNS" in init("hall", "server.local")[1]
+    assert "mDNS" not in init("hall", "local.example")[1]
+
+
+def test_the_one_machine_keys_move_to_a_folder_each(psan, tmp_path):
+    server, public, private = (tmp_path / name for name in ("keys", "public", "private"))
+    keys.make_server_keys(server / "authority.key", server, ["proxy"])  # as 0.3.0 left them
+    keys.make_node_key(public / "room1-rx1.key", public / "room1-rx1.pub")
+    old = secrets(tmp_path)
+    for volume in compose(ROOT)["services"]["keys"]["volumes"][2:]:
+        (private / volume.partition(":")[0]).mkdir(parents=True)
+    assert psan("deploy", "keys", server, public, private)[0] == 0
+    assert not secrets(public)
+    assert secrets(server).keys() == {"server.key"}
+    assert len(secrets(private)) == 19
+    assert secrets(private)["room1-rx1/node.key"] == old["public/room1-rx1.key"]
+    assert secrets(private)["authority/authority.key"] == old["keys/authority.key"]
 
 
 def test_under_a_strict_umask_containers_can_read_all_but_the_keys(init, tmp_path):
@@ -152,7 +189,7 @@ def test_adding_a_receiver_keeps_the_port_the_data_set_and_the_volumes(version, 
     assert server["services"]["proxy"]["ports"] == ["9000:8443"]
     assert 'dataset="widar3"' in server["services"]["submit"]["entrypoint"]
     receivers = [compose(tmp_path / "d/receivers" / name) for name in ("a.b", "a-b", "server")]
-    assert all("lab.example:9000" in each["services"]["node"]["command"][-1] for each in receivers)
+    assert all("lab.example:9000" in each["services"]["node"]["command"] for each in receivers)
     assert receivers[0]["name"] == "psan-a-b"
     assert len({each["name"] for each in (server, *receivers)}) == 4
     for each in (server, *receivers, compose(ROOT)):

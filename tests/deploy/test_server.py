@@ -38,7 +38,7 @@ def test_check_health_and_revoking_through_a_servers_life(toy_data, tmp_path, ps
             now, clock = signing.now, time.time
             patch.setattr(signing, "now", lambda: now() + timedelta(seconds=10))
             patch.setattr(time, "time", lambda: clock() + 10)
-            assert " s ahead of the server's" in check("--wait")
+            assert " s ahead of the server's" in check()
 
         server.operate("revoke", "rx1")
         assert fleet.status() == ({"rx0": "never connected", "rx1": "revoked"}, [])
@@ -50,7 +50,7 @@ def test_check_health_and_revoking_through_a_servers_life(toy_data, tmp_path, ps
 
         server.kill("superlink")
         assert not server.is_healthy("proxy")
-        assert not node.is_healthy("node")
+        wait_until(lambda: "Waiting: the server answers 502" in node.log("node"), 30)
         assert "psan: server: the proxy" in check()
         node.kill()
 

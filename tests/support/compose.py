@@ -1,4 +1,4 @@
-"""Runs a compose file's services as real processes on loopback, since tests have no Docker.
+"""Runs a compose file's services as real processes on loopback, since `make test` has no Docker.
 
 Commands, flags, mounts and the proxy's config all come from the files. Only what a container
 would supply changes: a mount becomes a folder, and each host and port a free loopback port.
@@ -27,12 +27,10 @@ def wait_until(condition, seconds=300):
 
 def nginx_command(config, prefix):
     """Give the command that runs nginx in the foreground, with all its files in `prefix`."""
-    kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
-    paths = "".join(f"{kind}_temp_path {kind};" for kind in kinds)
-    (prefix / "nginx.conf").write_text(config.replace("http {", "http {" + paths))
+    (prefix / "nginx.conf").write_text(re.sub(r"(pid|_temp_path) /tmp/", r"\1 ", config))
     program = shutil.which("nginx", path=os.environ["PATH"] + ":/usr/sbin")
     assert program, "The deployment tests need nginx: apt-get install nginx-light"
-    alone = "daemon off; master_process off; pid nginx.pid;"
+    alone = "daemon off; master_process off;"
     return [program, "-p", str(prefix), "-c", "nginx.conf", "-e", "stderr", "-g", alone]
 
 
@@ -60,15 +58,18 @@ class Machine:
 
     def _filled(self, text):
         """Fill in ${NAME:-DEFAULT}, as Compose does from a file .env."""
-        return re.sub(r"\$\{(\w+):-(.*?)}", lambda m: self.dotenv.get(m[1], m[2]), text)
+        return re.sub(r"(?<!\$)\$\{(\w+):-(.*?)}", lambda m: self.dotenv.get(m[1], m[2]), text)
 
     def _mounts(self, service):
         build = self.services["keys"]["build"]
-        mounts = {"/app": self.folder / (build if isinstance(build, str) else build["context"])}
+        mounts = {
+            "/app": self.folder / build["context"],
+            "/tmp/pulse": self.volume("tmp") / "pulse",
+        }
         mounts["/state"] = self.volume(f"state of {service}".replace(" ", "-"))
         for mount in self.services[service].get("volumes", []):
             mount = self._filled(mount)
-            if ":" in mount:
+            if ":" in mount and not mount.startswith("/dev"):
                 source, target = mount.split(":")[:2]
                 mounts[target] = self.folder / source if source[0] == "." else self.volume(source)
         return mounts
@@ -78,11 +79,10 @@ class Machine:
         paths = "|".join(sorted(map(re.escape, mounts), key=len, reverse=True))
         text = re.sub(rf"(?<![\w/])({paths})(?![\w-])", lambda m: str(mounts[m[1]]), text)
         text = re.sub(r"(superlink|proxy)(?=:8)|0\.0\.0\.0", "127.0.0.1", text)
-        return re.sub(r"\b(8000|8080|8443|9094)\b", lambda m: str(self.port(m[1], service)), text)
+        return re.sub(r"\b(8000|8080|8443)\b", lambda m: str(self.port(m[1])), text)
 
-    def port(self, inside, service=None):
-        key = (self.folder, service) if inside == "9094" else inside  # each node has its own
-        return self.ports.setdefault(key, free_port())
+    def port(self, inside):
+        return self.ports.setdefault(inside, free_port())
 
     def _command(self, service):
         spec = self.services[service]
@@ -94,8 +94,7 @@ class Machine:
             for part in parts
             for w in (shlex.split(self._filled(part)) if isinstance(part, str) else part)
         ]
-        if words[:3] == ["install", "-o", "psan"]:  # the image's user
-            words[2] = str(os.getuid())
+        words = [self._filled(word).replace("-o psan", f"-o {os.getuid()}") for word in words]
         return [self._localise(word.replace("$$", "$"), service) for word in words]
 
     def _nginx(self, service):
@@ -107,7 +106,8 @@ class Machine:
         mounts, work = self._mounts(service), self.volume(f"work-{service}")
         if "/work/outputs" in mounts and not (work / "outputs").exists():
             (work / "outputs").symlink_to(mounts["/work/outputs"])
-        own = {"FLWR_HOME": str(mounts["/state"]), **self.services[service].get("environment", {})}
+        own = {k: self._filled(v) for k, v in self.services[service].get("environment", {}).items()}
+        own |= dict.fromkeys(("FLWR_HOME", "MPLCONFIGDIR", "PSAN_CACHE_DIR"), str(mounts["/state"]))
         with (self.scratch / f"{service}.log").open("wb") as log:
             self.running[service] = subprocess.Popen(
                 [*self._command(service), *arguments],

@@ -75,10 +75,6 @@ class Fleet:
         receivers = {each["name"]: each["status"] for each in status["receivers"]}
         return receivers, [run["status"] for run in status["runs"]]
 
-    def keep_up(self, *names):
-        for name in names:
-            self.machines[name].keep_up("node")
-
 
 @contextmanager
 def fleet_in(root, data):
