@@ -6,7 +6,7 @@ export CONFIG
 # Installing compiles nothing, so without a cache of bytecode every process would compile torch.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-deployment test-home-assistant docs results benchmarks
+.PHONY: run test test-slow test-containers test-home-assistant docs results benchmarks
 
 run: .venv/.installed
 	$(BIN)/psan flwr-run --nodes 18 -c "$$CONFIG"
@@ -18,8 +18,11 @@ test: .venv/.installed
 	$(BIN)/mypy
 	OMP_WAIT_POLICY=passive $(BIN)/pytest -n 2 --dist worksteal
 
-test-deployment: .venv/.installed
+test-slow: .venv/.installed
 	$(BIN)/pytest -m slow -v --durations 0
+
+test-containers: .venv/.installed
+	$(BIN)/pytest -m containers -v --durations 0
 
 # Home Assistant needs a newer Python than we do, and so an environment of its own.
 HA_PYTHON ?= python3.14
