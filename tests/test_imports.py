@@ -24,7 +24,17 @@ MAY_IMPORT["app"] = MAY_IMPORT.keys() - {"live"}
 MAY_IMPORT["runs"] = MAY_IMPORT.keys() - {"live", "algorithm"}
 MAY_IMPORT["deploy"] = {"recipes", "model", "app"}
 MAY_IMPORT["cli"] = MAY_IMPORT.keys() - {"algorithm", "federation"}
-FOR_ALL = {"__version__", "code_digest", "errors", "log", "own_code", "seeds", "storage", "text"}
+FOR_ALL = {
+    "__version__",
+    "algorithm",
+    "code_digest",
+    "errors",
+    "log",
+    "own_code",
+    "seeds",
+    "storage",
+    "text",
+}
 MAY_USE = {
     "torch": {"training"},
     "ray": {"runs"},

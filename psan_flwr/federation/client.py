@@ -2,9 +2,12 @@
 
 from collections.abc import Callable
 
+import numpy as np
 from flwr.app import ArrayRecord, Context, Message, RecordDict
 from flwr.clientapp import ClientApp
+from numpy.typing import ArrayLike
 
+from psan_flwr.algorithm.context import information
 from psan_flwr.federation import messages
 from psan_flwr.federation.messages import Profile
 
@@ -28,14 +31,19 @@ def add_handlers(
     app : ClientApp
         Gets the query handlers `psan_describe`, `psan_choose` and `psan_deliver`.
     describe : callable
-        Returns this client's `Profile`.
+        `describe(context)` returns this client's `Profile`. `context_vector` makes its vector.
     receive : callable, optional
-        Is given the client's final model, to save it. Without it the model is put in
+        `receive(model, context)` saves the client's final model. Without it the model is put in
         `context.state["psan-model"]`, which ends with the run.
     choose : callable, optional
-        Is given candidate models at a target, and returns the index of the best, judged without
-        labels. It costs one more message, of about five models, at each evaluation. Without it
-        a target gets one model.
+        `choose(models, context)` returns the index of a target's best model, judged without
+        labels, as `most_confident` does. It costs one more message, of about five models, at each
+        evaluation. Without it a target gets one model.
+
+    Returns
+    -------
+    None
+        It changes `app`.
     """
 
     @app.query(messages.DESCRIBE)
@@ -61,6 +69,31 @@ def add_handlers(
         def _choose(message: Message, context: Context) -> Message:
             _keep_config(message, context)
             return messages.choice_reply(message, choose(messages.candidates_in(message), context))
+
+
+def most_confident(
+    predict: Callable[[ArrayRecord, Context], ArrayLike],
+) -> Callable[[list[ArrayRecord], Context], int]:
+    """Make a `choose` for `add_handlers`, which picks the model that is confident yet varied.
+
+    It supposes that the client sees the classes about equally often.
+
+    Parameters
+    ----------
+    predict : callable
+        From a model and the context to probabilities (samples, classes), for the client's
+        unlabelled samples.
+
+    Returns
+    -------
+    callable
+        To pass as `choose`.
+    """
+
+    def choose(models: list[ArrayRecord], context: Context) -> int:
+        return int(np.argmax([information(np.asarray(predict(m, context))) for m in models]))
+
+    return choose
 
 
 def _keep_config(message: Message, context: Context) -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from psan_flwr.algorithm.context import information
 from psan_flwr.csi.capture import Real
 from psan_flwr.csi.timing import Radio
 from psan_flwr.data import usability
@@ -91,7 +92,7 @@ class Receiver:
         """Pick the model that is most confident yet varied on its captures, without labels."""
         features = self.local_data.sample.values
         predictions = [self.model(weights).probabilities(features) for weights in candidates]
-        return int(np.argmax([confidence.information(each) for each in predictions]))
+        return int(np.argmax([information(each) for each in predictions]))
 
     def model(self, weights: Real) -> Model:
         """Give these weights as this receiver's model."""

@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from psan_flwr.algorithm.context import context_vector
 from psan_flwr.csi.capture import Capture, Real
 from psan_flwr.csi.cleaning import Channel
 from psan_flwr.csi.doppler import FeatureSpec
 from psan_flwr.csi.timing import Radio
 from psan_flwr.errors import CaptureError, RecipeError
-from psan_flwr.recipes import semantics, similarity
+from psan_flwr.recipes import similarity
 from psan_flwr.recipes.scale import Scale
 from psan_flwr.recipes.semantics import Parts
 
@@ -89,4 +90,4 @@ class Pipeline(ABC):
 
     def phi(self, inputs: Real, paths: Sequence[Paths], parts: Parts) -> Real:
         """Describe a receiver by its captures' `inputs`, without labels."""
-        return semantics.embed_any_shape(inputs)
+        return context_vector(inputs)

@@ -19,7 +19,6 @@ _ANGLES = np.linspace(-np.pi, np.pi, 12, endpoint=False)
 _DELAYS = np.linspace(-100e-9, 300e-9, 9)
 _STATIC, _MOVING_BY_DELAY, _MOVING_BY_SIGN = 0.02, 0.1, 0.15
 _SPECTRUM, _SPREAD, _COVARIANCE = 1.5, 1.0, 0.6
-_STRETCHES = 512  # into which features of any shape are pooled
 
 
 def embed(spectrograms: Real, paths: Sequence[tuple[Real, Real]], parts: Parts = "both") -> Real:
@@ -41,14 +40,6 @@ def embed(spectrograms: Real, paths: Sequence[tuple[Real, Real]], parts: Parts =
     if not paths or parts in ("both", "moving", "doppler"):
         blocks += _doppler_statistics(spectrograms.astype(float))
     return np.concatenate(blocks)
-
-
-def embed_any_shape(inputs: Real) -> Real:
-    """Give `phi` from `inputs` (captures, ...): their means and deviations, in stretches."""
-    rows = inputs.reshape(len(inputs), -1)
-    starts = np.unique(np.linspace(0, rows.shape[1], _STRETCHES, endpoint=False).astype(int))
-    moments = rows.mean(axis=0, dtype=float), rows.std(axis=0).astype(float)
-    return np.concatenate([_unit(np.add.reduceat(moment, starts)) for moment in moments])
 
 
 def _doppler_statistics(spectrograms: Real) -> list[Real]:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from psan_flwr.algorithm.context import context_vector
 from psan_flwr.csi.capture import Capture, Real
 from psan_flwr.csi.doppler import FeatureSpec
 from psan_flwr.errors import RecipeError
@@ -53,7 +54,7 @@ class StillRoom(SecondRecipe):
 
     def phi(self, inputs: Real, paths: Sequence[Paths], parts: semantics.Parts) -> Real:
         """Give a vector for the protocol's sake. Nothing is transferred."""
-        return semantics.embed_any_shape(inputs)
+        return context_vector(inputs)
 
 
 def ridge_weights(inputs: Real, labels: NDArray[np.int64], classes: int) -> Real:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from psan_flwr.algorithm.context import entropy
 from psan_flwr.csi.capture import Real
 
 _UNSURE = 0.75  # of the way from guessing to certainty
@@ -10,20 +11,6 @@ _FEWEST = 12  # captures to judge by
 
 ADVICE = "Label a capture or two of each gesture, and run `psan teach` and `psan validate`."
 """What to do about a model that `doubt` flags."""
-
-
-def entropy(probabilities: Real) -> Real:
-    """Give the entropy in nats over the last axis."""
-    nats: Real = -(probabilities * np.log(np.maximum(probabilities, 1e-12))).sum(axis=-1)
-    return nats
-
-
-def information(probabilities: Real) -> float:
-    """Score predictions (captures, classes) that are confident yet varied, in nats.
-
-    It is the entropy of their mean less their mean entropy, and so favours even classes.
-    """
-    return float(entropy(probabilities.mean(axis=0)) - entropy(probabilities).mean())
 
 
 def doubt(probabilities: Real) -> str:

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from psan_flwr.algorithm.context import entropy
 from psan_flwr.csi.capture import Real
 from psan_flwr.model.network import log_softmax
-from psan_flwr.teaching.confidence import entropy
 
 _ROUNDS = 12
 _RIDGE = 0.1  # raising it makes a guess lean on more captures, and less on the nearest

@@ -7,11 +7,11 @@ from scipy.special import softmax
 from torch.nn import functional
 
 from psan_flwr import PSANError
+from psan_flwr.algorithm.context import information
 from psan_flwr.model.cnn import Cnn
 from psan_flwr.model.examples import Examples
 from psan_flwr.recipes.augmentation import retimed
 from psan_flwr.recipes.registry import RECIPES
-from psan_flwr.teaching.confidence import information
 from psan_flwr.training import batched_cnn, modules
 from psan_flwr.training import sgd as training
 from psan_flwr.training.devices import select_device
