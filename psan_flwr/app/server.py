@@ -149,7 +149,7 @@ def _stored_models(run: RunRecord, checkpoint: Path) -> dict[str, ArrayRecord]:
     federation = load_checkpoint(checkpoint)
     run.check_owns(federation, checkpoint)
     return {
-        name: federation.layout.restore(federation.own_models.get(name, federation.shared))
+        name: federation.model_of(name)
         for name in (run.plan.sources if run.settings.from_run else ())
     }
 

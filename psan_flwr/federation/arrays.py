@@ -1,10 +1,12 @@
 """Any ArrayRecord as one vector for the maths, and back."""
 
+import io
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,31 @@ from psan_flwr.algorithm.distances import Real
 from psan_flwr.errors import FederationError
 from psan_flwr.federation.messages import BadReplyError
 
+_NUMPY = "numpy.ndarray"  # Flower's name for an array in NumPy's format
+_MASKING = 1e4  # values of this size mark a mask, whose rounding would swamp all distances
+
+
+@lru_cache(maxsize=2**12)
+def _header(dtype: str, shape: tuple[int, ...]) -> bytes:
+    file = io.BytesIO()
+    facts = {"descr": np.dtype(dtype).str, "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(file, facts)
+    return file.getvalue()
+
+
+def as_array(values: NDArray[Any]) -> Array:
+    """Give `Array(values)`, ten times as fast for a small layer."""
+    dtype = values.dtype.name
+    data = _header(dtype, values.shape) + values.astype(dtype, copy=False).tobytes()
+    return Array(dtype, values.shape, _NUMPY, data)
+
+
+def values_of(array: Array) -> NDArray[Any]:
+    """Give `array.numpy()`, but read-only and mostly without a copy."""
+    if array.data.startswith(header := _header(array.dtype, tuple(array.shape))):
+        return np.frombuffer(array.data, array.dtype, offset=len(header)).reshape(array.shape)
+    return array.numpy()
+
 
 @dataclass(frozen=True)
 class Slot:
@@ -24,19 +51,32 @@ class Slot:
     shape: tuple[int, ...]
     dtype: str
 
-    @property
+    @cached_property
     def kind(self) -> str:
         """NumPy's letter for the type: float, complex, integer, unsigned or boolean."""
         return np.dtype(self.dtype).kind
 
-    @property
+    @cached_property
     def size(self) -> int:
         """Places taken in the vector. A complex number takes two."""
         return math.prod(self.shape) * (2 if self.kind == "c" else 1)
 
-    def can_hold(self, values: NDArray[Any]) -> bool:
-        """Tell whether finite `values` survive the cast to this array's type."""
-        if values.dtype == self.dtype or not values.size or self.kind == "b":
+    def read(self, array: Array) -> NDArray[Any]:
+        """Give a client's values, if they can stand for this array."""
+        try:
+            values = values_of(array)
+        except (TypeError, ValueError, EOFError) as error:
+            raise BadReplyError(f"sent an unreadable array {self.name!r}") from error
+        if values.shape != self.shape:
+            raise BadReplyError(f"sent {self.name!r} in shape {values.shape}, not {self.shape}")
+        if values.dtype.kind not in ("fiubc" if self.kind == "c" else "fiub"):
+            raise BadReplyError(f"sent {self.name!r} as {values.dtype}, not {self.dtype}")
+        if values.dtype != self.dtype and np.isfinite(values).all() and not self._can_hold(values):
+            raise BadReplyError(f"sent {self.name!r} with values beyond {self.dtype}'s range")
+        return values
+
+    def _can_hold(self, values: NDArray[Any]) -> bool:
+        if not values.size or self.kind == "b":
             return True
         if self.kind in "iu":
             limits = np.iinfo(self.dtype)
@@ -50,11 +90,21 @@ class ArrayLayout:
     """The names, shapes, types and order of a model's arrays."""
 
     slots: tuple[Slot, ...]
+    constants: Mapping[str, Array] = field(default_factory=dict, compare=False, repr=False)
+    """Masks that no client has changed. They stay as they are, and are zeros in the vector."""
 
     @classmethod
-    def of(cls, record: ArrayRecord) -> "ArrayLayout":
+    def of(cls, record: Mapping[str, Array]) -> "ArrayLayout":
         """Take the layout of `record`."""
-        return cls(tuple(Slot(name, tuple(a.shape), a.dtype) for name, a in record.items()))
+        slots = tuple(Slot(name, tuple(a.shape), a.dtype) for name, a in record.items())
+        floats = (slot.name for slot in slots if slot.kind == "f" and slot.size)
+        sizes = {name: float(np.abs(values_of(record[name])).max()) for name in floats}
+        return cls(slots, {name: copy(record[name]) for name in sizes if sizes[name] >= _MASKING})
+
+    @cached_property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        """By name."""
+        return {slot.name: slot.shape for slot in self.slots}
 
     @cached_property
     def dtype(self) -> np.dtype[Any]:
@@ -62,31 +112,56 @@ class ArrayLayout:
         widest = np.result_type(np.float32, *(slot.dtype for slot in self.slots))
         return np.finfo(widest).dtype
 
+    @cached_property
+    def size(self) -> int:
+        """The vector's length."""
+        return sum(slot.size for slot in self.slots)
+
     def _places(self) -> Iterator[tuple[Slot, slice]]:
         start = 0
         for slot in self.slots:
             yield slot, slice(start, start + slot.size)
             start += slot.size
 
-    def flatten(self, record: ArrayRecord) -> Real:
-        """Check `record` against the layout, and lay its arrays end to end."""
-        if odd := set(record) ^ {slot.name for slot in self.slots}:
+    def widened(self, replies: Collection[Mapping[str, Array]]) -> "ArrayLayout":
+        """Follow clients that train a supposed mask, or answer whole numbers with fractions."""
+        slots, constants = list(self.slots), dict(self.constants)
+        for place, slot in enumerate(slots):
+            if slot.kind in "fc" and slot.name not in constants:
+                continue
+            for array in (reply[slot.name] for reply in replies if slot.name in reply):
+                if array.dtype.startswith("float") and slot.kind != "f":
+                    slots[place] = replace(slot, dtype=array.dtype)
+                if slot.name in constants and not self._is_constant(slot, array):
+                    del constants[slot.name]
+        is_same = (tuple(slots), constants.keys()) == (self.slots, self.constants.keys())
+        return self if is_same else ArrayLayout(tuple(slots), constants)
+
+    def _is_constant(self, slot: Slot, array: Array) -> bool:
+        """A reply that is unusable says nothing against it."""
+        try:
+            values = slot.read(array)
+        except BadReplyError:
+            return True
+        is_same = np.array_equal(values, values_of(self.constants[slot.name]))
+        return is_same or not np.isfinite(values).all()
+
+    def flatten(self, record: Mapping[str, Array], out: Real | None = None) -> Real:
+        """Check `record` against the layout, and lay its arrays end to end, in `out` if given."""
+        if odd := record.keys() ^ self.shapes.keys():
             raise BadReplyError(f"sent other arrays than it was given: {', '.join(sorted(odd))}")
-        parts = []
-        for slot in self.slots:
-            try:
-                values = record[slot.name].numpy()
-            except (TypeError, ValueError, EOFError) as error:
-                raise BadReplyError(f"sent an unreadable array {slot.name!r}") from error
-            if values.shape != slot.shape:
-                raise BadReplyError(f"sent {slot.name!r} in shape {values.shape}, not {slot.shape}")
-            if values.dtype.kind not in ("fiubc" if slot.kind == "c" else "fiub"):
-                raise BadReplyError(f"sent {slot.name!r} as {values.dtype}, not {slot.dtype}")
-            if np.isfinite(values).all() and not slot.can_hold(values):
-                raise BadReplyError(f"sent {slot.name!r} with values beyond {slot.dtype}'s range")
-            parts += [values.real, values.imag] if slot.kind == "c" else [values]
+        vector = np.empty(self.size, self.dtype) if out is None else out
         with np.errstate(over="ignore"):
-            vector: Real = np.concatenate(parts, axis=None, dtype=self.dtype)
+            for slot, place in self._places():
+                values = slot.read(record[slot.name])
+                if slot.name in self.constants and np.array_equal(
+                    values, values_of(self.constants[slot.name])
+                ):
+                    vector[place] = 0
+                elif slot.kind == "c":
+                    vector[place] = np.concatenate([values.real, values.imag], axis=None)
+                else:
+                    vector[place] = values.ravel()
         if not np.isfinite(vector).all():
             raise BadReplyError("sent a model that is not finite")
         return vector
@@ -100,12 +175,21 @@ class ArrayLayout:
                 values = values[: slot.size // 2] + 1j * values[slot.size // 2 :]
             elif slot.kind != "f":
                 values = np.rint(values)
-            arrays[slot.name] = Array(values.astype(slot.dtype).reshape(slot.shape))
-        return ArrayRecord(arrays)
+            arrays[slot.name] = as_array(values.astype(slot.dtype, copy=False).reshape(slot.shape))
+        return ArrayRecord(arrays | {name: copy(each) for name, each in self.constants.items()})
+
+    def converted(self, vectors: Real, wider: "ArrayLayout") -> Real:
+        """Give `vectors` (..., d) in a layout that `widened` gave."""
+        vectors = vectors.astype(wider.dtype)
+        for slot, place in self._places():
+            if slot.name in self.constants.keys() - wider.constants.keys():
+                values = values_of(self.constants[slot.name]).ravel()
+                vectors[..., place] = np.nan_to_num(values, posinf=0, neginf=0)
+        return vectors
 
     def distance_columns(self, excluded: Sequence[str]) -> NDArray[np.bool_]:
         """Mark what counts toward distances: not counters, nor names that match `excluded`."""
-        for pattern in excluded:
+        for pattern in excluded if self.slots else ():
             if not any(fnmatchcase(slot.name, pattern) for slot in self.slots):
                 names = ", ".join(slot.name for slot in self.slots)
                 raise FederationError(f"{pattern!r} matches none of the arrays: {names}")
@@ -113,4 +197,4 @@ class ArrayLayout:
             slot.kind in "fc" and not any(fnmatchcase(slot.name, p) for p in excluded)
             for slot in self.slots
         ]
-        return np.repeat(counts, [slot.size for slot in self.slots])
+        return np.repeat(np.array(counts, bool), [slot.size for slot in self.slots])

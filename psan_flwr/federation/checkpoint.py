@@ -1,6 +1,7 @@
 """The file that holds a federation, and the rules for carrying on from it.
 
-Version 2 adds a checksum of the whole file.
+Version 2 adds a checksum of the whole file. Version 3 adds masks, the arrays that travel beside the
+model, the attributes of a user's strategy, and how the sources share.
 """
 
 import json
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from flwr.app import Array
 
 from psan_flwr import storage
 from psan_flwr.errors import FederationError
@@ -17,7 +19,7 @@ from psan_flwr.federation.arrays import ArrayLayout, Slot
 from psan_flwr.federation.metrics import Report
 from psan_flwr.federation.state import Federation
 
-_FORMAT, _VERSION = "psan-checkpoint", 2
+_FORMAT, _VERSION = "psan-checkpoint", 3
 _CONFIG = "train_config"
 
 
@@ -35,6 +37,7 @@ def save_checkpoint(federation: Federation, path: Path) -> None:
         "sources": federation.sources,
         "described": described,
         "round": federation.round,
+        "memory": federation.memory[0],
     }
     history = json.dumps([vars(report) for report in federation.history])
     arrays: storage.Arrays = {
@@ -42,6 +45,9 @@ def save_checkpoint(federation: Federation, path: Path) -> None:
         "models": federation.models,
         "semantics": np.array([federation.semantics[name] for name in described]),
         "history": np.frombuffer(history.encode(), np.uint8),  # too long for the header
+        **{f"constants/{n}": array.numpy() for n, array in federation.layout.constants.items()},
+        **{f"extras/{name}": array.numpy() for name, array in federation.extras.items()},
+        **federation.memory[1],
     }
     header = {
         "format": _FORMAT,
@@ -63,11 +69,11 @@ def load_checkpoint(path: Path) -> Federation:
         facts = json.loads(header["facts"])
         if (header["version"] != "1" or "seal" in facts) and not storage.is_intact(data):
             raise ValueError("it is damaged, and doesn't match its checksum")
-        if not all(np.isfinite(array).all() for array in arrays.values()):
+        if not all(np.isfinite(array).all() for array in (arrays["shared"], arrays["models"])):
             raise ValueError("its models are not finite")
         slots = (Slot(s["name"], tuple(s["shape"]), s["dtype"]) for s in facts["layout"])
         return Federation(
-            ArrayLayout(tuple(slots)),
+            ArrayLayout(tuple(slots), _under("constants/", arrays)),
             facts["settings"],
             arrays["shared"],
             arrays["models"],
@@ -75,42 +81,39 @@ def load_checkpoint(path: Path) -> Federation:
             dict(zip(facts["described"], arrays["semantics"], strict=True)),
             facts["round"],
             tuple(Report(**row) for row in json.loads(arrays["history"].tobytes())),
+            _under("extras/", arrays),
+            (facts.get("memory", {}), {n: a for n, a in arrays.items() if n.startswith("memory/")}),
         )
     except (OSError, KeyError, TypeError, ValueError) as error:
         raise FederationError(f"The checkpoint {path} can't be read: {error}") from error
 
 
-def resume(path: Path, layout: ArrayLayout, settings: Mapping[str, Any]) -> Federation:
-    """Read a checkpoint to carry on from, if it has these arrays and settings.
+def _under(prefix: str, arrays: storage.Arrays) -> dict[str, Array]:
+    names = sorted(name for name in arrays if name.startswith(prefix))
+    return {name.removeprefix(prefix): Array(arrays[name]) for name in names}
+
+
+def resumed(federation: Federation, new: Federation) -> Federation:
+    """Give a stored federation to carry on from, if it has the arrays and settings of a `new` one.
 
     It may be given more rounds. They lengthen the warm-up only if that has not yet ended.
     """
-    federation = load_checkpoint(path)
-    stored = dict(federation.settings)
+    stored, settings = dict(federation.settings), dict(new.settings)
     if settings["num_rounds"] >= stored["num_rounds"]:
-        # Version 1 holds the warm-up only as a count of rounds.
-        same_warmup = round(settings["warmup"] * stored["num_rounds"]) == stored["warmup_rounds"]
-        if same_warmup or stored.get("warmup") == settings["warmup"]:
-            warmup_rounds = (stored if federation.sources else settings)["warmup_rounds"]
-            stored |= {key: settings[key] for key in ("num_rounds", "warmup")}
-            stored["warmup_rounds"] = warmup_rounds
-            settings = {**settings, "warmup_rounds": warmup_rounds}
+        if "warmup" in settings and "warmup_rounds" in stored:
+            # Version 1 holds the warm-up only as a count of rounds.
+            as_then = round(settings["warmup"] * stored["num_rounds"]) == stored["warmup_rounds"]
+            if as_then or stored.get("warmup") == settings["warmup"]:
+                has_ended = federation.round > stored["warmup_rounds"]
+                settings["warmup_rounds"] = (stored if has_ended else settings)["warmup_rounds"]
+                stored |= {key: settings[key] for key in ("warmup", "warmup_rounds")}
+        stored["num_rounds"] = settings["num_rounds"]
     added = {key: None for key in settings if key.startswith(_CONFIG) and key not in stored}
+    shapes = federation.layout.shapes
     check_same_settings(
-        stored | added | {"arrays": federation.layout}, {**settings, "arrays": layout}
+        stored | added | {"arrays": shapes}, settings | {"arrays": new.layout.shapes or shapes}
     )
     return replace(federation, settings=stored)
-
-
-def load_finished(path: Path) -> Federation:
-    """Read the checkpoint of a run that has ended, to serve from. Its history is left out."""
-    federation = load_checkpoint(path)
-    if federation.round < federation.settings["num_rounds"]:
-        raise FederationError(
-            f"{path} stops at round {federation.round} of "
-            f"{federation.settings['num_rounds']}. Resume that run first."
-        )
-    return replace(federation, history=())
 
 
 def check_same_settings(stored: Mapping[str, Any], current: Mapping[str, Any]) -> None:

@@ -25,11 +25,7 @@ def models_for(
     A source has its own model, or else the shared one. A target that fails to pick is left out.
     """
     restore = federation.layout.restore
-    models = {
-        name: restore(federation.own_models.get(name, federation.shared))
-        for name in names
-        if name in federation.semantics
-    }
+    models = {name: federation.model_of(name) for name in names if name in federation.semantics}
     targets = [n for n in names if n in members.known and not members.known[n].is_source]
     chosen = {}
     for start in range(0, len(targets), _TARGETS_AT_ONCE):

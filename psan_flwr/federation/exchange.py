@@ -126,8 +126,13 @@ def is_absence(cause: str) -> bool:
     return cause == OFFLINE or cause.startswith("did not reply")
 
 
+def is_missing_handler(reason: str) -> bool:
+    """Tell whether an error is Flower's for a query that a ClientApp doesn't know."""
+    return "No query function registered" in reason
+
+
 def _explain(reason: str) -> str:
-    if "No query function registered" in reason:
+    if is_missing_handler(reason):
         return "has no pSAN query handler; call psan_flwr.add_handlers on its ClientApp"
     # A simulation's reason is a whole traceback, which ends with the cause.
     cause = reason.rpartition("occurred. Message: ")[2].strip().removesuffix("'>")

@@ -20,11 +20,13 @@ class Members:
         self, grid: Grid, timeout: float, config: ConfigRecord, key: str, vector_length: int
     ) -> None:
         """`config` goes with every query, under `key`. A `vector_length` of 0 is not yet fixed."""
-        self._grid, self._timeout = grid, timeout
-        self._config, self._config_key = config, key
+        self._grid, self.timeout = grid, timeout
+        self._config = config
         self._vector_length = vector_length
         self._roster = Roster(messages.DESCRIBE, config, messages.parse_profile, key)
         self._addressees: dict[str, str] = {}  # by message id
+        self.traffic: dict[str, tuple[int, int]] = {}
+        """By client, the bytes of the arrays that the latest `exchange` sent it and got from it."""
         self.known: dict[str, Member] = {}
         """Everyone who has answered during this run."""
         self.online: dict[str, Member] = {}
@@ -38,11 +40,11 @@ class Members:
     def gather(self, nodes: int) -> None:
         """Wait until `nodes` nodes have been heard, or the timeout has passed."""
         roster = self._roster
-        roster.wait(self._grid, self._timeout, self._timeout, lambda: roster.heard >= nodes)
+        roster.wait(self._grid, self.timeout, self.timeout, lambda: roster.heard >= nodes)
         self._admit()
         if roster.heard < nodes:
             raise FederationError(
-                f"Only {roster.heard} of {nodes} nodes connected within {self._timeout:g} s. "
+                f"Only {roster.heard} of {nodes} nodes connected within {self.timeout:g} s. "
                 f"Present: {', '.join(self.online) or 'nobody'}.{messages.listed(self.problems)}"
             )
 
@@ -53,19 +55,19 @@ class Members:
         def enough() -> bool:
             return sum(member.is_source for member in roster.answers.values()) >= count
 
-        roster.wait(self._grid, self._timeout, self._timeout, enough)
+        roster.wait(self._grid, self.timeout, self.timeout, enough)
         self._admit()
 
     def ask_again(self) -> None:
         """Give the clients that were left out another chance, at once."""
-        self._roster.refresh(self._grid, self._timeout, retry=True)
+        self._roster.refresh(self._grid, self.timeout, retry=True)
         self._admit()
 
     def wait_for(self, names: Collection[str], patience: float) -> list[str]:
         """Wait up to `patience` seconds for clients that have left. Give those that came back."""
         roster = self._roster
         FLOWER_LOG.info("Waiting for %s to come back", ", ".join(sorted(names)))
-        roster.wait(self._grid, self._timeout, patience, lambda: set(names) <= roster.nodes.keys())
+        roster.wait(self._grid, self.timeout, patience, lambda: set(names) <= roster.nodes.keys())
         self._admit()
         return sorted(self.online.keys() & set(names))
 
@@ -96,10 +98,8 @@ class Members:
     def address(
         self, name: str, message_type: str, arrays: Mapping[str, ArrayRecord], config: ConfigRecord
     ) -> Message:
-        """Build a message. It expires with the timeout, so a slow node never works off a queue."""
-        named = messages.copied(config, **{messages.CLIENT_NAME: name})
-        content = RecordDict({**arrays, self._config_key: named})
-        return Message(content, self._roster.nodes[name], message_type, ttl=self._timeout)
+        """Build a message for a client."""
+        return self._roster.address(name, message_type, arrays, config, self.timeout)
 
     def exchange(self, sent: Iterable[Message]) -> tuple[list[Message], dict[str, str]]:
         """Send messages, whoever built them. Give the replies, and the clients that gave none."""
@@ -108,10 +108,12 @@ class Members:
         for name in self.online:
             hosted.setdefault(self._roster.nodes[name], set()).add(name)
         names = [_addressee(m, hosted.get(m.metadata.dst_node_id, set())) for m in sent]
-        replies = exchange.exchange(self._grid, sent, self._timeout)
+        sizes = list(map(messages.array_bytes, sent))
+        replies = exchange.exchange(self._grid, sent, self.timeout)
         self._addressees = {m.metadata.message_id: n for m, n in zip(sent, names, strict=True)}
-        silent = set(names) - {self.sender_of(reply) for reply in replies}
-        return replies, dict.fromkeys(sorted(silent), exchange.lateness(self._timeout))
+        got = {self.sender_of(reply): messages.array_bytes(reply) for reply in replies}
+        self.traffic = {n: (size, got.get(n, 0)) for n, size in zip(names, sizes, strict=True)}
+        return replies, dict.fromkeys(sorted({*names} - {*got}), exchange.lateness(self.timeout))
 
     def sender_of(self, reply: Message) -> str:
         """Name the client that a reply of the latest `exchange` is from."""
@@ -128,7 +130,7 @@ class Members:
     ) -> tuple[dict[str, Parsed], dict[str, str]]:
         """Give the good answers and the causes of the bad, sorted by client."""
         by_name = {self.sender_of(reply): reply for reply in replies}
-        return exchange.read_replies(dict(sorted(by_name.items())), self._timeout, parse)
+        return exchange.read_replies(dict(sorted(by_name.items())), self.timeout, parse)
 
     def query(
         self,
@@ -137,13 +139,11 @@ class Members:
         parse: Callable[[RecordDict], Parsed],
     ) -> tuple[dict[str, Parsed], dict[str, str]]:
         """Send each named client its arrays. Give the good answers and the causes of the bad."""
-        sent = {
-            name: self.address(name, f"query.{action}", records, self._config)
-            for name, records in arrays.items()
-            if name in self.online
-        }
-        answers, problems = exchange.ask(self._grid, sent, self._timeout, parse)
-        return answers, problems | dict.fromkeys(arrays.keys() - sent.keys(), "is offline")
+        asked = {name: records for name, records in arrays.items() if name in self.online}
+        answers, problems = self._roster.query(
+            self._grid, self.timeout, action, asked, self._config, parse
+        )
+        return answers, problems | dict.fromkeys(arrays.keys() - asked.keys(), exchange.OFFLINE)
 
 
 def _addressee(message: Message, hosted: set[str]) -> str:

@@ -14,6 +14,7 @@ from psan_flwr.errors import PSANError
 
 DESCRIBE, CHOOSE, DELIVER = "psan_describe", "psan_choose", "psan_deliver"  # query actions
 CLIENT_NAME = "client-name"  # in a message's config, since a node may host several clients
+SAVED_ROUND = "saved-round"  # in a train config: the round that a resume would go on from
 PROBLEM = "problem"  # in a client's record, in place of its answer
 
 Role = Literal["source", "target"]
@@ -127,3 +128,9 @@ def only_arrays(content: RecordDict) -> ArrayRecord:
 def listed(problems: Mapping[str, str]) -> str:
     """Set out clients' problems, one to a line, to end a message with."""
     return "".join(f"\n  {name} {cause}" for name, cause in sorted(problems.items()))
+
+
+def array_bytes(message: Message) -> int:
+    """Count the bytes of a message's arrays."""
+    records = message.content.array_records.values() if message.has_content() else ()
+    return sum(len(array.data) for record in records for array in record.values())

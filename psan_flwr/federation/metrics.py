@@ -23,6 +23,9 @@ class Report:
     client: str
     role: Role
     metrics: dict[str, MetricRecordValues]
+    bytes_to: int = 0
+    """Of the arrays that it was sent."""
+    bytes_from: int = 0
 
 
 @dataclass(frozen=True)
@@ -38,24 +41,26 @@ class RoundReport:
         The average of the sources' training metrics.
     evaluate : dict[str, MetricRecord]
         The average for "source" and for "target". It is empty in a round without evaluation.
+    seed : int
+    method : str
+        Under `run` and `study`, the method's name.
     """
 
     round: int
     reports: list[Report]
     train: MetricRecord
     evaluate: dict[str, MetricRecord]
+    seed: int = 0
+    method: str = ""
 
 
 def checked_metrics(content: RecordDict, weight_key: str) -> MetricRecord:
-    """Give a reply's one MetricRecord, if its values are finite and it has a weight."""
+    """Give a reply's one MetricRecord, if it has a weight."""
     records = list(content.metric_records.values())
     if len(records) != 1:
         raise BadReplyError(f"sent {len(records)} MetricRecords instead of one")
-    for key, value in records[0].items():
-        if not np.isfinite(value).all():
-            raise BadReplyError(f"reported a {key!r} that is not finite")
     weight = records[0].get(weight_key)
-    if not isinstance(weight, int | float) or weight < 0:
+    if not isinstance(weight, int | float) or not 0 <= weight < np.inf:
         raise BadReplyError(f"reported no count of examples under {weight_key!r}")
     return records[0]
 
@@ -76,16 +81,18 @@ def averaged(reports: Iterable[Report], average: Average, weight_key: str) -> Me
 
 
 def mean_where_reported(contents: list[RecordDict], weight_key: str) -> MetricRecord:
-    """Weigh each metric over the clients that report it. Flower would count the others as 0."""
+    """Weigh each metric over the clients that report a number. Flower counts the others as 0."""
     records = [record for content in contents for record in content.metric_records.values()]
     means = MetricRecord()
     for key in dict.fromkeys(key for record in records for key in record if key != weight_key):
-        values = [record[key] for record in records if key in record]
-        weights = [record[weight_key] for record in records if key in record]
+        having = [record for record in records if key in record]
+        having = [record for record in having if not np.isnan(record[key]).any()] or having
+        values, weights = ([record[name] for record in having] for name in (key, weight_key))
         if len({np.shape(value) for value in values}) > 1:
             FLOWER_LOG.warning("The metric %r is not averaged: its lengths differ", key)
         else:
-            means[key] = np.average(np.array(values), axis=0, weights=np.array(weights)).tolist()
+            with np.errstate(invalid="ignore"):  # infinities of both signs
+                means[key] = np.average(np.array(values), 0, np.array(weights)).tolist()
     return means
 
 

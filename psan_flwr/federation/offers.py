@@ -46,8 +46,8 @@ class Offers:
         self,
         federation: Federation,
         members: Mapping[str, Member],
-        distance: Distance,
-        columns: NDArray[np.bool_],
+        distance: Distance = "cosine",
+        columns: NDArray[np.bool_] | None = None,
     ) -> None:
         self._federation, self._members = federation, members
         self._distance, self._columns = distance, columns

@@ -11,10 +11,13 @@ from psan_flwr.federation.metrics import Report
 
 @dataclass(repr=False)
 class PSANResult(Result):
-    """Flower's `Result`, whose `arrays` is the mean of the sources' models, and more.
+    """Flower's `Result`, and more. What to save is `models`.
 
     Attributes
     ----------
+    arrays : ArrayRecord
+        One model for a client that took no part: the warm-up's average or, without a warm-up,
+        the mean of the sources' models.
     models : dict[str, ArrayRecord]
         Each client's final model, by name.
     transfer_weights : dict[str, dict[str, float]]
@@ -30,7 +33,8 @@ class PSANResult(Result):
         of their models, and the prediction `G(S)`.
     history : list of Report
         Each client's reply in each round, with the attributes `round`, `stage` ("train",
-        "evaluate" or "other-distance"), `client`, `role` and `metrics`.
+        "evaluate" or "other-distance"), `client`, `role`, `metrics`, and `bytes_to` and
+        `bytes_from` for the arrays that it was sent and that it returned.
     evaluate_metrics_by_role : dict[int, dict[str, MetricRecord]]
         By round, the average for "source" and for "target". Flower's
         `evaluate_metrics_clientapp` pools the two.

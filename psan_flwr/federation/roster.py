@@ -1,17 +1,19 @@
 """Who is online, by name. Node ids are random, and may change when a node restarts."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Generic
+from typing import Generic, TypeVar
 
-from flwr.app import ConfigRecord, Message, RecordDict
+from flwr.app import ArrayRecord, ConfigRecord, Message, RecordDict
 from flwr.serverapp import Grid
 
 from psan_flwr.errors import FederationError
-from psan_flwr.federation.exchange import ask
-from psan_flwr.federation.messages import PROBLEM, BadReplyError, Parsed, copied
+from psan_flwr.federation.exchange import OFFLINE, ask
+from psan_flwr.federation.messages import CLIENT_NAME, PROBLEM, BadReplyError, Parsed, copied
 from psan_flwr.log import FLOWER_LOG
+
+Answer = TypeVar("Answer")
 
 
 @dataclass(frozen=True)
@@ -77,6 +79,35 @@ class Roster(Generic[Parsed]):
         while not ready() and time.monotonic() < deadline:
             time.sleep(min(0.5, patience))
             self.refresh(grid, timeout)
+
+    def address(
+        self,
+        name: str,
+        kind: str,
+        arrays: Mapping[str, ArrayRecord],
+        config: ConfigRecord,
+        timeout: float,
+    ) -> Message:
+        """Build a message. It expires with the timeout, so a slow node never works off a queue."""
+        content = RecordDict({**arrays, self._config_key: copied(config, **{CLIENT_NAME: name})})
+        return Message(content, self.nodes[name], kind, ttl=timeout)
+
+    def query(
+        self,
+        grid: Grid,
+        timeout: float,
+        action: str,
+        arrays: Mapping[str, Mapping[str, ArrayRecord]],
+        config: ConfigRecord,
+        parse: Callable[[RecordDict], Answer],
+    ) -> tuple[dict[str, Answer], dict[str, str]]:
+        """Send each named client its arrays. Give the good answers and the causes of the bad."""
+        sent = {
+            name: self.address(name, f"query.{action}", arrays[name], config, timeout)
+            for name in sorted(arrays.keys() & self.nodes.keys())
+        }
+        answers, problems = ask(grid, sent, timeout, parse)
+        return answers, problems | dict.fromkeys(arrays.keys() - sent.keys(), OFFLINE)
 
     @property
     def heard(self) -> int:

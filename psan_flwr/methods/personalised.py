@@ -33,7 +33,7 @@ class _PartlyAveraged(PSAN):
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
         _, metrics = super().aggregate_train(server_round, replies)
         state, columns = self._run.state, self._averaged
-        reports = [r for r in state.history if (r.round, r.stage) == (server_round, "train")]
+        reports = self._reports(server_round, "train")
         counts = np.array([report.metrics[self.weighted_by_key] for report in reports], float)
         average = combine(
             counts / counts.sum(), np.stack([state.own_models[r.client] for r in reports])

@@ -35,7 +35,7 @@ BAD_REPLIES = {
     "sent other arrays than it was given: 0, w": lambda m: reply(m, ArrayRecord([np.zeros(3)])),
     "sent 'w' as <U1": lambda m: reply(m, ArrayRecord({"w": Array(np.array(list("abc")))})),
     "sent 0 ArrayRecords": reply,
-    "reported a 'loss' that is not finite": lambda m: reply(m, record([0, 0, 0]), loss=np.inf),
+    "sent weights of up to 1e+06": lambda m: reply(m, record([0, 1e6, 0])),
     "trained on no examples": lambda m: reply(m, record([0, 0, 0]), **{"num-examples": 0}),
 }
 

@@ -3,7 +3,7 @@ import pytest
 from safetensors.numpy import save_file
 
 from psan_flwr import PSAN, FederationError
-from psan_flwr.federation import strategy
+from psan_flwr.federation import engine
 from tests.support.toy_app import record, two_groups, vector
 
 
@@ -22,7 +22,7 @@ def kill_in_round(path, last, **options):
 
 @pytest.mark.parametrize("last", [2, 7, 9])
 def test_a_resumed_run_ends_with_the_same_bits(last, tmp_path, monkeypatch):
-    monkeypatch.setattr(strategy, "_CHECKPOINT_SECONDS", -1)
+    monkeypatch.setattr(engine, "_CHECKPOINT_SECONDS", -1)
     kill_in_round(tmp_path / "state", last, fraction_train=0.7)
     resumed = start(two_groups(), tmp_path / "state", fraction_train=0.7)
     unbroken = start(two_groups(), None, fraction_train=0.7)
@@ -59,7 +59,7 @@ def test_an_unfinished_run_serves_nobody(tmp_path):
     ("header", "cause"),
     [
         (None, "is not a pSAN checkpoint"),
-        ({"format": "psan-checkpoint", "version": "3"}, "from a newer psan-flwr"),
+        ({"format": "psan-checkpoint", "version": "4"}, "from a newer psan-flwr"),
         ({"format": "psan-checkpoint", "version": "1"}, "can't be read"),
     ],
 )

@@ -5,7 +5,7 @@ import pytest
 
 from psan_flwr import FederationError
 from psan_flwr.errors import SettingsError
-from psan_flwr.federation import strategy
+from psan_flwr.federation import engine
 from psan_flwr.training import sgd as training
 from tests.support.runs import assert_same_models, contents, edited_copy, models_in, run
 
@@ -19,7 +19,7 @@ def test_a_killed_run_resumes_to_the_same_results(toy_data, toy_run, tmp_path, m
             raise KeyboardInterrupt
         return train(*arguments)
 
-    monkeypatch.setattr(strategy, "_CHECKPOINT_SECONDS", -1)
+    monkeypatch.setattr(engine, "_CHECKPOINT_SECONDS", -1)
     monkeypatch.setattr(training, "train", die_in_round_8)
     with pytest.raises(KeyboardInterrupt):
         run(toy_data, tmp_path / "run")
