@@ -6,84 +6,69 @@ The names in `__all__` are the stable Python API. All modules below are internal
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from psan_flwr.csi.capture import Capture
-    from psan_flwr.csi.reading import read_capture
-    from psan_flwr.errors import FederationError, PSANError
-    from psan_flwr.federation.client import add_handlers
-    from psan_flwr.federation.in_process import simulate
-    from psan_flwr.federation.messages import Profile
-    from psan_flwr.federation.metrics import RoundReport
-    from psan_flwr.federation.offers import Candidate, Offers
-    from psan_flwr.federation.result import PSANResult
-    from psan_flwr.federation.strategy import PSAN
-    from psan_flwr.live.events import Event
-    from psan_flwr.live.listener import Listener
-    from psan_flwr.methods.method import Method
-    from psan_flwr.model.model import Model, Prediction
-    from psan_flwr.model.room import predict_room
-    from psan_flwr.recipes.recipe import Recipe
-    from psan_flwr.runs.api import RunResult, StudyResult, run, study
-    from psan_flwr.teaching.folder import teach
-    from psan_flwr.training.loading import load_model
+__version__ = "0.4.0"
 
-__all__ = [
-    "PSAN",
-    "Candidate",
-    "Capture",
-    "Event",
-    "FederationError",
-    "Listener",
-    "Method",
-    "Model",
-    "Offers",
-    "PSANError",
-    "PSANResult",
-    "Prediction",
-    "Profile",
-    "Recipe",
-    "RoundReport",
-    "RunResult",
-    "StudyResult",
-    "add_handlers",
-    "load_model",
-    "predict_room",
-    "read_capture",
-    "run",
-    "simulate",
-    "study",
-    "teach",
-]
-__version__ = "0.3.0"
+if TYPE_CHECKING:
+    from psan_flwr.algorithm.context import context_vector as context_vector
+    from psan_flwr.csi.capture import Capture as Capture
+    from psan_flwr.csi.reading import read_capture as read_capture
+    from psan_flwr.errors import FederationError as FederationError
+    from psan_flwr.errors import PSANError as PSANError
+    from psan_flwr.federation.client import add_handlers as add_handlers
+    from psan_flwr.federation.client import most_confident as most_confident
+    from psan_flwr.federation.in_process import simulate as simulate
+    from psan_flwr.federation.messages import Profile as Profile
+    from psan_flwr.federation.metrics import RoundReport as RoundReport
+    from psan_flwr.federation.offers import Candidate as Candidate
+    from psan_flwr.federation.offers import Offers as Offers
+    from psan_flwr.federation.result import PSANResult as PSANResult
+    from psan_flwr.federation.strategy import PSAN as PSAN
+    from psan_flwr.live.events import Event as Event
+    from psan_flwr.live.listener import Listener as Listener
+    from psan_flwr.methods.method import Method as Method
+    from psan_flwr.model.model import Model as Model
+    from psan_flwr.model.model import Prediction as Prediction
+    from psan_flwr.model.room import predict_room as predict_room
+    from psan_flwr.recipes.recipe import Recipe as Recipe
+    from psan_flwr.runs.api import RunResult as RunResult
+    from psan_flwr.runs.api import StudyResult as StudyResult
+    from psan_flwr.runs.api import run as run
+    from psan_flwr.runs.api import study as study
+    from psan_flwr.teaching.folder import teach as teach
+    from psan_flwr.training.loading import load_model as load_model
+    from psan_flwr.training.local import Local as Local
 
 _HOMES = {
-    "csi.capture": ("Capture",),
-    "csi.reading": ("read_capture",),
-    "errors": ("FederationError", "PSANError"),
-    "federation.client": ("add_handlers",),
-    "federation.in_process": ("simulate",),
-    "federation.messages": ("Profile",),
-    "federation.metrics": ("RoundReport",),
-    "federation.offers": ("Candidate", "Offers"),
-    "federation.result": ("PSANResult",),
-    "federation.strategy": ("PSAN",),
-    "live.events": ("Event",),
-    "live.listener": ("Listener",),
-    "methods.method": ("Method",),
-    "model.model": ("Model", "Prediction"),
-    "model.room": ("predict_room",),
-    "training.loading": ("load_model",),
-    "teaching.folder": ("teach",),
-    "recipes.recipe": ("Recipe",),
-    "runs.api": ("RunResult", "StudyResult", "run", "study"),
+    "algorithm.context": "context_vector",
+    "csi.capture": "Capture",
+    "csi.reading": "read_capture",
+    "errors": "FederationError PSANError",
+    "federation.client": "add_handlers most_confident",
+    "federation.in_process": "simulate",
+    "federation.messages": "Profile",
+    "federation.metrics": "RoundReport",
+    "federation.offers": "Candidate Offers",
+    "federation.result": "PSANResult",
+    "federation.strategy": "PSAN",
+    "live.events": "Event",
+    "live.listener": "Listener",
+    "methods.method": "Method",
+    "model.model": "Model Prediction",
+    "model.room": "predict_room",
+    "recipes.recipe": "Recipe",
+    "runs.api": "RunResult StudyResult run study",
+    "teaching.folder": "teach",
+    "training.loading": "load_model",
+    "training.local": "Local",
 }
 
 if not TYPE_CHECKING:
+    __all__ = sorted(" ".join(_HOMES.values()).split())
 
     def __getattr__(name: str) -> object:
         """Import on first use, so that predicting needs neither Flower nor torch."""
         for module, names in _HOMES.items():
-            if name in names:
+            if name in names.split():
                 return getattr(import_module(f"{__name__}.{module}"), name)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 

@@ -3,6 +3,7 @@
 import os
 import pkgutil
 import sys
+import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -10,7 +11,7 @@ from importlib import invalidate_caches
 from typing import Any
 
 from psan_flwr.code_digest import code_digest
-from psan_flwr.errors import SettingsError
+from psan_flwr.errors import ModelError, SettingsError
 
 OWN_CODE_KEYS = ("recipe", "network", "method")
 """The settings that can name a user's code."""
@@ -70,3 +71,19 @@ def resolve(name: str, kind: str) -> Any:
     finally:
         with suppress(StopIteration):  # the module may have added or removed entries
             del sys.path[next(i for i, entry in enumerate(sys.path) if entry is folder)]
+
+
+@contextmanager
+def blamed(part: str) -> Iterator[None]:
+    """Name the part of a user's method whose code fails, and the line."""
+    try:
+        yield
+    except ModelError:
+        raise
+    except Exception as error:  # the user's code may raise anything
+        frames = traceback.extract_tb(error.__traceback__)
+        own = [frame for frame in frames if "site-packages" not in frame.filename][-1:] or frames
+        where = f"{os.path.basename(own[-1].filename)}, line {own[-1].lineno}"
+        raise ModelError(
+            f"the method's `{part}` failed with {type(error).__name__}: {error} ({where})"
+        ) from error

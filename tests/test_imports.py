@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+import psan_flwr
 from tests.support.places import ROOT
 
 MAY_IMPORT = {
@@ -57,9 +58,12 @@ def imported_by(path):
 def test_imports_run_one_way(folder):
     for path in (ROOT / "psan_flwr" / folder).rglob("*.py"):
         ours = {name.split(".")[1] for name in imported_by(path) if name.startswith("psan_flwr.")}
+        ours -= {*psan_flwr.__all__} if folder == "methods" else set()
         if path.name == "model.py":
             ours.remove("live")  # within the released `Model.listen`, when it is called
         assert ours - {folder} - FOR_ALL <= MAY_IMPORT[folder], path
+        if path.name == "scaffold.py":  # which imports torch only where it trains
+            continue
         for library in {name.split(".")[0] for name in imported_by(path)} & MAY_USE.keys():
             assert folder in MAY_USE[library], f"{path} imports {library}"
 

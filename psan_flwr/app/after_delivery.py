@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
-from flwr.app import ArrayRecord, Message, RecordDict
+from flwr.app import ArrayRecord, RecordDict
 from flwr.serverapp import Grid
 
 from psan_flwr.app import wire
@@ -14,7 +14,6 @@ from psan_flwr.app.wire import Hello, Review
 from psan_flwr.data.timeline import could_be_off
 from psan_flwr.federation import messages
 from psan_flwr.federation.arrays import ArrayLayout
-from psan_flwr.federation.exchange import ask
 from psan_flwr.federation.messages import BadReplyError, Parsed
 from psan_flwr.federation.roster import Roster
 from psan_flwr.teaching import votes
@@ -47,7 +46,7 @@ class AfterDelivery:
     ) -> Outcome:
         """Finish the `delivered` receivers. Earlier `sources` that are online only vote."""
         run, hellos = self._run, self._roster.answers
-        outcome = Outcome({name: wire.only_model(model) for name, model in delivered.items()})
+        outcome = Outcome(dict(delivered))
         for name, cause in run.ties.strays.items():
             outcome.note(
                 name, f"{cause}. It has no neighbours, and may be tested on what they train on"
@@ -152,15 +151,11 @@ class AfterDelivery:
         parse: Callable[[RecordDict], Parsed],
         **options: bool,
     ) -> tuple[dict[str, Parsed], dict[str, str]]:
-        sent, nodes = {}, self._roster.nodes
-        for name in sorted(models.keys() & nodes.keys()):
-            config = messages.copied(self._config, **{messages.CLIENT_NAME: name}, **options)
-            content = RecordDict({"arrays": models[name], "config": config})
-            if name in heard:
-                content["votes"] = wire.votes_record(heard[name])
-            sent[name] = Message(content, nodes[name], f"query.{action}", ttl=self._timeout)
-        answers, problems = ask(self._grid, sent, self._timeout, parse)
-        return answers, problems | dict.fromkeys(models.keys() - nodes.keys(), "is offline")
+        arrays = {name: {"arrays": model} for name, model in models.items()}
+        for name in heard.keys() & arrays.keys():
+            arrays[name]["votes"] = wire.votes_record(heard[name])
+        config = messages.copied(self._config, **options)
+        return self._roster.query(self._grid, self._timeout, action, arrays, config, parse)
 
 
 def _from_neighbours(

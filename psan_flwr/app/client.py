@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import cast
 
 import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, Context, Message, MetricRecord, RecordDict
@@ -11,6 +12,7 @@ from flwr.clientapp import ClientApp
 from psan_flwr.app import wire
 from psan_flwr.app.idle_keys import warn_of_idle_columns
 from psan_flwr.app.node import Memory, Node
+from psan_flwr.app.packing import packing_mod
 from psan_flwr.app.plan import misfit
 from psan_flwr.app.tasks import recipe_of
 from psan_flwr.app.ties import TIMELINES
@@ -19,14 +21,17 @@ from psan_flwr.csi.capture import Real
 from psan_flwr.data.features import warm_cache
 from psan_flwr.errors import DataError
 from psan_flwr.federation import messages
-from psan_flwr.federation.messages import PROBLEM, Profile
+from psan_flwr.federation.messages import PROBLEM, SAVED_ROUND, Profile
 from psan_flwr.log import LOG
 from psan_flwr.receiver.capture_table import write_capture_table
 from psan_flwr.receiver.receiver import Receiver, Trained, train_together
+from psan_flwr.receiver.state_folder import StateFolder
 from psan_flwr.teaching.votes import Votes
 from psan_flwr.training.devices import select_device
+from psan_flwr.training.local import Local
 
 _NAMED_SKIPS = 5
+_FLOWERS_MU = "proximal-mu"  # in the config of Flower's FedProx
 
 
 @dataclass(frozen=True)
@@ -53,12 +58,25 @@ class _Request:
         return int(str(self.config["server-round"]))
 
     @property
-    def weights(self) -> Real:
-        return wire.weights_in(self.message.content.array_records["arrays"])
+    def state(self) -> StateFolder:
+        return self.node.state_folder(self.receiver.name, self.job)
 
     @property
-    def vector(self) -> Real:
-        return wire.vector_in(self.message.content.array_records["arrays"])
+    def came(self) -> Real:
+        return self.weights_in(self.message.content.array_records["arrays"])
+
+    @property
+    def weights(self) -> Real:
+        """Those that came, as this receiver's own."""
+        return self.own(self.came)
+
+    def weights_in(self, record: ArrayRecord) -> Real:
+        return wire.weights_in(record, self.receiver.task.network)
+
+    def own(self, weights: Real) -> Real:
+        if personalise := self.job.method.personalise:
+            return self.receiver.personal(personalise, weights, self.state.load())
+        return weights
 
     @property
     def votes(self) -> Votes | None:
@@ -71,7 +89,7 @@ class _Request:
 
 def build_app(memory: Memory) -> ClientApp:
     """Make the ClientApp. It keeps what it has read in `memory`."""
-    app = ClientApp()
+    app = ClientApp(mods=[packing_mod])
     app.query(wire.HANDSHAKE)(partial(_handshake, memory))
     app.query(messages.DESCRIBE)(partial(_describe, memory))
     for register, answer in (
@@ -79,6 +97,7 @@ def build_app(memory: Memory) -> ClientApp:
         (app.evaluate(), _evaluate),
         (app.query(messages.CHOOSE), _choose),
         (app.query(messages.DELIVER), _deliver),
+        (app.query(wire.RESTORE), _restore),
         (app.query(wire.VOTE), _vote),
         (app.query(wire.LEARN), _learn),
         (app.query(wire.REVIEW), _review),
@@ -157,25 +176,54 @@ def _labels_used(job: Job, receiver: Receiver) -> int | None:
 
 
 def _train(request: _Request) -> Message:
-    job, others = request.job, []
-    if job.method.learners == "pooled":
-        others = [request.node.receiver(name, job) for name in job.plan.sources[1:]]
-    return _trained_reply(request, request.receiver.train(request.vector, request.round, others))
+    job, receiver, number = request.job, request.receiver, request.round
+    pooled = job.plan.sources[1:] if job.method.learners == "pooled" else ()
+    others = [request.node.receiver(name, job) for name in pooled]
+    if _is_usual(request):
+        return _trained_reply(request, receiver.train(request.came, number, others))
+    records = request.message.content.array_records
+    more = [record for key, record in records.items() if key != "arrays"]
+    trained = receiver.update(
+        job.method.local_update or Local.train,
+        request.came,
+        number,
+        others,
+        request.state.load(before=number),
+        wire.extras_in([records["arrays"], *more], receiver.task.network),
+        {**job.settings.model_dump(), **request.config},
+        cast(float | None, request.config.get(_FLOWERS_MU)),
+    )
+    request.state.save(trained.state, number, cast(int, request.config.get(SAVED_ROUND, 0)))
+    return _trained_reply(request, trained)
+
+
+def _is_usual(request: _Request) -> bool:
+    return not request.job.method.local_update and _FLOWERS_MU not in request.config
 
 
 def train_batch(memory: Memory, batch: Sequence[Message], context: Context) -> list[Message]:
-    """Answer several of one round's train messages, with one batched model for speed."""
+    """Answer several of one round's train messages, with one batched model if they allow it."""
     requests = [_Request.of(message, context, memory) for message in batch]
-    weights = np.stack([request.vector for request in requests])
+    if not all(map(_is_usual, requests)):
+        return []
+    weights = np.stack([request.came for request in requests])
     trained = train_together([r.receiver for r in requests], weights, requests[0].round)
     return list(map(_trained_reply, requests, trained))
 
 
 def _trained_reply(request: _Request, trained: Trained) -> Message:
     return request.reply(
-        arrays=wire.model_record(trained.weights, request.receiver.task.network),
+        arrays=wire.model_record(trained.weights, request.receiver.task.network, trained.extras),
         metrics=MetricRecord({"loss": trained.loss, "num-examples": trained.examples}),
     )
+
+
+def _restore(request: _Request) -> Message:
+    state = {
+        name: array.numpy() for name, array in messages.only_arrays(request.message.content).items()
+    }
+    request.state.save(state, request.round, request.round)
+    return messages.delivery_reply(request.message)
 
 
 def _evaluate(request: _Request) -> Message:
@@ -188,7 +236,8 @@ def _evaluate(request: _Request) -> Message:
 
 
 def _choose(request: _Request) -> Message:
-    candidates = list(map(wire.weights_in, messages.candidates_in(request.message)))
+    offered = messages.candidates_in(request.message)
+    candidates = [request.own(request.weights_in(each)) for each in offered]
     return messages.choice_reply(request.message, request.receiver.choose(candidates))
 
 
@@ -208,8 +257,9 @@ def _learn(request: _Request) -> Message:
     start = None if job.method.forgets else request.weights
     lesson = receiver.learn(start, job.settings.switched_on("target-labels"), request.votes)
     receiver.keep(lesson.model, request.node.model_folder)
+    told = request.came if job.method.personalise else lesson.model.weights
     return request.reply(
-        arrays=wire.model_record(lesson.model.weights, receiver.task.network),
+        arrays=wire.model_record(told, receiver.task.network),
         config=ConfigRecord({"declined": lesson.declined}),
     )
 
@@ -218,10 +268,10 @@ def _review(request: _Request) -> Message:
     receiver, votes = request.receiver, request.votes
     labels_used = _labels_used(request.job, receiver)
     receiver.check_captures(labels_used)
-    model = receiver.kept(request.weights, request.node.model_folder)
+    model = receiver.kept(request.node.model_folder)
     write_capture_table(receiver, model, labels_used, request.node.table_folder)
     notes = list(receiver.unknown_classes())
-    if not np.array_equal(model.weights, request.weights):
+    if not (request.job.method.personalise or np.array_equal(model.weights, request.came)):
         notes.append(
             "was taught its earlier demonstrations again. Its figures are of that model, which "
             "only the receiver has, on the test captures that are new to it"

@@ -105,8 +105,11 @@ def _check_same_app(roster: Roster[Hello], own_code: Mapping[str, str]) -> None:
 def _check_feasible(run: RunRecord, roster: Roster[Hello]) -> None:
     settings, method = run.settings, run.method
     learners = len(roster.answers if method.learners == "everyone" else run.plan.sources)
+    learners = min(learners, max(2, int(learners * settings.fraction_train)))
     if not settings.from_run and settings.min_replies > learners:
-        raise SettingsError(f"min-replies={settings.min_replies}, but only {learners} can train.")
+        raise SettingsError(
+            f"min-replies={settings.min_replies}, but only {learners} can train in a round."
+        )
     wants_neighbours = settings.switched_on("neighbours") and method.learners != "everyone"
     if wants_neighbours and not neighbourhoods(roster.answers, run.ties):
         raise InapplicableError(

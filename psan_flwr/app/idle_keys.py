@@ -6,7 +6,7 @@ from psan_flwr.app.settings import DEFAULTS, Settings
 from psan_flwr.data.recording import Catalog
 from psan_flwr.data.splits import COLUMNS
 from psan_flwr.log import LOG
-from psan_flwr.methods.method import Method
+from psan_flwr.methods.method import MIXING_KEYS, TRANSFER_KEYS, Method
 from psan_flwr.methods.registry import open_method
 from psan_flwr.own_code import is_own
 
@@ -20,7 +20,7 @@ def warn_of_idle_keys(
     settings: Settings, typed: Collection[str], methods: Sequence[str], has_nodes: bool
 ) -> None:
     """Name each typed key that changes nothing under any of `methods`."""
-    unused = [_unused_under(open_method(name)) for name in methods]
+    unused = [unused_under(open_method(name)) for name in methods]
     dataset = f'with dataset="{settings.dataset}"'
     idle = [
         (True, set.intersection(*unused), f"under {', '.join(methods)}"),
@@ -56,12 +56,15 @@ def warn_of_idle_keys(
             LOG.warning("%s has no effect %s", key, reasons[key])
 
 
-def _unused_under(method: Method) -> set[str]:
+def unused_under(method: Method) -> set[str]:
+    """Give the keys that a method ignores."""
     overridden = {
         "mixing-step" if name == "step" else name.replace("_", "-") for name in method.options
     }
     optimizing = ("optimizer", "learning-rate", "momentum") if method.optimizer else ()
     proximal = {"proximal-mu", "personal-mu"} - {method.proximal_key}
+    is_plain = not method.is_psan or method.options.get("warmup") == 1
+    overridden |= {*MIXING_KEYS, *TRANSFER_KEYS, "warmup", "distance"} if is_plain else set()
     return {*method.unused_keys, *overridden, *optimizing, *proximal}
 
 

@@ -20,8 +20,9 @@ from psan_flwr.data.recording import Catalog, Place, Recording, Sample
 from psan_flwr.data.splits import Division, Rule
 from psan_flwr.errors import DataError, SettingsError
 from psan_flwr.receiver.receiver import Receiver
+from psan_flwr.receiver.state_folder import StateFolder
 from psan_flwr.receiver.task import Task
-from psan_flwr.text import spelled_as
+from psan_flwr.text import as_file_stem, spelled_as
 
 _TRIED = 3  # labelled captures by which a class is judged still
 
@@ -78,6 +79,11 @@ class Node:
         """Where the tables of its captures go, which never leave the machine."""
         return Path(str(self._config.get("model-dir", self._settings.output_dir)), "captures")
 
+    def state_folder(self, name: str, job: Job) -> StateFolder:
+        """Give where a receiver keeps a method's state, which never leaves the machine."""
+        root = self._config.get("model-dir") or job.settings.from_run or job.settings.output_dir
+        return StateFolder(Path(str(root), "state", job.id, as_file_stem(name)), self.is_deployed)
+
     def hello(self, name: str, division: Division | None) -> Hello:
         """Say what a receiver has. Which classes it can train on may have to await `division`."""
         settings, recordings = self._settings, self._recordings(name)
@@ -105,6 +111,7 @@ class Node:
             fingerprint=identity.fingerprint(own, rule.kind),
             sketch=identity.sketch(own),
             is_deployed=self.is_deployed,
+            keeps_apart="model-dir" in self._config,
             app=app_digest(own_code_of(settings)),
             home="" if self.is_deployed else str(PACKAGE.parent),
         )

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from psan_flwr.app.idle_keys import unused_under
 from psan_flwr.app.settings import Settings
 from psan_flwr.app.tasks import recipe_of
 from psan_flwr.app.wire import Hello, Plan
@@ -77,7 +78,7 @@ def _check_enough_sources(settings: Settings, sources: int, targets: int, hints:
             f'or set fewer targets. For one receiver there are method="local" and '
             f"`psan teach --new`.{hints}"
         )
-    if sources == 2 and targets and "transfer-widths" not in method.unused_keys:
+    if sources == 2 and targets and "transfer-widths" not in unused_under(method):
         LOG.warning(
             "Two sources are too few to fit G, so a target gets their mean or the warm-up's model."
         )

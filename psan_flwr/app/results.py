@@ -15,7 +15,7 @@ from psan_flwr.app.after_delivery import Outcome
 from psan_flwr.app.wire import Hello, Job, Review
 from psan_flwr.federation.result import PSANResult
 from psan_flwr.federation.roster import Roster
-from psan_flwr.model.model_file import EMBEDDINGS, holds, model_path
+from psan_flwr.model.model_file import model_path
 from psan_flwr.receiver.task import Task
 from psan_flwr.recipes.scale import Scale
 from psan_flwr.report.files import COLUMNS, SUMMARY, write_json, write_table
@@ -34,7 +34,14 @@ def write_results(
 ) -> None:
     """Write the models, the tables and, last of all, the summary."""
     folder, plan = Path(job.settings.output_dir), job.plan
-    _write_models(folder / "models", task, result.models, outcome, roster.answers)
+    _write_models(
+        folder / "models",
+        task,
+        result.models,
+        outcome,
+        roster.answers,
+        bool(job.method.personalise),
+    )
 
     # Not the strategy's roles, which under some baselines differ from the plan's.
     sources, names = set(plan.sources), sorted({*expected, *result.models})
@@ -63,6 +70,10 @@ def write_results(
         "versions": {"psan-flwr": __version__, **libraries},
         "timings": {stage: round(seconds, 2) for stage, seconds in timings.items()},
         "mean-accuracy": {name: means.get(name) for name in ("source", "target")},
+        "bytes": {
+            "to-receivers": sum(report.bytes_to for report in result.history),
+            "from-receivers": sum(report.bytes_from for report in result.history),
+        },
         "choices": {name: choice for name, choice in result.choices.items() if name not in sources},
         "skipped-captures": {name: r.skipped for name, r in reviews.items() if r.skipped},
         "undelivered": without_model | result.undelivered | left_out,
@@ -77,15 +88,20 @@ def _write_models(
     models: Mapping[str, ArrayRecord],
     outcome: Outcome,
     hellos: Mapping[str, Hello],
+    is_personal: bool,
 ) -> None:
     for name, record in {**models, **outcome.models}.items():
-        path, review = model_path(folder, name), outcome.reviews.get(name)
-        if holds(path, EMBEDDINGS):  # a simulated receiver has saved it, with its lessons
-            continue
-        if review or not task.selection.recipe.has_scale:
-            radio = hellos[name].radio if name in hellos else None
-            scale = review.scale if review else Scale()
-            task.model(name, wire.weights_in(record), radio, scale).save(path)
+        path, review, hello = model_path(folder, name), outcome.reviews.get(name), hellos.get(name)
+        if path.exists() and not (hello and hello.keeps_apart):
+            continue  # the receiver has saved it here itself
+        if is_personal and hello:
+            outcome.note(name, "has a personal model, of which the server has no copy")
+        elif review or not task.selection.recipe.has_scale:
+            weights, scale = (
+                wire.weights_in(record, task.network),
+                review.scale if review else Scale(),
+            )
+            task.model(name, weights, hello.radio if hello else None, scale).save(path)
         else:
             outcome.note(name, "never sent its scale, so the server has no copy of its model")
 
@@ -104,21 +120,15 @@ def _long(weights: Mapping[str, Mapping[str, float]]) -> list[Row]:
 def _history(
     result: PSANResult, reviews: Mapping[str, Review], roles: Mapping[str, str], last: int
 ) -> Iterable[Row]:
-    """Average the replies by round, stage and role. The last evaluation is of the final models."""
-    replies: list[Row] = [
-        (r.round, r.stage, roles[r.client], r.metrics.get("loss"), r.metrics.get("accuracy"))
-        for r in result.history
-        if r.client in roles and (r.round, r.stage) != (last, "evaluate")
-    ]
-    scores = {name: review.score for name, review in reviews.items() if review.score}
-    replies += [(last, "evaluate", roles[n], s.loss, s.accuracy) for n, s in scores.items()]
-    keys = ["round", "stage", "role"]
-    table = pd.DataFrame(replies, columns=[*keys, "loss", "accuracy"])
-    table = table.astype({"loss": float, "accuracy": float}).dropna(subset="loss")
-    means = table.groupby(keys, as_index=False).agg(
-        loss=("loss", "mean"), accuracy=("accuracy", "mean"), receivers=("loss", "size")
-    )
-    return means.itertuples(index=False, name=None)
+    """List each receiver's replies. The last evaluation is of the final models."""
+    final = {name: review.score for name, review in reviews.items() if review.score}
+    for report in result.history:
+        figures = report.metrics.get("loss"), report.metrics.get("accuracy")
+        if (report.round, report.stage) == (last, "evaluate") and report.client in final:
+            figures = final[report.client].loss, final[report.client].accuracy
+        if report.client in roles:
+            who = roles[report.client], report.client
+            yield report.round, report.stage, *who, *figures, report.bytes_to, report.bytes_from
 
 
 def _confusion(classes: tuple[str, ...], reviews: Mapping[str, Review]) -> Iterable[Row]:

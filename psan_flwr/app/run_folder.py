@@ -2,7 +2,7 @@
 
 import json
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from itertools import count
@@ -21,7 +21,7 @@ from psan_flwr.errors import DataError, SettingsError, StorageError
 from psan_flwr.federation.checkpoint import check_same_settings, config_setting
 from psan_flwr.federation.state import Federation
 from psan_flwr.log import LOG
-from psan_flwr.methods.registry import open_method
+from psan_flwr.methods.registry import training_of
 from psan_flwr.own_code import OWN_CODE_KEYS, is_own
 from psan_flwr.report.files import RUN, STUDY, read_json, write_json
 from psan_flwr.seeds import stable_hash
@@ -32,15 +32,14 @@ CHECKPOINT = "checkpoint.safetensors"
 OUTPUTS = Path("outputs")
 RUN_ID = "run-id"  # in the train config, by which it gets into the checkpoint
 
-RELEASED_DEFAULTS = DEFAULTS | {"recipe": 1}
+_EARLIER_DEFAULTS = {"recipe": 1}
+RELEASED_DEFAULTS = DEFAULTS | _EARLIER_DEFAULTS
 """What stored work means by a key that it lacks."""
 
 
 class RunRecord(Job):
     """A job, and what it was made from. Version 1 stored only the job."""
 
-    id: str = ""
-    """The same only for runs whose checkpoints could take each other's place."""
     fingerprints: dict[str, str] = Field(default_factory=dict)
     """Of each receiver's data."""
     sketches: dict[str, list[str]] = Field(default_factory=dict)
@@ -139,9 +138,10 @@ def check_unchanged(stored: Mapping[str, Any], current: Settings) -> None:
     check_same_settings(kept, current.model_dump())
 
 
-def with_stored_recipe(settings: Settings, typed: Mapping[str, object], recipe: object) -> Settings:
-    """Go on with the built-in recipe of stored work, unless the user has named one."""
-    return settings if "recipe" in typed or is_own(recipe) else settings.changed({"recipe": recipe})
+def kept_defaults(stored: Mapping[str, Any], typed: Collection[str]) -> dict[str, Any]:
+    """Give stored work's values for the keys whose defaults have changed, unless they are typed."""
+    values = {key: {**RELEASED_DEFAULTS, **stored}[key] for key in _EARLIER_DEFAULTS}
+    return {key: value for key, value in values.items() if key not in typed and not is_own(value)}
 
 
 def check_same_code(stored: Mapping[str, str], now: Mapping[str, str]) -> None:
@@ -191,7 +191,7 @@ def earlier_run(settings: Settings, typed: Mapping[str, object]) -> RunRecord | 
     has_work = bool(settings.output_dir) and holds_work(folder)
     if settings.resume and has_work:
         stored = load_run(folder)
-        settings = with_stored_recipe(settings, typed, stored.settings.recipe)
+        settings = settings.changed(kept_defaults(stored.settings.model_dump(), typed))
         rounds = max(stored.settings.num_server_rounds, settings.num_server_rounds)
         check_unchanged(stored.settings.model_dump() | {"num-server-rounds": rounds}, settings)
         check_same_code(stored.code, own_code_of(settings))
@@ -227,7 +227,7 @@ def _served(stored: RunRecord, typed: Mapping[str, object]) -> RunRecord:
     trained = stored.settings.method
     if stored.method.learners == "everyone":
         raise SettingsError(f'A run of method="{trained}" has nothing to give a target.')
-    if open_method(settings.method).training != stored.method.training:
+    if training_of(settings.method) != training_of(trained):
         raise SettingsError(f"That run was trained for {trained}, not for {settings.method}.")
     if sources := [
         name for name in items(settings.targets) if spelled_as(name, stored.plan.sources)

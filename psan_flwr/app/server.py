@@ -4,31 +4,34 @@ import logging
 import time
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
-from flwr.app import ArrayRecord, Context
+from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
 from psan_flwr.app import run_folder, wire
 from psan_flwr.app.after_delivery import AfterDelivery
 from psan_flwr.app.handshake import agree_on_run
 from psan_flwr.app.idle_keys import warn_of_idle_keys
+from psan_flwr.app.old_checkpoints import upgraded
+from psan_flwr.app.packing import PackingGrid
 from psan_flwr.app.results import write_results
 from psan_flwr.app.run_folder import RunRecord
 from psan_flwr.app.settings import Settings, parse_settings, typed_keys
+from psan_flwr.app.strategies import Watcher, build_strategy, statistics_of
 from psan_flwr.app.tasks import recipe_of, task_of
+from psan_flwr.app.wire import Hello
 from psan_flwr.data.cache import own_cache
-from psan_flwr.errors import FederationError, PSANError, SettingsError
+from psan_flwr.errors import FederationError, PSANError
 from psan_flwr.federation.checkpoint import load_checkpoint
-from psan_flwr.federation.messages import listed
-from psan_flwr.federation.strategy import PSAN
+from psan_flwr.federation.messages import copied, listed
+from psan_flwr.federation.roster import Roster
+from psan_flwr.federation.state import Federation
 from psan_flwr.log import FLOWER_LOG
 from psan_flwr.model.network import Network
 from psan_flwr.report.files import SUMMARY, read_json
 from psan_flwr.report.page import write_report
 from psan_flwr.report.text import describe_results
 from psan_flwr.seeds import seeded
-from psan_flwr.text import items
 
 _IN_PROCESS_SECONDS = 1.0  # nobody can come later, and every reply is there at once
 
@@ -64,6 +67,7 @@ def run_federation(
     *,
     has_nodes: bool = True,
     names_idle_keys: bool = True,
+    on_round: Watcher | None = None,
 ) -> Path:
     """Shake hands, train or serve, and write the results. Returns their folder.
 
@@ -79,20 +83,25 @@ def run_federation(
             warn_of_idle_keys(settings, typed, [settings.method], has_nodes)
         timeout = settings.round_timeout if has_nodes else _IN_PROCESS_SECONDS
         patience = settings.connect_timeout if has_nodes else 0
+        grid = PackingGrid(grid) if has_nodes else grid
         run, roster, grid, served = agree_on_run(grid, settings, earlier, timeout, patience)
         plan, task = run.plan, task_of(run)
         network = task.network
         checkpoint = Path(settings.from_run or folder) / run_folder.CHECKPOINT
-        sources = _stored_models(run, checkpoint)
+        strategy = build_strategy(run, network, checkpoint, patience, on_round)
+        strategy.stored = _stored(run, checkpoint, network, roster, grid, timeout)
+        stored, was_source = strategy.stored, plan.sources if settings.from_run else ()
+        voters = {n: stored.model_of(n) for n in was_source if stored and n in roster.answers}
         run_folder.save_run(run)
         _announce(run, len(served or plan.targets))
 
-        ready, strategy = time.monotonic(), build_strategy(run, network, checkpoint, patience)
+        ready = time.monotonic()
         if settings.from_run:
             result = strategy.serve(grid, served, timeout, run.for_nodes())
         else:
-            weights = network.initial_weights(seeded("model", settings.seed))
-            initial = wire.model_record(task.update.initial(weights), network)
+            initial = wire.model_record(
+                network.initial_weights(seeded("model", settings.seed)), network
+            )
             train_config = run.for_nodes()
             train_config.update({run_folder.RUN_ID: run.id} if run.id else {})
             rounds = settings.num_server_rounds
@@ -102,7 +111,6 @@ def run_federation(
             raise FederationError(f"No model was delivered.{listed(result.undelivered)}")
 
         roster.refresh(grid, timeout)
-        voters = {name: model for name, model in sources.items() if name in roster.answers}
         outcome = AfterDelivery(grid, roster, run, timeout).finish(delivered, voters)
         timings = {"handshake": ready - started, "federation": time.monotonic() - ready}
         expected = served or [*plan.sources, *plan.targets]
@@ -110,48 +118,26 @@ def run_federation(
     return folder
 
 
-def build_strategy(run: RunRecord, network: Network, checkpoint: Path, patience: float) -> PSAN:
-    """Set the strategy up for the run's method."""
-    settings, method = run.settings, run.method
-    sampled = int(settings.fraction_train * len(run.plan.sources))
-    options: dict[str, Any] = {
-        "distance": settings.distance,
-        "warmup": settings.warmup,
-        "self_weight": settings.self_weight,
-        "sigma": settings.sigma or None,
-        "step": settings.mixing_step or None,
-        "transfer_widths": [float(width) for width in items(settings.transfer_widths)],
-        "exclude_from_distance": [wire.STATISTICS] if network.statistics else [],
-        "evaluate_every": settings.evaluate_every,
-        "compare_distances": settings.method == "psan",
-        "fraction_train": settings.fraction_train,
-        "min_replies": settings.min_replies or min(max(2, sampled // 2), len(run.plan.sources)),
-        "min_available_nodes": 1,  # the handshake has waited already
-        "rejoin_timeout": patience,
-        "checkpoint": checkpoint,
-        "query_config": run.for_nodes(),
-        "seed": settings.seed,
-    }
-    if (averaged := method.update.averaged(network)) is not None:
-        options["averaged"] = averaged
-    try:
-        return method.strategy(**{**options, **method.options})
-    except TypeError as error:
-        raise SettingsError(
-            f"The strategy of {settings.method} can't take its options: {error}"
-        ) from error
-
-
-def _stored_models(run: RunRecord, checkpoint: Path) -> dict[str, ArrayRecord]:
-    """Check that a checkpoint is this run's. When serving, give the sources' models from it."""
+def _stored(
+    run: RunRecord,
+    checkpoint: Path,
+    network: Network,
+    roster: Roster[Hello],
+    grid: Grid,
+    timeout: float,
+) -> Federation | None:
+    """Read this run's checkpoint, if it has one, in today's format."""
     if not checkpoint.exists():
-        return {}
+        return None
     federation = load_checkpoint(checkpoint)
     run.check_owns(federation, checkpoint)
-    return {
-        name: federation.model_of(name)
-        for name in (run.plan.sources if run.settings.from_run else ())
-    }
+    federation, states = upgraded(federation, run.settings.method, network, statistics_of(network))
+    if states and run.settings.resume:
+        config = copied(run.for_nodes(), **{"server-round": federation.round})
+        arrays = {name: {"arrays": state} for name, state in states.items()}
+        if problems := roster.query(grid, timeout, wire.RESTORE, arrays, config, bool)[1]:
+            raise FederationError(f"Every source must take its state back.{listed(problems)}")
+    return federation
 
 
 def _announce_folders(settings: Settings, typed: Mapping[str, object], has_nodes: bool) -> None:

@@ -58,7 +58,6 @@ def task_of(job: Job) -> Task:
         settings.labels_per_class,
         settings.semantics,
         settings.device,
-        method.update,
         plan.sources,
     )
 

@@ -3,14 +3,13 @@
 from collections.abc import Iterable, Mapping
 
 from flwr.app import Message
-from flwr.proto.node_pb2 import NodeInfo
 from flwr.serverapp import Grid
 from pydantic import Field
 
 from psan_flwr.app.wire import Checked, Hello, Timelines
 from psan_flwr.data import timeline
 from psan_flwr.federation.messages import client_named_in
-from psan_flwr.federation.partial_grid import PartialGrid
+from psan_flwr.federation.partial_grid import WrappingGrid
 
 TIMELINES = "timelines"  # a record's key in a message
 
@@ -54,23 +53,16 @@ def neighbourhoods(hellos: Mapping[str, Hello], ties: Ties) -> list[list[str]]:
     return [group for group in groups.values() if len(group) > 1]
 
 
-class TellingGrid(PartialGrid):
+class TellingGrid(WrappingGrid):
     """Adds to each message the timeline of its own receivers' room, and of no other."""
 
     def __init__(self, grid: Grid, ties: Ties, nodes: Mapping[str, int]) -> None:
         """`nodes` gives each receiver's node at the handshake."""
-        self._grid, self._ties = grid, ties
+        super().__init__(grid)
+        self._ties = ties
         self._hosted: dict[int, list[str]] = {}
         for name, node in nodes.items():
             self._hosted.setdefault(node, []).append(name)
-
-    def get_node_ids(self) -> Iterable[int]:
-        """List the nodes."""
-        return self._grid.get_node_ids()
-
-    def get_nodes(self) -> Iterable[NodeInfo]:
-        """List the nodes with their registered names."""
-        return self._grid.get_nodes()
 
     def push_messages(self, messages: Iterable[Message]) -> Iterable[str]:
         """Add the timelines, and send."""
@@ -81,8 +73,4 @@ class TellingGrid(PartialGrid):
             names = [name] if name else self._hosted.get(message.metadata.dst_node_id, list(rooms))
             known = {n: self._ties.timelines[rooms[n]] for n in names if n in rooms}
             message.content[TIMELINES] = Timelines(by_receiver=known).record()
-        return self._grid.push_messages(messages)
-
-    def pull_messages(self, message_ids: Iterable[str]) -> Iterable[Message]:
-        """Collect the replies to these messages."""
-        return self._grid.pull_messages(message_ids)
+        return super().push_messages(messages)

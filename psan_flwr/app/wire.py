@@ -1,7 +1,6 @@
 """What the Wi-Fi app adds to the strategy's messages. Small things travel as checked JSON."""
 
-import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from functools import cached_property, lru_cache
 from typing import Any, Self
 
@@ -15,17 +14,18 @@ from psan_flwr.csi.doppler import FeatureSpec
 from psan_flwr.csi.timing import Radio
 from psan_flwr.data.recording import Place
 from psan_flwr.data.splits import Division
-from psan_flwr.federation.messages import BadReplyError
+from psan_flwr.federation.arrays import as_array, values_of
+from psan_flwr.federation.messages import EXTRA, BadReplyError
 from psan_flwr.methods.method import TEACHING_KEYS, Method
-from psan_flwr.methods.registry import open_method
-from psan_flwr.model.network import Network
+from psan_flwr.methods.registry import open_method, training_of
+from psan_flwr.model.network import Network, as_arrays
 from psan_flwr.model.scoring import Score
 from psan_flwr.recipes.scale import Scale
+from psan_flwr.storage import Arrays
 from psan_flwr.teaching.votes import Votes
 
 HANDSHAKE, VOTE, LEARN, REVIEW = "psan_handshake", "psan_vote", "psan_learn", "psan_review"
-STATISTICS = "statistics"  # the array of a model that is mixed but not compared
-_ARRAYS = ("weights", STATISTICS, "more")
+RESTORE = "psan_restore"
 
 
 class Checked(BaseModel):
@@ -86,6 +86,8 @@ class Hello(Checked):
     sketch: list[str]
     """Some of its files' digests, by which the server notices copies."""
     is_deployed: bool
+    keeps_apart: bool = False
+    """Whether it saves its model elsewhere than in the run's folder."""
     app: str = ""
     """A digest of the code that it runs."""
     home: str = ""
@@ -118,6 +120,8 @@ class Job(Checked):
     settings: Settings
     plan: Plan
     division: Division = Division()
+    id: str = ""
+    """The same only for runs whose checkpoints could take each other's place."""
 
     @property
     def method(self) -> Method:
@@ -127,7 +131,7 @@ class Job(Checked):
     @property
     def task_key(self) -> Hashable:
         """The same for jobs in which a receiver reads and trains alike."""
-        return self._shared_by_methods, self.method.training
+        return self._shared_by_methods, training_of(self.settings.method)
 
     @cached_property
     def _shared_by_methods(self) -> str:
@@ -149,7 +153,7 @@ class Job(Checked):
         """Put it on the wire, without the lists of all targets, which every target would get."""
         plan = self.plan.model_copy(update={"targets": ()})
         return Job(
-            settings=without_lists(self.settings), plan=plan, division=self.division
+            settings=without_lists(self.settings), plan=plan, division=self.division, id=self.id
         ).record()
 
 
@@ -176,28 +180,25 @@ class Review(Checked):
     """Which the server needs for its copy of the model."""
 
 
-def model_record(vector: Real, network: Network) -> ArrayRecord:
-    """Put a model on the wire in as few arrays as will do, since those travel fastest."""
-    size = sum(map(math.prod, network.shapes.values()))
-    parts = np.split(vector, [size - network.statistics, size])
-    return ArrayRecord(
-        {name: Array(part) for name, part in zip(_ARRAYS, parts, strict=True) if len(part)}
-    )
+def model_record(weights: Real, network: Network, extras: Arrays | None = None) -> ArrayRecord:
+    """Put a model on the wire under its layers' names, with any arrays that go beside it."""
+    layers = as_arrays(weights, network.shapes)
+    more = {EXTRA * (name in layers) + name: each for name, each in (extras or {}).items()}
+    return ArrayRecord({name: as_array(values) for name, values in (layers | more).items()})
 
 
-def vector_in(record: ArrayRecord) -> Real:
-    """Undo `model_record`."""
-    return np.concatenate([record[name].numpy() for name in _ARRAYS if name in record])
+def weights_in(record: ArrayRecord, network: Network) -> Real:
+    """Give the model in a `model_record`."""
+    parts = [values_of(record[name]) for name in network.shapes]
+    return np.concatenate(parts, axis=None, dtype=np.float32)
 
 
-def only_model(record: ArrayRecord) -> ArrayRecord:
-    """Leave out what a method sends along beside a receiver's model."""
-    return ArrayRecord({name: record[name] for name in _ARRAYS[:2] if name in record})
-
-
-def weights_in(record: ArrayRecord) -> Real:
-    """Give a receiver's model."""
-    return vector_in(only_model(record))
+def extras_in(records: Iterable[ArrayRecord], network: Network) -> Arrays:
+    """Give all the arrays of a message that are not its model's."""
+    first, *others = records
+    more = {name: array for name, array in first.items() if name not in network.shapes}
+    more |= {name: array for record in others for name, array in record.items()}
+    return {name.removeprefix(EXTRA): array.numpy() for name, array in more.items()}
 
 
 def votes_record(votes: Votes) -> ArrayRecord:

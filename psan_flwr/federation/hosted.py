@@ -16,7 +16,7 @@ from flwr.serverapp.strategy import Strategy
 from psan_flwr.errors import FederationError
 from psan_flwr.federation.engine import Engine
 from psan_flwr.federation.members import Members
-from psan_flwr.federation.messages import listed
+from psan_flwr.federation.messages import EXTRA, listed
 from psan_flwr.federation.partial_grid import PartialGrid
 from psan_flwr.log import filtered
 from psan_flwr.seeds import stable_hash
@@ -49,9 +49,10 @@ class Hosted(Engine):
         addressed = []
         for name, message in self._asked.items():
             content = message.content
-            arrays = ArrayRecord(
-                {k: v for r in content.array_records.values() for k, v in r.items()}
-            )
+            first, *others = content.array_records.values()
+            arrays = ArrayRecord(dict(first))
+            for key, array in (item for record in others for item in record.items()):
+                arrays[EXTRA * (key in first) + key] = array
             told = {k: v for record in content.config_records.values() for k, v in record.items()}
             addressed += self._instruct(
                 "train", server_round, {name: arrays}, ConfigRecord({**config, **told})

@@ -59,7 +59,8 @@ class InProcessGrid(PartialGrid):
     def _answer(self, batch: list[Message], kind: str, context: Context) -> list[Message]:
         if len(batch) > 1 and kind == "train" and self._train_together:
             with suppress(Exception):  # and then one at a time, so that it takes no other with it
-                return self._train_together(batch, context)
+                if replies := self._train_together(batch, context):
+                    return replies
         return [self._answer_one(message, context) for message in batch]
 
     def _answer_one(self, message: Message, context: Context) -> Message:

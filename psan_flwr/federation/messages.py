@@ -15,6 +15,7 @@ from psan_flwr.errors import PSANError
 DESCRIBE, CHOOSE, DELIVER = "psan_describe", "psan_choose", "psan_deliver"  # query actions
 CLIENT_NAME = "client-name"  # in a message's config, since a node may host several clients
 SAVED_ROUND = "saved-round"  # in a train config: the round that a resume would go on from
+EXTRA = "extra/"  # before the name of an array that is no layer, but is called like one
 PROBLEM = "problem"  # in a client's record, in place of its answer
 
 Role = Literal["source", "target"]

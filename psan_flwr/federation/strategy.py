@@ -131,9 +131,12 @@ class PSAN(Engine):
         `arrays` is the mean of their models. If an override passes another, all move with it.
         """
         state = self._moved_to(arrays, "configure_train")
-        fewest = max(self.min_train_nodes, self._min_replies)
         names = take_turns(
-            self._run.members.sources, self.fraction_train, fewest, server_round, self._seed
+            self._run.members.sources,
+            self.fraction_train,
+            self.min_train_nodes,
+            server_round,
+            self._seed,
         )
         models = dict.fromkeys(names, arrays)  # as in FedAvg, all get the same
         if state.sources:

@@ -22,7 +22,7 @@ class SharedOnly(PSAN):
 
 
 _UNUSED = (*MIXING_KEYS, *TRANSFER_KEYS)
-FEDAVG = Method(options={"warmup": 1}, unused_keys=_UNUSED)
+FEDAVG = Method(options={"warmup": 1})
 LOCAL = Method(
     options={"warmup": 0, "step": 0}, learners="everyone", unused_keys=(*_UNUSED, *TEACHING_KEYS)
 )

@@ -2,10 +2,8 @@
 
 from bisect import bisect_left
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
-import numpy as np
-
-from psan_flwr.algorithm.distances import Real
 from psan_flwr.federation.messages import Profile
 from psan_flwr.federation.offers import Candidate, Offers
 from psan_flwr.federation.strategy import PSAN
@@ -13,7 +11,9 @@ from psan_flwr.methods.baselines import LOCAL
 from psan_flwr.methods.method import TRANSFER_KEYS, Method
 from psan_flwr.recipes import still_room
 from psan_flwr.seeds import seeded
-from psan_flwr.training.updates import LocalUpdate, Outcome, Round
+
+if TYPE_CHECKING:
+    from psan_flwr import Local
 
 
 class Uniform(PSAN):
@@ -47,16 +47,15 @@ class _Shuffled(PSAN):
         return super().candidates(Profile(target.name, "target", vector), offers, can_pick)
 
 
-class _Ridge(LocalUpdate):
-    def __call__(self, received: Real, local: Round) -> Outcome:
-        classes = local.network.shapes["1.bias"][0]
-        fits = [
-            still_room.ridge_weights(own.inputs[:], own.labels, classes) for own in local.examples
-        ]
-        return np.stack(fits), np.zeros(len(fits))
+def _ridge(local: "Local") -> float:
+    weight, bias = local.module.parameters()
+    inputs, labels = local.inputs.cpu().numpy(), local.labels.cpu().numpy()
+    fitted = weight.new_tensor(still_room.ridge_weights(inputs, labels, len(bias)))
+    weight.data, bias.data = fitted[: -len(bias)].view_as(weight), fitted[-len(bias) :]
+    return 0.0
 
 
-UNIFORM = Method(Uniform, unused_keys=TRANSFER_KEYS)
-NEAREST = Method(_Nearest, unused_keys=TRANSFER_KEYS)
-SHUFFLED = Method(_Shuffled)
-STILL_ROOM = replace(LOCAL, update=_Ridge(), recipe=still_room.STILL_ROOM)
+UNIFORM = Method(Uniform, trained_as="psan", unused_keys=TRANSFER_KEYS)
+NEAREST = Method(_Nearest, trained_as="psan", unused_keys=TRANSFER_KEYS)
+SHUFFLED = Method(_Shuffled, trained_as="psan")
+STILL_ROOM = replace(LOCAL, local_update=_ridge, recipe=still_room.STILL_ROOM)

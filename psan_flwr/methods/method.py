@@ -1,87 +1,96 @@
 """What a method is made of."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
 
+from flwr.serverapp.strategy import Strategy
+
 from psan_flwr.errors import SettingsError
 from psan_flwr.federation.strategy import PSAN
-from psan_flwr.training.updates import LocalUpdate
 
 MIXING_KEYS = ("self-weight", "sigma", "mixing-step")
 TRANSFER_KEYS = ("transfer-widths", "pick")
 TEACHING_KEYS = ("adapt", "target-labels", "neighbours")
-_PLAIN_SGD = LocalUpdate()
 
 
 @dataclass(frozen=True, eq=False)
 class Method:
-    """A federated method of your own. Pass it, or "module:NAME", as `method` or in `methods`.
+    """A federated method. Pass it, or "module:NAME", as `method` or in `methods`.
 
     Parameters
     ----------
-    strategy : subclass of PSAN
+    strategy : a Flower strategy or its class, or a subclass of PSAN
+        It sees arrays under their layers' names, and a checkpoint holds its attributes. Any other
+        than a PSAN sees the sources as its nodes, and everyone gets the arrays that it returns.
     options : mapping
-        The strategy's arguments, in place of the settings'. `{"warmup": 1}` makes it FedAvg.
+        The strategy's arguments, in place of the settings'. `{"warmup": 1}` makes PSAN FedAvg.
     loss : callable, optional
         From `(module, inputs, labels, start)` to a scalar, in place of the cross-entropy. `start`
         lists the round's first parameters, in the order of `module.parameters()`.
     optimizer : callable, optional
         From the parameters to a `torch.optim.Optimizer`. It is called anew in each round.
     keys : mapping
-        Values for `adapt`, `target-labels` or `neighbours`. Its other attributes are internal.
+        Values for `adapt`, `target-labels` or `neighbours`.
+    local_update : callable, optional
+        Is given a `Local`, in place of a source's epochs. It may return its loss.
+    personalise : callable, optional
+        `personalise(module, state, inputs)` turns the model that a receiver was sent into the one
+        that it is scored with and keeps. `inputs` are its unlabelled captures, and `state` is
+        empty if it never trained. The server gets no copy of such a model.
+    trained_as : str, optional
+        A built-in method whose training this one shares, since only its targets fare otherwise.
+    learners : "sources", "everyone" or "pooled"
+        Who trains: the sources; targets too, on labels of their own; or one for all sources.
+    proximal_key : str, optional
+        The setting that weighs its proximal term.
+    recipe : str, optional
+        In place of the settings'.
+    forgets : bool
+        Whether a target is taught from random weights instead of the delivered ones.
+    unused_keys : tuple of str
+        Settings that it ignores, so that a user who sets one is told.
+
+    Examples
+    --------
+    >>> from flwr.serverapp.strategy import FedMedian
+    >>> psan.study(methods=["psan", psan.Method(strategy=FedMedian)])
     """
 
-    strategy: type[PSAN] = PSAN
+    strategy: type[Strategy] | Strategy = PSAN
     options: Mapping[str, Any] = field(default_factory=dict)
     loss: Callable[..., Any] | None = None
     optimizer: Callable[..., Any] | None = None
     keys: Mapping[str, Any] = field(default_factory=dict)
     _: KW_ONLY
-    update: LocalUpdate = _PLAIN_SGD
-    proximal_key: str = ""
-    """The setting that weighs its proximal term, if it has one."""
+    local_update: Callable[[Any], object] | None = None
+    personalise: Callable[[Any, Any, Any], object] | None = None
+    trained_as: str = ""
     learners: Literal["sources", "everyone", "pooled"] = "sources"
-    """Who trains: the sources; targets too, on labels of their own; or one for all sources."""
+    proximal_key: str = ""
     recipe: str = ""
-    """In place of the settings'."""
     forgets: bool = False
-    """Whether a target learns from random weights instead of the delivered ones."""
     unused_keys: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        if not (isinstance(self.strategy, type) and issubclass(self.strategy, PSAN)):
+        kind = self.strategy if isinstance(self.strategy, type) else type(self.strategy)
+        if not issubclass(kind, Strategy) or isinstance(self.strategy, PSAN):
             raise SettingsError(
-                f"A method's strategy is a subclass of PSAN, not {self.strategy!r}."
+                "A method's strategy is a Flower strategy or a subclass of PSAN, not "
+                f"{self.strategy!r}."
             )
-        for name, part in (("loss", self.loss), ("optimizer", self.optimizer)):
-            if not (part is None or callable(part)):
+        if self.options and kind is not self.strategy:
+            raise SettingsError("A method's options need the strategy's class, and no instance.")
+        for name in ("loss", "optimizer", "local_update", "personalise"):
+            if not ((part := getattr(self, name)) is None or callable(part)):
                 raise SettingsError(f"A method's {name} is a function, not {part!r}.")
         if ignored := sorted(self.keys.keys() - TEACHING_KEYS):
             raise SettingsError(
                 f"A method's keys can set {', '.join(TEACHING_KEYS)}, but not "
-                f"{', '.join(ignored)}. "
-                "Use its options or its optimizer, or a study's --vary."
+                f"{', '.join(ignored)}. Use its options or its optimizer, or a study's --vary."
             )
 
     @property
-    def training(self) -> Hashable:
-        """Equal for methods that train alike, and differ only in what targets get from that."""
-        parents = self.strategy.__mro__[: self.strategy.__mro__.index(PSAN)]
-        trainers = tuple(
-            parent
-            for parent in parents
-            if any(
-                name == "__init__" or name[:2] != "__"
-                for name in vars(parent).keys() - {"candidates", "_abc_impl"}
-            )
-        )
-        local = (
-            self.loss,
-            self.optimizer,
-            self.update,
-            self.proximal_key,
-            self.learners,
-            self.recipe,
-        )
-        return trainers, repr(sorted(self.options.items())), *local
+    def is_psan(self) -> bool:
+        """Whether its strategy takes the settings of mixing and transfer."""
+        return isinstance(self.strategy, type) and issubclass(self.strategy, PSAN)

@@ -6,7 +6,10 @@ from psan_flwr import own_code
 from psan_flwr.errors import SettingsError
 from psan_flwr.methods import baselines, controls, personalised
 from psan_flwr.methods.baselines import FEDAVG
+from psan_flwr.methods.fedadam import FEDADAM
+from psan_flwr.methods.fedbn import FEDBN
 from psan_flwr.methods.method import Method
+from psan_flwr.methods.scaffold import SCAFFOLD
 
 METHODS: dict[str, Method] = {
     "psan": Method(),
@@ -15,19 +18,22 @@ METHODS: dict[str, Method] = {
     "uniform": controls.UNIFORM,
     "nearest": controls.NEAREST,
     "shuffled": controls.SHUFFLED,
-    "psan-adapt": Method(keys={"adapt": True}),
-    "fedavg-adapt": replace(FEDAVG, keys={"adapt": True}),
-    "psan-demo": Method(keys={"target-labels": 1}),
-    "fedavg-demo": replace(FEDAVG, keys={"target-labels": 1}),
-    "scratch-demo": Method(keys={"target-labels": 1}, forgets=True),
-    "psan-neighbours": Method(keys={"neighbours": True}),
-    "fedavg-neighbours": replace(FEDAVG, keys={"neighbours": True}),
+    "psan-adapt": Method(keys={"adapt": True}, trained_as="psan"),
+    "fedavg-adapt": replace(FEDAVG, keys={"adapt": True}, trained_as="fedavg"),
+    "psan-demo": Method(keys={"target-labels": 1}, trained_as="psan"),
+    "fedavg-demo": replace(FEDAVG, keys={"target-labels": 1}, trained_as="fedavg"),
+    "scratch-demo": Method(keys={"target-labels": 1}, trained_as="psan", forgets=True),
+    "psan-neighbours": Method(keys={"neighbours": True}, trained_as="psan"),
+    "fedavg-neighbours": replace(FEDAVG, keys={"neighbours": True}, trained_as="fedavg"),
     "fedavg-finetune": baselines.FINETUNE,
     "fedprox": baselines.FEDPROX,
     "central": baselines.CENTRAL,
     "fedamp": personalised.FEDAMP,
     "ditto": personalised.DITTO,
     "fedrep": personalised.FEDREP,
+    "scaffold": SCAFFOLD,
+    "fedbn": FEDBN,
+    "fedadam": FEDADAM,
     "still-room": controls.STILL_ROOM,
 }
 USUAL_METHODS = tuple(METHODS)[:8]
@@ -40,3 +46,8 @@ def open_method(name: str) -> Method:
     if not isinstance(found, Method):
         raise SettingsError(f"{name} is a {type(found).__name__}, and no psan_flwr.Method.")
     return found
+
+
+def training_of(name: str) -> str:
+    """Give the same for methods that train alike, and differ only in what targets get from that."""
+    return open_method(name).trained_as or name

@@ -1,10 +1,11 @@
 """A receiver's part in a federation: describe, train, choose, learn and evaluate."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -21,14 +22,14 @@ from psan_flwr.model.model import Model
 from psan_flwr.receiver.local_data import LocalData, Part
 from psan_flwr.receiver.task import Task
 from psan_flwr.seeds import seeded, stable_hash
+from psan_flwr.storage import Arrays
 from psan_flwr.teaching import confidence, keeping
 from psan_flwr.teaching.lesson import Lesson, teach
 from psan_flwr.teaching.votes import Votes
-from psan_flwr.training import sgd
+from psan_flwr.training import modules, sgd
 from psan_flwr.training.devices import select_device
 from psan_flwr.training.loading import reload_model
-from psan_flwr.training.settings import Sgd
-from psan_flwr.training.updates import Round
+from psan_flwr.training.local import Local
 
 _DIVERGED_LOSS = 30.0  # a round's mean, in nats: guessing among 20 classes costs 3
 
@@ -40,6 +41,8 @@ class Trained:
     weights: Real
     loss: float
     examples: int
+    state: Arrays = field(default_factory=dict)
+    extras: Arrays = field(default_factory=dict)
 
 
 class Receiver:
@@ -81,12 +84,51 @@ class Receiver:
         self, weights: Real, round_number: int, helpers: Sequence["Receiver"] = ()
     ) -> Trained:
         """Run a round's epochs (eq. 8). The baseline `central` adds the labels of `helpers`."""
-        examples = (
-            Examples.joined([each.examples for each in (self, *helpers)])
-            if helpers
-            else self.examples
-        )
-        return _train([self], [examples], weights[None], round_number)[0]
+        return _train([self], [self._pooled(helpers)], weights[None], round_number)[0]
+
+    def update(
+        self,
+        local_update: Callable[[Local], object],
+        weights: Real,
+        round_number: int,
+        helpers: Sequence["Receiver"],
+        state: Arrays,
+        received: Arrays,
+        config: Mapping[str, Any],
+        proximal: float | None,
+    ) -> Trained:
+        """Run a method's own code in place of the epochs."""
+        task, examples, rng = self.task, self._pooled(helpers), self._generator(round_number)
+        settings = task.sgd if proximal is None else replace(task.sgd, proximal=proximal)
+        with sgd.opened(task.network, weights, rng, select_device(task.device)) as module:
+            local = Local(
+                module,
+                self.name,
+                round_number,
+                task.network,
+                examples,
+                settings,
+                rng,
+                state,
+                received,
+                config,
+            )
+            loss = sgd.run_update(local_update, local)
+            weights = modules.weights_of(local.module)
+        _check_sound(weights, 0)
+        return Trained(weights, loss, len(examples), local.state, local.reply)
+
+    def personal(self, personalise: Callable[..., object], weights: Real, state: Arrays) -> Real:
+        """Let a method's own code turn the weights that came into this receiver's."""
+        inputs = self.local_data.scale(self.local_data.sample.values[:])
+        return sgd.personalised(personalise, self.task.network, weights, state, inputs)
+
+    def _pooled(self, helpers: Sequence["Receiver"]) -> Examples:
+        parts = [each.examples for each in (self, *helpers)]
+        return Examples.joined(parts) if helpers else self.examples
+
+    def _generator(self, round_number: int) -> np.random.Generator:
+        return seeded("train", self.task.selection.seed, self.name, round_number)
 
     def choose(self, candidates: Sequence[Real]) -> int:
         """Pick the model that is most confident yet varied on its captures, without labels."""
@@ -104,12 +146,10 @@ class Receiver:
             model, folder, self.local_data.sample.values[:], select_device(self.task.device)
         )
 
-    def kept(self, weights: Real, folder: Path) -> Model:
+    def kept(self, folder: Path) -> Model:
         """Give the model as `keep` saved it, which earlier lessons may have changed."""
-        path, recipe = model_file.model_path(folder, self.name), self.task.selection.recipe
-        if not model_file.holds(path, model_file.DEMONSTRATIONS):
-            return self.model(weights)
-        return reload_model(path, self.task.network, recipe)
+        path = model_file.model_path(folder, self.name)
+        return reload_model(path, self.task.network, self.task.selection.recipe)
 
     def vote(self, weights: Real, on_test: bool = False) -> Votes:
         """Say what it makes of performances that neighbours heard too. It uses no label."""
@@ -141,6 +181,7 @@ class Receiver:
             rng,
             select_device(self.task.device),
             known_classes=0 if is_new else len(model.classes),
+            is_augmented=self.task.sgd.augment is not None,
             votes=None if neighbours is None else neighbours.on(self._performance_ids(unlabelled)),
         )
 
@@ -217,19 +258,17 @@ def _train(
     receivers: Sequence[Receiver], examples: Sequence[Examples], weights: Real, round_number: int
 ) -> list[Trained]:
     task = receivers[0].task
-    generators = [seeded("train", task.selection.seed, r.name, round_number) for r in receivers]
+    generators = [receiver._generator(round_number) for receiver in receivers]
     device = select_device(task.device)
-
-    def train(starts: Real, settings: Sgd, anchors: Real | None) -> tuple[Real, Real]:
-        return sgd.train(task.network, starts, examples, generators, settings, device, anchors)
-
-    models, losses = task.update(weights, Round(task.network, examples, task.sgd, train))
-    limit = np.inf if task.sgd.loss else _DIVERGED_LOSS
-    if not (losses.max() < limit and np.isfinite(models).all()):
-        raise ModelError(
-            f"training diverged, with a loss of {losses.max():.3g}; lower the learning-rate"
-        )
+    models, losses = sgd.train(task.network, weights, examples, generators, task.sgd, device)
+    _check_sound(models, 0 if task.sgd.loss else losses.max())
     return [
         Trained(model, float(loss), len(own))
         for model, loss, own in zip(models, losses, examples, strict=True)
     ]
+
+
+def _check_sound(weights: Real, loss: float) -> None:
+    if not (loss < _DIVERGED_LOSS and np.isfinite(weights).all()):
+        sign = f"a loss of {loss:.3g}" if loss else "weights that are not finite"
+        raise ModelError(f"training diverged, with {sign}; lower the learning-rate")

@@ -1,6 +1,6 @@
 """What the receivers of a federation agree on."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from psan_flwr.csi.capture import Real
 from psan_flwr.csi.timing import Radio
@@ -10,7 +10,6 @@ from psan_flwr.receiver.local_data import Selection
 from psan_flwr.recipes.scale import Scale
 from psan_flwr.recipes.semantics import Parts
 from psan_flwr.training.settings import Sgd
-from psan_flwr.training.updates import LocalUpdate
 
 
 @dataclass(frozen=True)
@@ -23,7 +22,6 @@ class Task:
     labels_per_class: int = 3
     semantics: Parts = "both"
     device: str = "cpu"
-    update: LocalUpdate = field(default_factory=LocalUpdate)
     sources: tuple[str, ...] = ()
 
     def model(self, receiver: str, weights: Real, radio: Radio | None, scale: Scale) -> Model:

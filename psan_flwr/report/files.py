@@ -24,20 +24,23 @@ COLUMNS = {
     "transfer": ["target", "source", "weight"],
     "mixing": ["source", "peer", "weight"],
     "mapping": ["source", "peer", "semantic_distance", "model_distance", "predicted"],
-    "history": ["round", "stage", "role", "loss", "accuracy", "receivers"],
+    "history": ["round", "stage", "role", "receiver", "loss", "accuracy", "bytes_to", "bytes_from"],
     "confusion": ["target", "label", "predicted_label", "count"],
     "distances": ["target", "source", "distance"],
 }
 """A run's tables."""
 FEATURE_COLUMNS = ["view", "receiver", "label", "x", "y"]
 
-_VERSION = 3  # of a results folder as a whole
-# The columns that a version added to receivers.csv, and what stands in for each before it.
-_ADDED: dict[str, tuple[int, Any]] = {
-    "balanced_accuracy": (2, math.nan),
-    "room_accuracy": (2, math.nan),
-    "doubt": (2, ""),
-    "macro_f1": (3, math.nan),
+_VERSION = 4  # of a results folder as a whole
+# By table, the columns that a version added, and what stands in for each before it.
+_ADDED: dict[str, dict[str, tuple[int, Any]]] = {
+    "receivers": {
+        "balanced_accuracy": (2, math.nan),
+        "room_accuracy": (2, math.nan),
+        "doubt": (2, ""),
+        "macro_f1": (3, math.nan),
+    },
+    "history": {"receiver": (4, ""), "bytes_to": (4, math.nan), "bytes_from": (4, math.nan)},
 }
 _NAMES = ("receiver", "source", "target", "peer", "label", "predicted_label")
 _TEXT_COLUMNS = (*_NAMES, "role", "stage", "doubt", "view")
@@ -129,9 +132,7 @@ class Run:
         version = self.summary["format-version"]
         if version == 1 and name == "distances":
             return pd.DataFrame(columns=columns)
-        added = {
-            c: blank for c, (since, blank) in _ADDED.items() if c in columns and version < since
-        }
+        added = {c: blank for c, (since, blank) in _ADDED.get(name, {}).items() if version < since}
         return read_table(path, [c for c in columns if c not in added]).assign(**added)
 
 

@@ -153,6 +153,8 @@ def _sections(results: Results, correlation: float | None) -> Iterator[_Section]
         )
 
     history = results.table("history").dropna(subset="accuracy")
+    keys = ["seed", "method", "round", "stage", "role"]
+    history = history.groupby(keys, as_index=False, sort=False)[["accuracy"]].mean()
     history = history[history.groupby("method")["round"].transform("nunique") > 1]
     if len(history):
         caption = (

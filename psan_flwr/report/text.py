@@ -61,9 +61,16 @@ def remarks(results: Results) -> list[str]:
     return [
         *legend,
         *(f"Mean accuracy of the {role}s: {accuracy:.1%}" for role, accuracy in means.items()),
+        *_traffic(summary.get("bytes", {})),
         *(f"Unusable captures skipped at {n}: {c}" for n, c in summary["skipped-captures"].items()),
         *cautions(results),
     ]
+
+
+def _traffic(counts: dict[str, int]) -> Iterator[str]:
+    if counts:
+        to, back = (counts[way] / 1e6 for way in ("to-receivers", "from-receivers"))
+        yield f"The rounds sent {to:.1f} MB of arrays to the receivers, and {back:.1f} MB back."
 
 
 def cautions(results: Results) -> list[str]:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from psan_flwr.app.strategies import Watcher
 from psan_flwr.errors import SettingsError
 from psan_flwr.log import LOG, filtered
 from psan_flwr.methods.method import Method
@@ -64,18 +65,33 @@ class StudyResult:
     folder: Path
 
 
-def run(**settings: Any) -> RunResult:
+def run(*, on_round: Watcher | None = None, **settings: Any) -> RunResult:
     """Train and deliver in this process, as `psan run` does. Only warnings are logged.
 
     Keywords are the keys of docs/settings.md with underscores, and take real lists and paths.
     `recipe`, `network` and `method` may be the objects themselves.
+
+    Parameters
+    ----------
+    on_round : callable, optional
+        Is given a `RoundReport` after each round.
+
+    Returns
+    -------
+    RunResult
+        With the models and the table of receivers.
+
+    Examples
+    --------
+    >>> result = psan.run(dataset="manifest", data_dir="recordings", targets=["hall"])
+    >>> result.models["hall"].save("hall.safetensors")
     """
     from psan_flwr.runs.in_process import run_in_process  # a study's driver needs no torch
 
     things: dict[str, object] = {}
     typed = _typed(settings, things)
     with filtered(_is_warning), providing(things):
-        results = _reported(run_in_process(typed), None, typed)
+        results = _reported(run_in_process(typed, on_round=on_round), None, typed)
         receivers = results.runs[0].table("receivers")
         paths = {
             name: model_path(results.folder / "models", name) for name in receivers["receiver"]
@@ -97,6 +113,7 @@ def study(
     against: str | None = None,
     workers: int | None = None,
     address: str | None = None,
+    on_round: Watcher | None = None,
     **settings: Any,
 ) -> StudyResult:
     """Compare methods over seeds, as `psan study` does. Other keywords are as for `run`.
@@ -115,6 +132,17 @@ def study(
         Runs at a time. By default there is one for each core.
     address : str, optional
         A Ray cluster to run on.
+    on_round : callable, optional
+        Is given each `RoundReport` in this process, once its training has ended.
+
+    Returns
+    -------
+    StudyResult
+        With every figure and their summary.
+
+    Examples
+    --------
+    >>> psan.study(methods=["psan", "fedavg"], vary={"labels_per_class": [1, 3]}).summary
     """
     things: dict[str, object] = {}
     typed = _typed(settings, things)
@@ -129,7 +157,7 @@ def study(
     design = Study(typed, seeds, named, grid)
     statistics.check_against(against, design.names)
     with filtered(_is_warning), providing(things):
-        results = _reported(run_study(design, workers, address), against, typed)
+        results = _reported(run_study(design, workers, address, on_round), against, typed)
     table = results.table("receivers")
     first = ["seed", "method", *results.varied]
     return StudyResult(

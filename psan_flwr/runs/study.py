@@ -1,7 +1,7 @@
 """Methods x seeds on the same splits, and perhaps x the values of some keys."""
 
 import json
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -9,13 +9,14 @@ from typing import Any
 from psan_flwr.app import run_folder
 from psan_flwr.app.idle_keys import warn_of_idle_keys
 from psan_flwr.app.settings import Settings, parse_settings, with_absolute_paths
+from psan_flwr.app.strategies import Watcher
 from psan_flwr.app.tasks import own_code_of
 from psan_flwr.data.cache import own_cache, own_cache_folder
 from psan_flwr.data.catalog import open_catalog
 from psan_flwr.data.identity import fingerprint
 from psan_flwr.errors import DataError, SettingsError
 from psan_flwr.log import FLOWER_LOG, LOG, Once
-from psan_flwr.methods.registry import METHODS, open_method
+from psan_flwr.methods.registry import METHODS, training_of
 from psan_flwr.own_code import is_own, provided
 from psan_flwr.report import files
 from psan_flwr.runs.training_task import Texts, Work
@@ -55,10 +56,15 @@ class _Part:
     folder: Path = Path()
 
 
-def run_study(study: Study, workers: int | None = None, address: str | None = None) -> Path:
+def run_study(
+    study: Study,
+    workers: int | None = None,
+    address: str | None = None,
+    on_round: Watcher | None = None,
+) -> Path:
     """Run what is not yet done of a study, and give its folder."""
     _check(study)
-    study = _with_stored_recipe(study)
+    study = _as_stored(study)
     parts, methods = _parts(study, is_remote=bool(address)), study.names
     settings = parts[0].settings
     code: dict[str, str] = {}
@@ -70,7 +76,7 @@ def run_study(study: Study, workers: int | None = None, address: str | None = No
     }
     design = {"seeds": seeds, "methods": methods, "code": code, "grid": grid, **_identity(parts[0])}
     with (
-        run_folder.claimed(settings.output_dir or _unfinished(study), "_study") as folder,
+        run_folder.claimed(settings.output_dir, "_study") as folder,
         own_cache(),
     ):
         _open(folder, parts, design)
@@ -83,14 +89,19 @@ def run_study(study: Study, workers: int | None = None, address: str | None = No
         total = len(parts) * len(seeds) * len(methods)
         finished, warnings = total - sum(len(group) for *_, group in due), Once()
         FLOWER_LOG.info("%d of %d runs done. Writing to %s", finished, total, folder)
+        if not settings.output_dir:
+            FLOWER_LOG.info("To go on with it later, give that folder as output-dir")
         optional, cache = set(methods) - set(study.methods), None if address else own_cache_folder()
         work = [
-            Work({**p.typed, "seed": s}, group, optional, provided(), cache) for p, s, group in due
+            Work({**p.typed, "seed": s}, group, optional, provided(), cache, bool(on_round))
+            for p, s, group in due
         ]
         for place, done in execute(work, workers, address):
             part, seed, _ = due[place]
             for warning in done.warnings:
                 warnings.warn(warning, topic=warning)
+            while on_round and done.rounds:
+                on_round(done.rounds.pop(0))
             for method, texts in done.runs.items():
                 _store(part, seed, method, texts)
                 finished += 1
@@ -120,19 +131,17 @@ def _check(study: Study) -> None:
         LOG.warning("The value of %s has no effect, since the study varies it", key)
 
 
-def _with_stored_recipe(study: Study) -> Study:
-    """Let a stored study go on with recipe 1, unless the user has named another."""
-    if "recipe" in study.typed or "recipe" in study.grid:
+def _as_stored(study: Study) -> Study:
+    """Let a stored study go on with the defaults that it began with."""
+    folder = Path(parse_settings({**study.typed, **files.cells_of(study.grid)[0]}).output_dir)
+    if not (
+        folder.is_absolute() and (folder / files.STUDY).exists() and run_folder.holds_work(folder)
+    ):
         return study
-    first = replace(study, typed={**study.typed, "recipe": 1})
-    folder = Path(_first_settings(study).output_dir or _unfinished(first) or "")
-    is_stored = folder.is_absolute() and (folder / files.STUDY).exists()
-    is_first = is_stored and files.read_design(folder)["settings"].get("recipe", 1) == 1
-    return first if is_first else study
-
-
-def _first_settings(study: Study) -> Settings:
-    return parse_settings({**study.typed, **files.cells_of(study.grid)[0], "method": "psan"})
+    kept = run_folder.kept_defaults(
+        files.read_design(folder)["settings"], {*study.typed, *study.grid}
+    )
+    return replace(study, typed={**kept, **study.typed})
 
 
 def _parts(study: Study, is_remote: bool) -> list[_Part]:
@@ -160,20 +169,6 @@ def _fingerprints(settings: Settings, is_remote: bool) -> dict[str, str]:
 def _identity(part: _Part) -> dict[str, Any]:
     settings = part.settings.changed({"output-dir": "", "resume": False})
     return {"settings": settings.model_dump(), "fingerprints": part.fingerprints}
-
-
-def _unfinished(study: Study) -> str:
-    """Find the dated folder in which this very study was interrupted, or give ""."""
-    settings = _first_settings(study)
-    seeds = list(range(settings.seed, settings.seed + study.seeds))
-    design = settings.model_dump(), seeds, study.names, list(study.grid)
-    for path in sorted(run_folder.OUTPUTS.absolute().glob(f"*/{files.STUDY}"), reverse=True):
-        if not (path.parent / files.RESULTS).exists():
-            stored = files.read_design(path.parent)
-            keys = run_folder.RELEASED_DEFAULTS | stored["settings"]
-            if (keys, stored["seeds"], stored["methods"], list(stored["grid"])) == design:
-                return str(path.parent)
-    return ""
 
 
 def _open(folder: Path, parts: list[_Part], design: dict[str, Any]) -> None:
@@ -215,12 +210,10 @@ def _merged(folder: Path, design: dict[str, Any]) -> dict[str, Any]:
 
 def _due(part: _Part, seed: int, methods: Sequence[str]) -> Iterator[list[str]]:
     """Group the methods that are still to run by their training. A user's own shares none."""
-    sharing: dict[Hashable, list[str]] = {}
+    sharing: dict[str, list[str]] = {}
     for name in methods:
         if not (files.study_run(part.folder, seed, name) / files.SUMMARY).exists():
-            sharing.setdefault(name if is_own(name) else open_method(name).training, []).append(
-                name
-            )
+            sharing.setdefault(name if is_own(name) else training_of(name), []).append(name)
     return iter(sharing.values())
 
 

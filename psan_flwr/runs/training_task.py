@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from psan_flwr.data.cache import own_cache
 from psan_flwr.errors import InapplicableError
+from psan_flwr.federation.metrics import RoundReport
 from psan_flwr.log import filtered
 from psan_flwr.own_code import providing
 from psan_flwr.report import files
@@ -28,14 +30,16 @@ class Work(NamedTuple):
     """The user's own objects, by name."""
     cache: Path | None
     """For the features of their recipe."""
+    is_watched: bool = False
 
 
 class Done(NamedTuple):
-    """What leaves a worker. It is only text."""
+    """What leaves a worker."""
 
     runs: dict[str, Texts]
     """By method."""
     warnings: list[str]
+    rounds: list[RoundReport]
 
 
 def train_and_serve(work: Work) -> Done:
@@ -43,7 +47,13 @@ def train_and_serve(work: Work) -> Done:
     from psan_flwr.app.node import Memory  # the driver needs no torch
     from psan_flwr.runs.in_process import run_in_process
 
-    done, memory, trained = Done({}, []), Memory(), None
+    done, memory, trained = Done({}, [], []), Memory(), None
+    run = partial(
+        run_in_process,
+        memory=memory,
+        in_study=True,
+        on_round=done.rounds.append if work.is_watched else None,
+    )
 
     def collect(record: logging.LogRecord) -> bool:
         if record.levelno >= logging.WARNING:
@@ -61,12 +71,12 @@ def train_and_serve(work: Work) -> Done:
             own = {"method": method, "output-dir": f"{scratch}/{place}", "resume": False}
             try:
                 if trained is None:
-                    folder = trained = run_in_process({**work.typed, **own}, memory, in_study=True)
+                    folder = trained = run({**work.typed, **own})
                 elif files.read_json(trained / files.RUN)["plan"]["targets"]:
                     own |= {
                         key: work.typed[key] for key in ("recipe", "network") if key in work.typed
                     }
-                    folder = run_in_process(own | {"from-run": str(trained)}, memory, in_study=True)
+                    folder = run(own | {"from-run": str(trained)})
                     files.copy_source_rows(trained, folder)
                 else:  # without targets, the methods have nothing to differ in
                     folder = trained

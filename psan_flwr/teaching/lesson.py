@@ -69,6 +69,7 @@ def teach(
     device: Device,
     known_classes: int,
     votes: Votes | None = None,
+    is_augmented: bool = True,
 ) -> Lesson:
     """Learn from the model's demonstrations, `unlabelled` features, and `votes` on those.
 
@@ -91,7 +92,7 @@ def teach(
     targets = np.vstack([np.eye(len(model.classes))[labels], sharpened])
     shares = np.repeat([_DEMONSTRATION_WEIGHT, 1.0], [len(labels), len(unlabelled)])
     steps = max(_STEPS if known_classes else _STEPS_IF_NEW, len(labels))
-    weights = fine_tuned(model, inputs, targets, shares, steps, rng, device)
+    weights = fine_tuned(model, inputs, targets, shares, steps, rng, device, is_augmented)
     weights += np.float32(guess.held) * (model.weights - weights)
     is_gesture = np.isin(np.array(model.classes)[targets.argmax(axis=1)], model.gestures)
     embeddings = model.network.outputs(weights, inputs).embeddings[is_gesture]

@@ -64,6 +64,8 @@ class CnnModule(torch.nn.Module):
 
     def __init__(self, weights: Real, shapes: Shapes) -> None:
         super().__init__()
+        self.next_masks: Tensor | None = None
+        """For dropout in the next pass, in place of torch's own draws."""
         for name, array in as_arrays(weights, shapes).items():
             layer, _, kind = name.partition(".")
             if not hasattr(self, layer):
@@ -74,6 +76,8 @@ class CnnModule(torch.nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         """Give logits (batch, classes)."""
-        ones = inputs.new_ones((len(inputs), FRAMES // STRIDE, HIDDEN))
-        masks = functional.dropout(ones, DROPOUT, self.training)
+        masks, self.next_masks = self.next_masks, None
+        if masks is None or len(masks) != len(inputs) or not self.training:
+            ones = inputs.new_ones((len(inputs), FRAMES // STRIDE, HIDDEN))
+            masks = functional.dropout(ones, DROPOUT, self.training)
         return forward([array[None] for array in self.parameters()], inputs.mT[None], masks)[0]

@@ -23,6 +23,7 @@ def fine_tuned(
     steps: int,
     rng: np.random.Generator,
     device: torch.device,
+    is_augmented: bool,
 ) -> Real:
     """Train scaled `inputs` toward `targets` (captures, classes), drawn by their `shares`."""
     with repeatable(rng, device):
@@ -32,8 +33,10 @@ def fine_tuned(
         wanted = torch.tensor(targets, dtype=torch.float32, device=device)
         for step in range(steps):
             batch = rng.choice(len(inputs), _BATCH, p=shares / shares.sum())
-            varied = torch.tensor(model.recipe.augment(inputs[batch], rng), device=device)
-            loss = functional.cross_entropy(module(varied), wanted[batch])
+            varied = model.recipe.augment(inputs[batch], rng) if is_augmented else inputs[batch]
+            loss = functional.cross_entropy(
+                module(torch.tensor(varied, device=device)), wanted[batch]
+            )
             gradients = torch.autograd.grad(loss, parameters, materialize_grads=True)
             length = float(torch.nn.utils.get_total_norm(gradients))
             rate = _RATE * min((step + 1) / _WARMING_STEPS, 1, 2 * (1 - step / steps))

@@ -24,8 +24,10 @@ class Sgd:
     """Or a function from the parameters to one. Its state lasts one round."""
     loss: Callable[..., Any] | None = None
     """In place of the cross-entropy, as `Method` describes it."""
-    frozen: frozenset[int] = frozenset()
-    """The places among a network's arrays of those that stay as they are."""
+
+    def varied(self, inputs: Real, rng: np.random.Generator) -> Real:
+        """Augment `inputs`, if that is on."""
+        return self.augment(inputs, rng) if self.augment else inputs
 
     @property
     def is_plain(self) -> bool:

@@ -1,17 +1,27 @@
 """Each method's rounds against its paper's rule, worked with plain tensors and autograd."""
 
+import re
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
 from torch.nn import functional
 
 import psan_flwr
+from networks import batch_norm
 from psan_flwr import load_model
+from psan_flwr.app import packing
+from psan_flwr.federation.checkpoint import load_checkpoint
 from psan_flwr.methods.registry import METHODS
+from psan_flwr.model.network import as_arrays
 from psan_flwr.seeds import seeded
 from psan_flwr.training.loading import open_network
+from psan_flwr.training.modules import weights_of
+from tests.support.places import ROOT
 from tests.support.receivers import receiver_at
-from tests.support.runs import config
+from tests.support.runs import assert_same_models, config, models_in, run, run_on_nodes
 
 SOURCES, RATE, MU, ROUNDS = ["rx0", "rx1", "rx2", "rx3"], 0.05, 2.0, 3
 HEAD = 4 * 1024 + 4  # where the output layer's weights begin
@@ -51,7 +61,8 @@ def assert_run_gives(method, sources, target, data, **more):
     for name, expected in zip([*SOURCES, "rx4"], [*sources, target], strict=True):
         saved = load_model(f"run/models/{name}.safetensors", build)
         np.testing.assert_allclose(saved.weights, expected, atol=2e-5, err_msg=name)
-    assert not np.allclose(result.models["rx0"].weights, result.models["rx1"].weights, atol=1e-3)
+    is_shared = np.allclose(result.models["rx0"].weights, result.models["rx1"].weights, atol=1e-3)
+    assert is_shared == (method in ("scaffold", "fedadam"))
 
 
 def test_ditto_trains_a_global_model_and_personal_ones_held_near_it(start, toy_data):
@@ -72,7 +83,7 @@ def test_fedrep_trains_the_head_and_then_the_body_and_shares_only_that(start, to
             for w, own in zip(models, examples, strict=True)
         ]
         models = [torch.cat([average(models)[body], w[head]]) for w in models]
-    assert_run_gives("fedrep", models, torch.stack(models).mean(0), toy_data)
+    assert_run_gives("fedrep", models, average(models), toy_data)
 
 
 def test_fedamp_passes_attentive_messages_and_holds_each_source_near_its_own(start, toy_data):
@@ -100,9 +111,100 @@ def test_they_learn_on_the_batched_cnn_with_sampling_and_teaching(method, toy_da
     assert len(result.models["rx4"].demonstrations) == 3
 
 
-def test_only_methods_that_train_alike_share_a_training():
-    groups = {}
+def gradient(weights, examples):
+    return (weights - step(weights, examples)) / RATE
+
+
+def test_scaffold_corrects_each_step_by_its_controls(start, toy_data):
+    x, examples, _ = start
+    c, controls = torch.zeros_like(x), [torch.zeros_like(x)] * 4
+    for _ in range(ROUNDS):
+        models = [x] * 4
+        for _ in range(2):
+            models = [
+                y - RATE * (gradient(y, own) - c_i + c)
+                for y, own, c_i in zip(models, examples, controls, strict=True)
+            ]
+        controls = [c_i - c + (x - y) / (2 * RATE) for y, c_i in zip(models, controls, strict=True)]
+        x, c = torch.stack(models).mean(0), torch.stack(controls).mean(0)
+    assert_run_gives("scaffold", [x] * 4, x, toy_data)
+
+
+def test_fedadam_takes_the_mean_change_for_a_gradient(start, toy_data):
+    x, examples, average = start
+    m, v = 0, 1e-6
+    for _ in range(ROUNDS):
+        change = average([step(step(x, own), own) for own in examples]) - x
+        m, v = 0.9 * m + 0.1 * change, 0.99 * v + 0.01 * change**2
+        x = x + 0.01 * m / (v.sqrt() + 1e-3)
+    assert_run_gives("fedadam", [x] * 4, x, toy_data)
+
+
+def test_fedbn_averages_all_but_batch_norm_whose_statistics_never_leave(toy_data):
+    receivers = [receiver_at(toy_data, name) for name in SOURCES]
+    network = open_network(batch_norm.build, 3, receivers[0].task.selection.recipe)
+    modules = [network.module_with(network.initial_weights(seeded("model", 0))) for _ in SOURCES]
+    counts = torch.tensor([float(len(each.examples)) for each in receivers])
+    for _ in range(ROUNDS):
+        for module, own in zip(modules, (each.examples for each in receivers), strict=True):
+            optimizer = torch.optim.SGD(module.train().parameters(), RATE)
+            optimizer.zero_grad()
+            functional.cross_entropy(
+                module(torch.tensor(own.inputs)), torch.tensor(own.labels)
+            ).backward()
+            optimizer.step()
+        for name in ("0.weight", "0.bias", "5.weight", "5.bias"):
+            stack = torch.stack([module.get_parameter(name).data for module in modules])
+            mean = torch.tensordot(counts / counts.sum(), stack, 1)
+            for module in modules:
+                module.get_parameter(name).data = mean.clone()
+    keys = {"num_server_rounds": ROUNDS, "local_epochs": 1, "batch_size": 99, "augment": False}
+    own_code = {"network": "networks.batch_norm:build"}
+    folder, carried = run_on_nodes(config(toy_data, "run", method="fedbn", **keys, **own_code), 2)
+    models = models_in(folder / "models", **own_code)
+    for name, module in zip(SOURCES, modules, strict=True):
+        np.testing.assert_allclose(models[name], weights_of(module), atol=1e-4)
+    records = [packing._unpacked(r) for m in carried for r in m.content.array_records.values()]
+    assert len(records) > 2 * 4 * ROUNDS
+    assert not any(record["1.running_mean"].numpy().any() for record in records)
+    assert np.abs(as_arrays(models["rx4"], network.shapes)["1.running_mean"]).max() > 0.1
+
+
+def test_fedbn_says_when_it_is_fedavg(toy_data, caplog):
+    run(toy_data, "run", method="fedbn", num_server_rounds=1)
+    assert "without BatchNorm, on which fedbn is FedAvg" in caplog.text
+
+
+@pytest.mark.parametrize("name", ["scaffold", "fedbn"])
+def test_a_copy_outside_the_package_runs_alike(name, toy_data, own_file):
+    code = (ROOT / f"psan_flwr/methods/{name}.py").read_text()
+    assert "from psan_flwr" not in code
+    assert set(re.findall(r"\bpsan\.(\w+)", code)) <= set(psan_flwr.__all__)
+    own_file("outside", code)
+    keys, network = {"num_server_rounds": 2}, {"network": "networks.batch_norm:build"}
+    outside = run(toy_data, "copy", method=f"outside:{name.upper()}", **keys, **network)
+    assert_same_models(
+        outside, run(toy_data, "built-in", method=name, **keys, **network), **network
+    )
+
+
+@pytest.mark.parametrize("method", ["ditto", "fedrep"])
+def test_personal_models_in_a_checkpoint_of_format_2_go_back_to_their_sources(method, toy_data):
+    stored = shutil.copytree(ROOT / "tests/methods/version-3" / method, Path("stored").absolute())
+    before = load_checkpoint(stored / "checkpoint.safetensors")
+    keys = {"method": method, "targets": "rx2,rx3,rx4,rx5", "augment": False}
+    keys |= {"network": "linear"} if method == "ditto" else {}
+    models = models_in(run(toy_data, stored, resume=True, num_server_rounds=2, **keys) / "models")
+    size = len(models["rx0"])
+    for name in ("rx0", "rx1"):
+        np.testing.assert_allclose(models[name], before.own_models[name][:size], atol=1e-6)
+    np.testing.assert_allclose(models["rx4"], before.mean[-size:], atol=1e-6)
+    run(toy_data, stored, resume=True, num_server_rounds=3, **keys)
+    assert load_checkpoint(stored / "checkpoint.safetensors").round == 3
+
+
+def test_methods_that_share_a_training_do_train_alike():
     for name, method in METHODS.items():
-        groups.setdefault(method.training, []).append(name)
-    assert [len(names) for names in groups.values()] == [8, 4, *[1] * 8]
-    assert psan_flwr.Method(options={"warmup": 0.2}).training not in groups
+        if other := METHODS.get(method.trained_as):
+            parts = ("options", "loss", "optimizer", "local_update", "learners", "proximal_key")
+            assert all(getattr(method, part) == getattr(other, part) for part in parts), name

@@ -11,7 +11,9 @@ import psutil
 import pytest
 from flwr.supercore.constant import APP_PUBLISH_INCLUDE_PATTERNS
 
-from psan_flwr import PSANError
+import client_app
+import server_app
+from psan_flwr import PSANError, simulate
 from psan_flwr.runs.local_flower import free_port, offline_environment
 from tests.support.docker import psan_of
 from tests.support.places import ROOT
@@ -119,3 +121,8 @@ def test_under_a_bare_flwr_run_a_second_checkout_never_runs_the_firsts_code(toy_
                         process.kill()
     assert f"Data: {tmp_path}/first/data" in printed
     assert f"other code than this app's, from {tmp_path}/first" in printed
+
+
+def test_the_apps_own_two_apps_run_under_simulate(toy_data, capsys):
+    simulate(server_app.app, client_app.app, 3, config(toy_data, "run", num_server_rounds=1))
+    assert "Mean accuracy of the targets" in capsys.readouterr().out

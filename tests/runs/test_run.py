@@ -38,8 +38,12 @@ def test_a_run_writes_its_files(toy_run):
     transfer = pd.read_csv(toy_run / "transfer.csv")
     assert transfer.groupby("target")["weight"].sum().tolist() == pytest.approx([1, 1])
     history = pd.read_csv(toy_run / "history.csv").query("role == 'target' and stage == 'evaluate'")
-    assert list(history["round"]) == [4, 8, 9]
+    assert list(history["round"]) == [4, 4, 8, 8, 9, 9]
+    assert set(history["receiver"]) == {"rx4", "rx5"}
     summary = summary_in(toy_run)
+    returned = 4 * 9 * models_in(toy_run / "models")["rx0"].nbytes  # by four sources in nine rounds
+    assert summary["bytes"]["from-receivers"] == pytest.approx(returned, rel=0.02)
+    assert summary["bytes"]["to-receivers"] > summary["bytes"]["from-receivers"]
     assert summary["mean-accuracy"]["target"] == pytest.approx(table["accuracy"].iloc[4:].mean())
 
 
@@ -89,7 +93,7 @@ def test_no_message_carries_a_capture_or_a_captures_label(toy_data, tmp_path):
         form = set()
         for message in carried:
             for arrays in message.content.array_records.values():
-                assert [tuple(array.shape) for array in arrays.values()] == [weights.shape]
+                assert arrays.count_bytes() == pytest.approx(weights.nbytes, rel=0.03)
             small = {**message.content.config_records, **message.content.metric_records}
             assert ".dat" not in repr(small)
             form |= {

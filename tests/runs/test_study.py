@@ -46,7 +46,7 @@ def test_an_interrupted_study_goes_on_where_it_stopped(psan, toy_data, tmp_path,
         return work(piece)
 
     monkeypatch.setattr(workers, "train_and_serve", stop_once)
-    command = arguments(toy_data, "", "--seeds", 3, "--methods", "psan", "--workers", 1)
+    command = arguments(toy_data, "outputs/s", "--seeds", 3, "--methods", "psan", "--workers", 1)
     assert [psan(*command)[0], psan(*command)[0]] == [130, 0]
     assert seeds == [0, 1, 1, 2]
     (results,) = tmp_path.glob("outputs/*/results.csv")

@@ -1,0 +1,84 @@
+"""From a run's settings and its method to the strategy that runs it."""
+
+import glob
+import inspect
+import math
+from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from flwr.serverapp.strategy import Strategy
+
+from psan_flwr.app.wire import Job
+from psan_flwr.errors import SettingsError
+from psan_flwr.federation.engine import Engine
+from psan_flwr.federation.hosted import Hosted
+from psan_flwr.federation.metrics import RoundReport
+from psan_flwr.model.network import Network
+from psan_flwr.text import items
+
+Watcher = Callable[[RoundReport], object]
+
+
+def statistics_of(network: Network) -> list[str]:
+    """Give patterns for the arrays that are mixed but not compared."""
+    to_end = np.cumsum([math.prod(shape) for shape in network.shapes.values()][::-1])[::-1]
+    pairs = zip(network.shapes, to_end, strict=True)
+    return [glob.escape(name) for name, size in pairs if size <= network.statistics]
+
+
+def build_strategy(
+    job: Job, network: Network, checkpoint: Path, patience: float, on_round: Watcher | None
+) -> Engine:
+    """Set the strategy up for the run's method."""
+    settings, method, sources = job.settings, job.method, len(job.plan.sources)
+    sampled = int(settings.fraction_train * sources)
+    fewest = settings.min_replies or min(max(2, sampled // 2), sources)
+    engine: dict[str, Any] = {
+        "evaluate_every": settings.evaluate_every,
+        "fraction_train": settings.fraction_train,
+        "min_replies": fewest,
+        "min_available_nodes": 1,  # the handshake has waited already
+        "rejoin_timeout": patience,
+        "checkpoint": checkpoint,
+        "query_config": job.for_nodes(),
+        "seed": settings.seed,
+        "on_round": on_round and (lambda each: on_round(replace(each, method=settings.method))),
+    }
+    mixing = {
+        "distance": settings.distance,
+        "warmup": settings.warmup,
+        "self_weight": settings.self_weight,
+        "sigma": settings.sigma or None,
+        "step": settings.mixing_step or None,
+        "transfer_widths": [float(width) for width in items(settings.transfer_widths)],
+        "exclude_from_distance": statistics_of(network),
+        "compare_distances": settings.method == "psan",
+    }
+    make: Any = method.strategy
+    try:
+        strategy: Engine = (
+            make(**engine | mixing | dict(method.options))
+            if method.is_psan
+            else Hosted(_guest(job), **engine)
+        )
+    except TypeError as error:
+        raise SettingsError(
+            f"The strategy of {settings.method} can't take its options: {error}"
+        ) from error
+    strategy.is_stateful = method.local_update is not None
+    return strategy
+
+
+def _guest(job: Job) -> Strategy:
+    make, fraction = job.method.strategy, job.settings.fraction_train
+    if isinstance(make, Strategy):
+        return deepcopy(make)  # each run of a study begins afresh
+    taken = inspect.signature(make).parameters
+    can_sample = "fraction_train" in taken or any(p.kind is p.VAR_KEYWORD for p in taken.values())
+    if fraction < 1 and not can_sample:
+        raise TypeError("it has no fraction_train")
+    return make(**{**({"fraction_train": fraction} if fraction < 1 else {}), **job.method.options})
