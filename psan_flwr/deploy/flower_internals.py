@@ -165,14 +165,22 @@ def _answer_as_addressee(message: Message) -> None:
 
 
 def run_superlink() -> None:
-    """Run `flower-superlink`, with three changes.
+    """Run `flower-superlink`, so that a busy database loses nothing.
 
-    It waits longer for a busy database, lets a node go on with a reply whose first upload broke
-    off, and logs no error for a `probe`.
+    It waits longer for the database, and then answers 503, which Flower's own parts try again,
+    where 500 ends them. A node may go on with a reply whose first upload broke off. Neither a
+    `probe` nor a good request is logged.
     """
     from flwr.server.superlink.linkstate.sql_linkstate import SqlLinkState
     from flwr.supercore import sql_mixin
     from flwr.superlink.cli import flower_superlink
+    from sqlalchemy import Engine, ExceptionContext, event
+    from starlette.exceptions import HTTPException
+
+    @event.listens_for(Engine, "handle_error")
+    def ask_to_try_again(context: ExceptionContext) -> None:
+        if "database is locked" in str(context.original_exception):
+            raise HTTPException(httpx.codes.SERVICE_UNAVAILABLE)
 
     store = SqlLinkState.store_message_and_object_tree
 
@@ -185,6 +193,7 @@ def run_superlink() -> None:
     pragmas = dict(vars(sql_mixin)["SQLITE_PRAGMAS"], busy_timeout=str(_BUSY_MILLISECONDS))
     vars(sql_mixin)["SQLITE_PRAGMAS"] = tuple(pragmas.items())
     logging.getLogger("flwr").addFilter(lambda record: _PROBE not in record.getMessage())
+    logging.getLogger("uvicorn.access").addFilter(lambda r: not r.getMessage().endswith(" 200"))
     flower_superlink()
 
 

@@ -138,7 +138,7 @@ def test_a_busy_database_a_stop_and_a_killed_superlink_lose_no_work(fleet):
     printed = read_until(submit, "Round 2/")
     docker("exec", server.container("superlink"), "python", "-c", LOCK)
     printed += read_until(submit, "Round 7/")
-    assert "database is locked" in server.logs("superlink")
+    assert 'HTTP/1.1" 503' in server.logs("superlink")
     assert "WARNING" not in printed
 
     advice = server.sh("docker compose run --rm deploy stop").splitlines()[-1]
