@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from psan_flwr.app.settings import DEFAULTS, Settings
+from psan_flwr.app.tasks import recipe_of
 from psan_flwr.data.recording import Catalog
 from psan_flwr.data.splits import COLUMNS
 from psan_flwr.log import LOG
@@ -33,7 +34,11 @@ def warn_of_idle_keys(
             ("recipe", *_SPECTROGRAM),
             dataset,
         ),
-        (is_own(settings.recipe), _SPECTROGRAM, "with a recipe of your own"),
+        (
+            is_own(settings.recipe) and bool(recipe_of(settings).code),
+            _SPECTROGRAM,
+            "with a recipe of your own",
+        ),
         (settings.split == "manifest", ("test-fraction",), 'with split="manifest"'),
         (settings.optimizer == "adam", ("momentum",), 'with optimizer="adam"'),
         (settings.dataset != "simulated", _SIMULATION, dataset),

@@ -146,6 +146,12 @@ def kept_defaults(stored: Mapping[str, Any], typed: Collection[str]) -> dict[str
 
 def check_same_code(stored: Mapping[str, str], now: Mapping[str, str]) -> None:
     """Refuse to carry on with other code of the user's own."""
+    if unknown := [
+        name for name in now.keys() & stored.keys() if not has_changed(stored[name], "")
+    ]:
+        LOG.warning(
+            "An earlier release began this, so %s can't be checked", ", ".join(sorted(unknown))
+        )
     if changed := [name for name in now if has_changed(stored.get(name, ""), now[name])]:
         raise SettingsError(
             f"The code of {', '.join(changed)} has changed since this began. Restore it, or start "

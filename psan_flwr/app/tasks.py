@@ -21,9 +21,13 @@ from psan_flwr.training.settings import Sgd
 def recipe_of(settings: Settings, shape: tuple[int, ...] = ()) -> Pipeline:
     """Give the recipe of a run. `shape` is that of its samples, if they are arrays."""
     recipe = open_method(settings.method).recipe or settings.recipe
-    if settings.dataset == "arrays" and isinstance(recipe, int):
-        return ArrayPipeline(shape)
-    return open_recipe(recipe)
+    if settings.dataset != "arrays":
+        return open_recipe(recipe)
+    return (
+        ArrayPipeline(shape)
+        if isinstance(recipe, int)
+        else open_recipe(recipe, ArrayPipeline(shape))
+    )
 
 
 def task_of(job: Job) -> Task:
@@ -65,7 +69,9 @@ def task_of(job: Job) -> Task:
 def own_code_of(settings: Settings) -> dict[str, str]:
     """Give a digest of each piece of the user's code that a run's settings name."""
     names = {key: str(getattr(settings, key)) for key in OWN_CODE_KEYS}
-    return {name: code_digest(resolve(name, key)) for key, name in names.items() if is_own(name)}
+    return {
+        name: code_digest(resolve(name, key), name) for key, name in names.items() if is_own(name)
+    }
 
 
 def app_digest(own_code: Mapping[str, str]) -> str:

@@ -1,7 +1,7 @@
 """A user's own recipe, and the checks on what its code gives."""
 
 from collections.abc import Callable, Sequence
-from copy import deepcopy
+from copy import copy, deepcopy
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,9 +23,10 @@ class Recipe:
 
     Parameters
     ----------
-    shape : tuple of int
-        Of one capture's features.
-    features : callable
+    shape : tuple of int, optional
+        Of one capture's features. Without it and `features`, all that is left out comes from the
+        built-in recipe.
+    features : callable, optional
         From a `Capture` to an array of that shape, which the network gets as it is. With
         `dataset="arrays"` it is given a sample.
     network : callable, optional
@@ -39,10 +40,14 @@ class Recipe:
     phi : callable, optional
         From n captures' features to one vector that describes their receiver. The default holds
         the features' means and deviations.
+
+    Examples
+    --------
+    >>> psan.run(recipe=psan.Recipe(phi=lambda inputs: inputs.std(axis=0)))
     """
 
-    shape: tuple[int, ...]
-    features: Callable[[Any], ArrayLike]
+    shape: tuple[int, ...] = ()
+    features: Callable[[Any], ArrayLike] | None = None
     network: Builder | None = None
     augment: Callable[[Real, np.random.Generator], ArrayLike] | None = None
     similarity: Callable[[Real], ArrayLike] | None = None
@@ -50,12 +55,23 @@ class Recipe:
 
     def __post_init__(self) -> None:
         shape = np.asarray(self.shape)
-        if shape.ndim != 1 or shape.dtype.kind not in "iu" or (shape < 1).any():
+        if (self.features is None) != (shape.size == 0):
+            raise RecipeError("A recipe needs both a shape and features, or neither.")
+        if shape.size and (shape.ndim != 1 or shape.dtype.kind not in "iu" or (shape < 1).any()):
             raise RecipeError(f"A recipe's shape is like (2, 30, 48), not {self.shape!r}.")
         object.__setattr__(self, "shape", tuple(shape.tolist()))
         for name, part in vars(self).items():
-            if name != "shape" and not (callable(part) or (part is None and name != "features")):
+            if name != "shape" and not (callable(part) or part is None):
                 raise RecipeError(f"A recipe's {name} is a function, not {part!r}.")
+
+
+def with_parts(built_in: Pipeline, name: str, recipe: Recipe) -> Pipeline:
+    """Give a built-in recipe with the parts of one that has no features of its own."""
+    amended, own = copy(built_in), OwnPipeline(name, recipe)
+    for part in ("network", "augment", "similarity", "phi"):
+        if getattr(recipe, part):
+            setattr(amended, part, getattr(own, part))
+    return amended
 
 
 class OwnPipeline(Pipeline):
@@ -63,7 +79,7 @@ class OwnPipeline(Pipeline):
 
     def __init__(self, name: str, recipe: Recipe) -> None:
         self.name, self.shape, self._recipe = name, recipe.shape, recipe
-        self.network, self.code = recipe.network or self.network, code_digest(recipe)
+        self.network, self.code = recipe.network or self.network, code_digest(recipe, name)
 
     def analyse(self, capture: Capture, spec: FeatureSpec, accepts_still: bool = False) -> Analysis:
         """Call the recipe's `features`."""

@@ -3,7 +3,7 @@
 from psan_flwr import own_code
 from psan_flwr.errors import RecipeError
 from psan_flwr.recipes.pipeline import Pipeline
-from psan_flwr.recipes.recipe import OwnPipeline, Recipe
+from psan_flwr.recipes.recipe import OwnPipeline, Recipe, with_parts
 from psan_flwr.recipes.spectrograms import FirstRecipe, SecondRecipe
 from psan_flwr.recipes.still_room import STILL_ROOM, StillRoom
 
@@ -12,15 +12,17 @@ DEFAULT_RECIPE = 2
 AnyRecipe = int | str | Recipe
 
 
-def open_recipe(recipe: AnyRecipe) -> Pipeline:
-    """Give the pipeline of a built-in recipe's number, of a "module:NAME" or of a `Recipe`."""
-    if isinstance(recipe, Recipe):
-        return OwnPipeline(own_code.name_of(recipe), recipe)
-    if isinstance(recipe, str) and own_code.is_own(recipe):
-        found = own_code.resolve(recipe, "recipe")
+def open_recipe(recipe: AnyRecipe, built_in: Pipeline = RECIPES[DEFAULT_RECIPE]) -> Pipeline:
+    """Give the pipeline of a built-in recipe's number, of a "module:NAME" or of a `Recipe`.
+
+    One without features takes what it lacks from `built_in`.
+    """
+    if isinstance(recipe, Recipe) or own_code.is_own(recipe):
+        called = own_code.name_of(recipe) if isinstance(recipe, Recipe) else str(recipe)
+        found = recipe if isinstance(recipe, Recipe) else own_code.resolve(called, "recipe")
         if not isinstance(found, Recipe):
             raise RecipeError(f"{recipe} is a {type(found).__name__}, and no psan_flwr.Recipe.")
-        return OwnPipeline(recipe, found)
+        return OwnPipeline(called, found) if found.features else with_parts(built_in, called, found)
     for name, pipeline in RECIPES.items():
         if str(name) == str(recipe):
             return pipeline

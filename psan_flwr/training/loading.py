@@ -33,6 +33,15 @@ def load_model(
 
     A file never decides what is imported. So a model that was made with your own `network` or
     `recipe` needs it again, as the object or as "module:NAME".
+
+    Returns
+    -------
+    Model
+        Ready to predict, listen or be taught.
+
+    Examples
+    --------
+    >>> psan.load_model("hall.safetensors").predict("push.dat").label
     """
     path = Path(path).expanduser()
     arrays, facts = model_file.read(path)
@@ -118,13 +127,16 @@ def open_network(network: str | Builder | None, classes: int, recipe: Pipeline) 
 def _recipe_of(path: Path, facts: dict[str, Any], given: AnyRecipe | None) -> Pipeline:
     stored = facts["recipe"]
     if not own_code.is_own(stored):
-        if stored == ARRAYS:
-            return ArrayPipeline(tuple(facts["shape"]))
-        if stored not in RECIPES:
+        if stored != ARRAYS and stored not in RECIPES:
             raise ModelError(f"{path} has recipe {stored}; upgrade psan-flwr to open it.")
-        if given and str(given) != str(stored):
+        built_in = ArrayPipeline(tuple(facts["shape"])) if stored == ARRAYS else RECIPES[stored]
+        if given and (amended := open_recipe(given, built_in)).name == stored:
+            return amended
+        if facts["network"] == _OF_THE_RECIPE:
+            raise _not_named(path, "recipe", "of your own")
+        if given:
             LOG.warning("%s has the built-in recipe %s, so yours is not used", path, stored)
-        return RECIPES[stored]
+        return built_in
     if not given:
         raise _not_named(path, "recipe", stored)
     pipeline = open_recipe(given)

@@ -9,9 +9,10 @@ import pytest
 import psan_flwr
 from psan_flwr import PSANError, Recipe, load_model
 from psan_flwr.code_digest import code_digest
+from psan_flwr.own_code import resolve
 from tests.support.captures import as_dat, planted_stream
 from tests.support.guides import blocks, commands
-from tests.support.runs import assert_same_models, receivers_in, run
+from tests.support.runs import assert_same_models, config, receivers_in, run
 from tests.support.streams import heard
 
 (MINE,) = blocks("docs/recipes.md", "python")
@@ -80,7 +81,7 @@ def test_changed_code_is_never_served_from_the_cache_or_resumed(toy_data, own_fi
     keys = {"recipe": "mine:RECIPE", "num_server_rounds": 1}
     own_file("mine", MINE)
     first = run(toy_data, "first", **keys)
-    own_file("mine", f"# a remark\n{MINE}\nUNRELATED = 1\n")
+    own_file("mine", f"# a remark\n{MINE}")
     run(toy_data, "first", resume=True, **keys)
     own_file("mine", MINE.replace("power.std", "power.max"))
     with pytest.raises(PSANError, match="The code of mine:RECIPE has changed"):
@@ -128,3 +129,47 @@ def test_a_digest_follows_closures_but_not_what_the_code_logs():
     before = code_digest(function)
     function(1)
     assert before == code_digest(function) == code_digest(scaled(2)) != code_digest(scaled(3))
+
+
+def test_phi_alone_changes_the_context_vector_and_nothing_else(toy_data):
+    keys = config(toy_data, "", method="psan", num_server_rounds=3)
+    usual = psan_flwr.run(**keys)
+    ours = psan_flwr.run(**keys, recipe=Recipe(phi=lambda inputs: inputs.std(axis=0)))
+    assert np.array_equal(ours.models["rx0"].weights, usual.models["rx0"].weights)
+    distances = [(each.folder / "distances.csv").read_text() for each in (ours, usual)]
+    assert distances[0] != distances[1]
+    model = load_model(ours.folder / "models/rx0.safetensors")
+    assert model.predict(toy_data / "rx0/wave-0.dat").label == "wave"
+
+
+@pytest.mark.parametrize(
+    ("code", "edit"),
+    [
+        (
+            "BAND = slice(0, 5)\nTHING = psan.Recipe((5,), lambda c: c.csi[0, BAND])",
+            ("0, 5", "5, 10"),
+        ),
+        (
+            "THING = psan.Method(loss=torch.nn.CrossEntropyLoss(label_smoothing=0.1))",
+            ("0.1", "0.2"),
+        ),
+    ],
+)
+def test_an_edited_slice_or_loss_object_changes_the_digest(code, edit, own_file):
+    def digest(text):
+        own_file("mine", f"import torch\nimport psan_flwr as psan\n{text}")
+        return code_digest(resolve("mine:THING", "method"), "mine:THING")
+
+    assert digest(code) == digest(f"{code}  # a remark") != digest(code.replace(*edit))
+
+
+def test_libraries_beside_ones_own_code_are_not_read(own_file, tmp_path):
+    (tmp_path / "library-1.0.dist-info").mkdir()  # as in a folder on PYTHONPATH
+    digests = set()
+    for version in (1, 2):
+        own_file("library", f"VERSION = {version}")
+        own_file(
+            "net", "import library, torch\ndef build(classes): return torch.nn.Linear(1, classes)"
+        )
+        digests.add(code_digest(resolve("net:build", "network"), "net:build"))
+    assert len(digests) == 1
