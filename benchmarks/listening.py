@@ -184,7 +184,7 @@ def simulated(data: Path, scratch: Path, seeds: range) -> Iterator[Row]:
     model, delays, right, passers = run.models["room1-rx1"], [], [], []
     for seed in seeds:
         pieces = list(islice(simulated_stream(0, own, 1, seed), 20))
-        blocks = IntelDecoder().feed(b"".join(piece.log for piece in pieces), True).blocks
+        blocks = IntelDecoder().feed(b"".join(piece.log for piece in pieces), True)
         (packets,), listener, heard = blocks, psan.Listener(model), []
         for first in range(0, len(packets.times), 20):
             part, began = slice(first, first + 20), time.perf_counter()

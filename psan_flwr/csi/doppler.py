@@ -68,11 +68,6 @@ class FeatureSpec:
         has_phase = median_low(radio.has_phase for radio in radios)
         return cls.for_packets(rate, seconds, has_phase if signal == "auto" else signal == "phase")
 
-    @classmethod
-    def for_radio(cls, radio: timing.Radio) -> "FeatureSpec":
-        """Suit such captures alone."""
-        return cls.for_packets(radio.rate, radio.seconds, radio.has_phase)
-
     @property
     def band(self) -> float:
         """The largest Doppler shift, in Hz."""

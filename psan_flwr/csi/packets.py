@@ -1,7 +1,6 @@
 """Packets as every radio's decoder gives them: in blocks, since one at a time is slow."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -66,29 +65,12 @@ class Block(NamedTuple):
         """Keep some of the packets."""
         return Block(*self.link, self.times[packets], self.csi[packets], self.rssi[packets])
 
-    def singly(self) -> Iterator["Block"]:
-        """Give a block for each packet."""
-        return (self.part(slice(place, place + 1)) for place in range(len(self.times)))
-
     def clipped(self) -> float:
         """Give the share of its values that are at the radio's limit."""
         if not self.layout.largest:
             return 0.0
         parts = np.array([self.csi.real, self.csi.imag])
         return float(np.mean(np.abs(parts + 0.5) == self.layout.largest + 0.5))
-
-
-@dataclass(frozen=True)
-class Packets:
-    """What some bytes held, in order."""
-
-    blocks: list[Block]
-
-    def __len__(self) -> int:
-        return sum(len(block.times) for block in self.blocks)
-
-    def __iter__(self) -> Iterator[Block]:
-        return (packet for block in self.blocks for packet in block.singly())
 
 
 def tones_between(low: int, high: int, without: Sequence[int] = ()) -> tuple[int, ...]:

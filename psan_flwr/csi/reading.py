@@ -43,7 +43,13 @@ _IMPOSTORS = {
 
 
 def read_capture(path: AnyPath) -> Capture:
-    """Read a capture of any supported radio. Raises `PSANError` with the file and the cause."""
+    """Read a capture of any supported radio. Raises `PSANError` with the file and the cause.
+
+    Returns
+    -------
+    Capture
+        Its usable packets.
+    """
     with naming(path):
         return parse_capture(read_bytes(Path(path).expanduser()))
 
@@ -81,9 +87,8 @@ def parse_capture(data: bytes) -> Capture:
     blocks: list[Block] = []
     count = 0
     for start in range(0, len(data), _BLOCK):
-        packets = decoder.feed(data[start : start + _BLOCK], start + _BLOCK >= len(data))
-        blocks += packets.blocks
-        check_packet_count(count := count + len(packets))
+        blocks += (more := decoder.feed(data[start : start + _BLOCK], start + _BLOCK >= len(data)))
+        check_packet_count(count := count + sum(len(block.times) for block in more))
     if not blocks:
         raise CaptureError(decoder.why_empty())
     other = find_other_format(data, decoder) if decoder.lost or decoder.chatter else None

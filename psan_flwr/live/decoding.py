@@ -59,15 +59,15 @@ class StreamDecoder:
             self._decoder = find_decoder(data := bytes(self._unread))
         if self._decoder is None:
             return []
-        blocks = self._decoder.feed(data, is_last).blocks
+        blocks = self._decoder.feed(data, is_last)
         is_strange = not blocks and self.bytes_without_packets > _STRANGE and bool(data)
         if (is_last or is_strange) and (
             other := find_other_format(bytes(self._unread), self._decoder)
         ):
             start, decoder = other
             self._troubles.warn(f"its format changes from {self._decoder.radio} to {decoder.radio}")
-            blocks += self._decoder.feed(b"", is_last=True).blocks if not is_last else []
-            blocks += decoder.feed(bytes(self._unread[start:]), is_last).blocks
+            blocks += self._decoder.feed(b"", is_last=True) if not is_last else []
+            blocks += decoder.feed(bytes(self._unread[start:]), is_last)
             self._decoder, self._unread = decoder, bytearray()
         return blocks
 

@@ -105,7 +105,13 @@ class Listener:
     def feed(
         self, csi: ArrayLike, timestamps: ArrayLike, frequencies: ArrayLike | None = None
     ) -> list[Event]:
-        """Take any number of packets, as `Capture` does, and give the events that they complete."""
+        """Take any number of packets, as `Capture` does, and give the events that they complete.
+
+        Returns
+        -------
+        list of Event
+            Often empty.
+        """
         values, times = np.asarray(csi), np.asarray(timestamps)
         if times.ndim == 0:  # a single packet
             values, times = values[None], times[None]
@@ -127,7 +133,13 @@ class Listener:
         return list(map(self._gate, events))
 
     def flush(self) -> list[Event]:
-        """Give the event of a movement that is under way, once no more packets will come."""
+        """Give the event of a movement that is under way, once no more packets will come.
+
+        Returns
+        -------
+        list of Event
+            With one event or none.
+        """
         segments = self._judge.segmenter.flush()
         return [self._gate(self._judge.judge(segment).event) for segment in segments]
 

@@ -24,7 +24,7 @@ def tones_of(capture):
 
 
 def image_of(capture):
-    return RECIPES[1].analyse(capture, FeatureSpec.for_radio(Radio.of(capture)))[0]
+    return RECIPES[1].analyse(capture, FeatureSpec.for_receivers([Radio.of(capture)]))[0]
 
 
 def summary(capture):
@@ -103,10 +103,12 @@ def test_chopping_a_damaged_log_changes_no_packet(radio):
     chopped = [p for a, b in itertools.pairwise(cuts) for p in decoder.feed(log[a:b])]
     chopped += decoder.feed(b"", is_last=True)
     whole = find_decoder(log).feed(log, is_last=True)
-    assert len(whole) > 30
-    assert [(p.time, p.csi.tobytes()) for p in chopped] == [
-        (p.time, p.csi.tobytes()) for p in whole
-    ]
+    ours, expected = (
+        [(time, csi.tobytes()) for b in blocks for time, csi in zip(b.times, b.csi, strict=True)]
+        for blocks in (chopped, whole)
+    )
+    assert len(expected) > 30
+    assert ours == expected
 
 
 def test_atheros_runs_over_antennas_within_each_stream():

@@ -171,6 +171,6 @@ def test_fuzzed_logs_give_finite_features_or_a_message(sound):
         with suppress(CaptureError):
             capture = parse_capture(bytes(data))
             survivors += 1
-            spec = FeatureSpec.for_radio(Radio.of(capture))
+            spec = FeatureSpec.for_receivers([Radio.of(capture)])
             assert np.isfinite(doppler.spectrogram(doppler.clean_for(capture, spec), spec)).all()
     assert survivors or sound.startswith(b"PK")  # a zip file's checksums catch all damage

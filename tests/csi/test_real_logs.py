@@ -127,7 +127,7 @@ def test_a_cut_last_record_costs_one_packet(name):
 def test_the_push_pull_ridge_appears():
     """Near 5 Hz during the push, and near 4 Hz of the other sign during the pull."""
     capture = read_capture(REAL / "widar3-raw/userA-1-1-1-1-r3.dat")
-    spec = FeatureSpec.for_radio(Radio.of(capture))
+    spec = FeatureSpec.for_receivers([Radio.of(capture)])
     image = doppler.spectrogram(doppler.clean_for(capture, spec), spec)
     ridge = spec.shifts[image.argmax(axis=0)]
     assert 3 < np.median(ridge[4:13]) < 8

@@ -76,7 +76,7 @@ def test_simulated_files_read_as_widar3_give_the_same_features(psan, tmp_path):
 def measures(capture):
     """Give the packet rate, the mean magnitude, and the motion's and noise's power in dB."""
     radio = Radio.of(capture)
-    motion = doppler.clean_for(capture, FeatureSpec.for_radio(radio)).motion
+    motion = doppler.clean_for(capture, FeatureSpec.for_receivers([radio])).motion
     spectrum = np.mean(np.abs(np.fft.fft(motion, axis=0)) ** 2, axis=(1, 2, 3)) / len(motion)
     levels = 10 * np.log10([spectrum.mean(), np.median(spectrum)])
     return [radio.rate, np.abs(capture.csi).mean(), *levels]

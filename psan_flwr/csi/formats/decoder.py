@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from psan_flwr.csi.capture import Complex, Real
-from psan_flwr.csi.packets import Block, Packets
+from psan_flwr.csi.packets import Block
 
 Bytes = NDArray[np.uint8]
 Places = NDArray[np.int64]
@@ -40,7 +40,7 @@ class Decoder(ABC):
         """Give a decoder if a stream that opens with these bytes is of this format."""
 
     @abstractmethod
-    def feed(self, data: bytes, is_last: bool = False) -> Packets:
+    def feed(self, data: bytes, is_last: bool = False) -> list[Block]:
         """Give the packets that `data` completes."""
 
     def why_empty(self) -> str:
@@ -84,7 +84,7 @@ class RecordDecoder(Decoder):
         """Give the size of a sound record that holds no CSI, or 0 if `head` starts none."""
         return 0
 
-    def feed(self, data: bytes, is_last: bool = False) -> Packets:
+    def feed(self, data: bytes, is_last: bool = False) -> list[Block]:
         """Give the packets that `data` completes."""
         data = self._pending + data
         starts, ends = self._spans(data)
@@ -97,7 +97,7 @@ class RecordDecoder(Decoder):
         self._pending = data[settled:]
         if not len(starts):
             self._count_lost(data[:settled])
-            return Packets([])
+            return []
         self._usual_size = int(ends[0] - starts[0])
         self._count_lost(data[: starts[0]])
         limits = np.append(starts[1:], settled)
@@ -111,9 +111,7 @@ class RecordDecoder(Decoder):
             is_whole[place] = not (is_followed and self._is_splice(gap))
             self._count_lost(gap)
         self.lost += len(starts) - int(is_whole.sum())
-        return Packets(
-            self._decode(data, starts[is_whole], ends[is_whole]) if is_whole.any() else []
-        )
+        return self._decode(data, starts[is_whole], ends[is_whole]) if is_whole.any() else []
 
     def _is_splice(self, gap: bytes) -> bool:
         """Tell whether the record before `gap` may have lost or gained bytes."""

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from psan_flwr.csi.formats import esp32_tones
 from psan_flwr.csi.formats.decoder import LONGEST_RECORD, Decoder, Places, in_blocks
 from psan_flwr.csi.formats.esp32_tones import Packing
-from psan_flwr.csi.packets import Block, Packets, carrier_of
+from psan_flwr.csi.packets import Block, carrier_of
 
 _WORD = b"CSI_DATA"
 _START = re.compile(_WORD + rb"[\"']? ?[,;\t]")
@@ -93,7 +93,7 @@ class Esp32Decoder(Decoder):
             "them, with commas. If a spreadsheet saved it, use the original"
         )
 
-    def feed(self, data: bytes, is_last: bool = False) -> Packets:
+    def feed(self, data: bytes, is_last: bool = False) -> list[Block]:
         """Give the packets of the rows that `data` completes, by a line's end or a new row."""
         text = (self._pending + data).replace(b"\r", b"\n")
         settled = len(text) if is_last else max(text.rfind(b"\n"), text.rfind(_WORD + b","), 0)
@@ -107,7 +107,7 @@ class Esp32Decoder(Decoder):
                 self._read_header(line)
             elif not _EXPECTED.search(line):
                 self.chatter += 1
-        return Packets(self._blocks(rows) if rows else [])
+        return self._blocks(rows) if rows else []
 
     def _read_header(self, line: bytes) -> None:
         names = [name.strip(b' "') for name in line.split(b",")]

@@ -14,7 +14,6 @@ from psan_flwr.csi.capture import Complex, Real
 from psan_flwr.csi.formats.decoder import (
     Places,
     RecordDecoder,
-    as_complex,
     bit_fields,
     in_blocks,
     rows_at,
@@ -38,6 +37,7 @@ _HEADER = np.dtype(
     ]
 )
 _CODE, _CODE_PLACE = 0xBB, 2
+_AT_ONCE = 300  # packets: larger temporary arrays get fresh pages from the system each time
 _WIDE = 0x800  # the 40 MHz flag in the rate
 _RSSI_OFFSET = 44  # dB, which with the gain separates the card's figure from dBm
 _TONES_20 = (*range(-28, 0, 2), -1, *range(1, 28, 2), 28)
@@ -108,14 +108,23 @@ class IntelDecoder(RecordDecoder):
         def decode(places: Places) -> Block:
             first, own_orders = places[0], orders[places]
             shape = int(antennas[first]), int(streams[first])
-            rows = rows_at(data, starts[places], int(ends[first] - starts[first]))
+            size, csi = (
+                int(ends[first] - starts[first]),
+                np.empty((len(places), 30, *shape), np.complex64),
+            )
+            parts = csi.view(np.float32).reshape(*csi.shape, 2)
             # The card reorders its chains by strength, often from one packet to the next.
             counts = np.bincount(own_orders)
-            usual, *others = np.argsort(-counts)[: np.count_nonzero(counts)].tolist()
-            csi = as_complex(bit_fields(rows, _first_bits(*shape, usual), 8))
-            for order in others:
-                some = np.flatnonzero(own_orders == order)
-                csi[some] = as_complex(bit_fields(rows[some], _first_bits(*shape, order), 8))
+            usual = int(counts.argmax())
+            for order in np.flatnonzero(counts).tolist():
+                alike = np.flatnonzero(own_orders == order)
+                for start in range(0, len(alike), _AT_ONCE):
+                    some = alike[start : start + _AT_ONCE]
+                    rows = rows_at(data, starts[places[some]], size)
+                    is_run = some[-1] - some[0] < len(some)
+                    parts[slice(some[0], some[-1] + 1) if is_run else some] = bit_fields(
+                        rows, _first_bits(*shape, order), 8
+                    )
             ports = tuple(sorted(_ports(usual, shape[0])))
             layout = Layout(self.radio, _TONES_40 if is_wide[first] else _TONES_20, ports)
             return Block("", layout, times[places], csi, rssi[places])

@@ -10,7 +10,7 @@ import numpy as np
 
 from psan_flwr.csi.formats import broadcom
 from psan_flwr.csi.formats.decoder import Places, RecordDecoder, as_spans, in_blocks
-from psan_flwr.csi.packets import Block, Layout, Packets, carrier_of
+from psan_flwr.csi.packets import Block, Layout, carrier_of
 
 # A pcap file's first bytes give its byte order and its clock's ticks per second.
 PCAP_KINDS = {
@@ -88,10 +88,10 @@ class NexmonDecoder(RecordDecoder):
         """Tell other traffic from Nexmon frames that we can't read."""
         return self._cause.format(count=self.lost)
 
-    def feed(self, data: bytes, is_last: bool = False) -> Packets:
+    def feed(self, data: bytes, is_last: bool = False) -> list[Block]:
         """Give the packets that `data` completes. A packet is complete once the next begins."""
-        blocks = super().feed(data, is_last).blocks
-        return Packets(blocks + self._blocks(self._unfinished) if is_last else blocks)
+        blocks = super().feed(data, is_last)
+        return blocks + self._blocks(self._unfinished) if is_last else blocks
 
     def _spans(self, data: bytes) -> tuple[Places, Places]:
         return as_spans(self._found(data))
