@@ -14,13 +14,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import pandas as pd
+from figures import interval, means_by_seed
 
 from psan_flwr.app.settings import Settings, parse_settings
 from psan_flwr.cli.config import read_config
 from psan_flwr.data.catalog import open_catalog
 from psan_flwr.errors import PSANError
 from psan_flwr.report.files import load_results
-from psan_flwr.report.statistics import agreement, interval, means_by_seed, summary, verdict
+from psan_flwr.report.statistics import agreement, summary, verdict
 from psan_flwr.report.tables import markdown
 from psan_flwr.runs.study import Study, run_study
 

@@ -12,6 +12,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pandas as pd
 import torch
+from figures import interval
 
 from psan_flwr import load_model
 from psan_flwr.app.node import Memory
@@ -22,7 +23,6 @@ from psan_flwr.model.examples import Demonstration
 from psan_flwr.model.model import Model
 from psan_flwr.model.model_file import model_path
 from psan_flwr.receiver.receiver import Receiver
-from psan_flwr.report.statistics import interval
 from psan_flwr.runs.in_process import run_in_process
 from psan_flwr.teaching import lesson as teaching
 from psan_flwr.teaching.demonstrations import with_demonstrations

@@ -14,6 +14,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
+from figures import interval
 
 import psan_flwr as psan
 from psan_flwr.data.features import load_features
@@ -21,7 +22,6 @@ from psan_flwr.data.listing import open_manifest
 from psan_flwr.data.recording import Recording
 from psan_flwr.data.splits import shuffled
 from psan_flwr.log import LOG
-from psan_flwr.report.statistics import interval
 from psan_flwr.report.tables import markdown
 
 # Each set's labels a class, and the sessions that are taught in.

@@ -14,7 +14,7 @@ import safetensors.numpy
 from numpy.typing import NDArray
 from safetensors import SafetensorError
 
-from psan_flwr.errors import StorageError
+from psan_flwr.errors import PSANError, StorageError
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -105,3 +105,9 @@ def unpack(data: bytes) -> tuple[Arrays, dict[str, str]]:
         raise ValueError(str(error)) from error
     header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
     return arrays, header.get("__metadata__") or {}
+
+
+def check_not_newer(path: Path, version: int, newest: int, kind: type[PSANError]) -> None:
+    """Refuse what a later release has stored."""
+    if version > newest:
+        raise kind(f"{path} is from a newer psan-flwr; upgrade to open it.")

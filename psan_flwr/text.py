@@ -6,13 +6,18 @@ import re
 from collections.abc import Iterable
 from urllib.parse import unquote
 
-_FORMULA = re.compile(r"^(?=[=+\-@\t\r'])")
+FORMULA_STARTS = ("=", "+", "-", "@")
 _LONGEST_STEM = 200  # bytes
 
 
 def as_cell(text: str) -> str:
     """Put an apostrophe before text that a spreadsheet would take for a formula."""
-    return _FORMULA.sub("'", text)
+    return f"'{text}" if text.startswith((*FORMULA_STARTS, "\t", "\r", "'")) else text
+
+
+def as_written(text: str) -> str:
+    """Do so in a manifest, which its owner edits, with a space that reading takes off again."""
+    return f" {text}" if text.startswith(FORMULA_STARTS) else text
 
 
 def as_file_stem(name: str) -> str:

@@ -175,11 +175,11 @@ def _try_each_class(
         spec = None
     if spec is None or misfit(radio, spec, recipe):  # the server names such settings
         return dict.fromkeys(labels, (0, 1)), {}
+    may_be_still = labels if recipe.has_still_classes else ()
     for label in labels:
         wanted = len(tried.usable) + min(settings.labels_per_class or _TRIED, _TRIED)
         for recording in (each for each in recordings if each.label == label):
-            loaded = load_features([recording], recipe, spec)
-            loaded = loaded if recipe.has_still_classes else loaded.without_still()
+            loaded = load_features([recording], recipe, spec).under(may_be_still)
             tried = Loaded(tried.usable + loaded.usable, tried.unusable | loaded.unusable)
             if len(tried.usable) == wanted:
                 break

@@ -54,7 +54,7 @@ def make_plan(settings: Settings, hellos: Mapping[str, Hello], problems: Mapping
     }
     if misfits:
         raise SettingsError(f"These receivers can't share a model with the rest:{listed(misfits)}")
-    still = still_classes(hello.stillness for hello in sources.values())
+    still = still_classes((hello.stillness for hello in sources.values()), recipe)
     if still:
         LOG.warning(
             "Still captures are used, since these classes show no movement: %s", ", ".join(still)

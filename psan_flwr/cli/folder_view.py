@@ -119,10 +119,9 @@ def _load(settings: Settings, catalog: Catalog) -> dict[str, Loaded]:
     recipe = recipe_of(settings, getattr(first[0].origin, "shape", ()) if first else ())
     warm_cache([r for own in catalog.receivers.values() for r in own], recipe, spec)
     loaded = {name: load_features(own, recipe, spec) for name, own in catalog.receivers.items()}
-    if recipe.has_still_classes and (still := still_classes(map(stillness, loaded.values()))):
+    if still := still_classes(map(stillness, loaded.values()), recipe):
         print(f"Classes that show no movement: {', '.join(still)}")
-        return loaded
-    return {name: own.without_still() for name, own in loaded.items()}
+    return {name: own.under(still) for name, own in loaded.items()}
 
 
 def _oddities(radio: Radio, usual: Radio) -> Iterator[str]:

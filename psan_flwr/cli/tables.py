@@ -2,6 +2,10 @@
 
 from collections.abc import Sequence
 
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
 
 def print_confusion(classes: Sequence[str], confusion: Sequence[Sequence[int]]) -> None:
     """Print counts, with a row for each true class."""
@@ -10,7 +14,10 @@ def print_confusion(classes: Sequence[str], confusion: Sequence[Sequence[int]]) 
 
 
 def print_columns(rows: Sequence[Sequence[object]]) -> None:
-    """Print cells flush right."""
-    widths = [max(len(str(cell)) for cell in column) for column in zip(*rows, strict=True)]
-    for row in rows:
-        print("  ".join(f"{cell!s:>{width}}" for cell, width in zip(row, widths, strict=True)))
+    """Print cells flush right, under the first row."""
+    table = Table(box=None, pad_edge=False)
+    for title in rows[0]:
+        table.add_column(Text(str(title)), justify="right")
+    for row in rows[1:]:
+        table.add_row(*(Text(str(cell)) for cell in row))
+    Console(width=10_000).print(table)

@@ -8,6 +8,7 @@ from psan_flwr.model import model_file
 from psan_flwr.model.model import Model, Prediction
 from psan_flwr.recipes.registry import DEFAULT_RECIPE, open_recipe
 from psan_flwr.teaching.folder import teach_material
+from psan_flwr.teaching.keeping import replace_model
 from psan_flwr.teaching.material import Material, read_material
 from psan_flwr.training.loading import load_model
 
@@ -24,18 +25,16 @@ def teach(options: Namespace) -> None:
     if options.new == (options.model is not None):
         raise SettingsError("Give a model to improve, or --new to make a first one.")
     if options.out.exists():
-        if options.model and options.model.exists() and options.out.samefile(options.model):
-            raise SettingsError("--out must be another file than the model that is taught.")
         model_file.read(options.out)  # only a model is ever replaced
     model, material = model_and_material(options)
     lesson = teach_material(model, material, options.other, options.network, options.seed)
-    lesson.model.save(options.out)
+    kept = replace_model(lesson.model, options.out)
     unlabelled = material.unlabelled.captures
     print(
         f"Taught {material.receiver} from {len(material.demonstrations)} labelled and "
         f"{len(unlabelled)} unlabelled captures. Classes: {', '.join(lesson.model.classes)}"
     )
-    print(f"Wrote {options.out}")
+    print(f"Wrote {options.out}" + (f". The old one is now {kept}" if kept else ""))
     if lesson.worth_labelling:
         print("Most worth labelling next:")
     for recording, features in (unlabelled[place] for place in lesson.worth_labelling):

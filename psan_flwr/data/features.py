@@ -1,7 +1,7 @@
 """From recordings to features, through the cache."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import asdict, dataclass
 from functools import cache, partial
 from pathlib import Path
@@ -57,10 +57,16 @@ class Loaded:
     unusable: dict[str, CaptureError]
     """The cause, by the recording's name."""
 
-    def without_still(self) -> "Loaded":
-        """Refuse the captures that show no movement, as a model with no class for them does."""
-        still = {r.name: StillError("shows no motion") for r, f in self.usable if f.is_still}
-        return Loaded([(r, f) for r, f in self.usable if not f.is_still], self.unusable | still)
+    def under(self, still: Collection[str]) -> "Loaded":
+        """Refuse the captures that show no movement, unless some classes are `still`."""
+        refused = {
+            r.name: StillError("shows no motion")
+            for r, f in self.usable
+            if f.is_still and not still
+        }
+        return Loaded(
+            [(r, f) for r, f in self.usable if r.name not in refused], self.unusable | refused
+        )
 
 
 @cache

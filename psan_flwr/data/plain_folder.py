@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from psan_flwr.csi.reading import parse_capture, read_bytes
-from psan_flwr.data.sheet import FILE_NAME, REQUIRED, as_written
+from psan_flwr.data.sheet import FILE_NAME, REQUIRED
 from psan_flwr.errors import CaptureError, DataError
 from psan_flwr.storage import write_file
-from psan_flwr.text import from_file_stem
+from psan_flwr.text import as_written, from_file_stem
 
 _NUMBERED = re.compile(r"(.*?[^\W\d_].*?)[-_ ]+\(?\d+\)?")  # push-01, sit_down_3, wave (2)
 _UNLABELLED = ("unlabelled", "unlabeled")

@@ -12,12 +12,11 @@ from pathlib import Path
 
 from psan_flwr.errors import DataError
 from psan_flwr.storage import write_file
-from psan_flwr.text import spelled_as
+from psan_flwr.text import FORMULA_STARTS, as_written, spelled_as
 
 FILE_NAME = "manifest.csv"
 REQUIRED = ("path", "receiver", "label")
 OPTIONAL = ("instance", "room", "time", "session", "person", "split")
-_FORMULA = ("=", "+", "-", "@")
 _FILE_ENDING = re.compile(r"\.[A-Za-z]\w{1,5}$")
 
 
@@ -45,7 +44,7 @@ class Row:
         """Give a cell without what keeps a spreadsheet from running it, or "" if there is none."""
         place = self.header.index(column) if column in self.header else len(self.values)
         text = self.values[place] if place < len(self.values) else ""
-        return text[1:] if text[:1] == "'" and text[1:2] in _FORMULA else text
+        return text[1:] if text[:1] == "'" and text[1:2] in FORMULA_STARTS else text
 
 
 @dataclass(frozen=True)
@@ -93,11 +92,6 @@ class Sheet:
         row = io.StringIO()
         csv.writer(row, delimiter=self.separator).writerow(map(as_written, values))
         return row.getvalue().removesuffix("\r\n").encode() + ending
-
-
-def as_written(text: str) -> str:
-    """Give a cell that a spreadsheet won't run: a leading space, which reading takes off again."""
-    return f" {text}" if text.startswith(_FORMULA) else text
 
 
 def tidy(text: str) -> str:

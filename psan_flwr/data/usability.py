@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from psan_flwr.data.features import Loaded
 from psan_flwr.data.recording import Recording
 from psan_flwr.errors import CaptureError
+from psan_flwr.recipes.pipeline import Pipeline
 
 _NAMED = 10  # captures that are named one by one
 _MANY, _MANY_OF_ALL = 3, 0.1  # captures, and their share: more are worth advice
@@ -21,10 +22,10 @@ def stillness(loaded: Loaded) -> dict[str, tuple[int, int]]:
     return {label: (counts[label, True], total) for label, total in totals.items()}
 
 
-def still_classes(receivers: Iterable[Stillness]) -> tuple[str, ...]:
-    """Give the classes of which at least half the captures show no movement."""
+def still_classes(receivers: Iterable[Stillness], recipe: Pipeline) -> tuple[str, ...]:
+    """Give the classes of which at least half the captures show no movement, if it allows any."""
     surplus: Counter[str] = Counter()
-    for counts in receivers:
+    for counts in receivers if recipe.has_still_classes else ():
         surplus.update({label: 2 * still - total for label, (still, total) in counts.items()})
     return tuple(sorted(label for label, count in surplus.items() if count >= 0))
 

@@ -8,9 +8,9 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from psan_flwr.errors import DeployError
+from psan_flwr.errors import DeployError, StorageError
 from psan_flwr.recipes.registry import DEFAULT_RECIPE
-from psan_flwr.storage import write_file
+from psan_flwr.storage import check_not_newer, write_file
 
 SERVER_PROJECT = "psan-server"
 LOCAL_NAMES = (
@@ -81,11 +81,10 @@ def load_record(root: Path) -> Record:
         return record.with_receivers(registered)
     try:
         content = json.loads((root / _FILE).read_bytes())
-        if content.pop("format-version") <= _VERSION:
-            return Record(**content).with_receivers(registered)
+        check_not_newer(root, content.pop("format-version"), _VERSION, StorageError)
+        return Record(**content).with_receivers(registered)
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise DeployError(f"{root / _FILE} is damaged ({error}). Restore it.") from error
-    raise DeployError(f"{root} is from a newer psan-flwr; upgrade to change it.")
 
 
 def _from_compose_files(root: Path) -> Record:

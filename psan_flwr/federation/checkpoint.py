@@ -64,8 +64,7 @@ def load_checkpoint(path: Path) -> Federation:
         arrays, header = storage.unpack(data)
         if header.get("format") != _FORMAT:
             raise FederationError(f"{path} is not a pSAN checkpoint.")
-        if int(header["version"]) > _VERSION:
-            raise FederationError(f"{path} is from a newer psan-flwr; upgrade to open it.")
+        storage.check_not_newer(path, int(header["version"]), _VERSION, FederationError)
         facts = json.loads(header["facts"])
         if (header["version"] != "1" or "seal" in facts) and not storage.is_intact(data):
             raise ValueError("it is damaged, and doesn't match its checksum")

@@ -64,30 +64,60 @@ class Offers:
         return self._federation.semantics[source]
 
     def distances(self, vector: ArrayLike) -> dict[str, float]:
-        """Give the distance `S` from `vector` to each of `sources`."""
+        """Give the distance `S` from `vector` to each of `sources`.
+
+        Returns
+        -------
+        dict[str, float]
+            By source.
+        """
         if self._transfer is None:
             return dict.fromkeys(self.sources, 0.0)
         return self._by_source(self._transfer.semantic_distances(np.asarray(vector, float)))
 
     def shared(self) -> Candidate:
-        """Offer the warm-up's averaged model."""
+        """Offer the warm-up's averaged model.
+
+        Returns
+        -------
+        Candidate
+            Named "shared".
+        """
         return Candidate("shared", None)
 
     def mean(self) -> Candidate:
-        """Offer the plain mean of the sources' models or, until there are any, the shared one."""
+        """Offer the plain mean of the sources' models or, until there are any, the shared one.
+
+        Returns
+        -------
+        Candidate
+            Named "mean" or "shared".
+        """
         if not self.sources:
             return self.shared()
         return Candidate("mean", dict.fromkeys(self.sources, 1 / len(self.sources)))
 
     def nearest(self, vector: ArrayLike) -> Candidate:
-        """Offer the model of the one source whose vector is nearest."""
+        """Offer the model of the one source whose vector is nearest.
+
+        Returns
+        -------
+        Candidate
+            Named "nearest" or "shared".
+        """
         distances = self.distances(vector)
         if not distances:
             return self.shared()
         return Candidate("nearest", {min(distances, key=distances.__getitem__): 1.0})
 
     def transfer(self, vector: ArrayLike, width: float | None) -> Candidate:
-        """Offer eq. 15 for `vector`. A smaller `width` is sharper, and None is the paper's."""
+        """Offer eq. 15 for `vector`. A smaller `width` is sharper, and None is the paper's.
+
+        Returns
+        -------
+        Candidate
+            Named after its width.
+        """
         if self._transfer is None:
             return self.mean()
         weights = self._transfer.weights(np.asarray(vector, float), width)

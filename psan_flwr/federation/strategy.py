@@ -76,6 +76,11 @@ class PSAN(Engine):
     **options
         Any argument of `FedAvg`. `fraction_train` is a share of the sources, which take turns.
         By default each metric is averaged over the clients that report it.
+
+    Examples
+    --------
+    >>> result = psan.PSAN(warmup=0.5).start(grid, initial_arrays, num_rounds=20)
+    >>> result.models["kitchen"].to_torch_state_dict()
     """
 
     def __init__(

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
+from scipy.special import log_softmax, softmax
 
 from psan_flwr.csi import timing
 from psan_flwr.csi.capture import Capture, Real
@@ -19,7 +20,7 @@ from psan_flwr.errors import ModelError
 from psan_flwr.log import LOG
 from psan_flwr.model import model_file
 from psan_flwr.model.examples import NUMBERS_AT_ONCE, Batch, Demonstration, is_among, stacked
-from psan_flwr.model.network import Network, Outputs, as_arrays, log_softmax
+from psan_flwr.model.network import Network, Outputs, as_arrays
 from psan_flwr.recipes.arrays import ARRAY_RADIO, as_sample
 from psan_flwr.recipes.pipeline import Pipeline
 from psan_flwr.recipes.registry import RECIPES
@@ -97,11 +98,23 @@ class Model:
         return f"Model({self.receiver!r}, classes={self.classes})"
 
     def features(self, capture: Readable) -> Real:
-        """Give the network's input for a capture or its file."""
+        """Give the network's input for a capture or its file.
+
+        Returns
+        -------
+        array
+            Of the recipe's shape, on the receiver's scale.
+        """
         return self.scale(self._read(capture)[0])
 
     def predict(self, capture: Readable) -> Prediction:
-        """Name the gesture in a capture or its file. Raises `PSANError` if it is unusable."""
+        """Name the gesture in a capture or its file. Raises `PSANError` if it is unusable.
+
+        Returns
+        -------
+        Prediction
+            With each class's probability.
+        """
         return self.predict_with_features(capture)[0]
 
     def predict_with_features(self, capture: Readable) -> tuple[Prediction, Real]:
@@ -135,6 +148,11 @@ class Model:
             A serial port's speed.
         threshold, cooldown : float
             As for `Listener`.
+
+        Returns
+        -------
+        iterator of Event
+            It ends with the source.
         """
         from psan_flwr.live import events, listener, sources  # only listening needs the ports
 
@@ -142,7 +160,13 @@ class Model:
         return listener.listen(self, stream, events.Gate(threshold, cooldown))
 
     def save(self, path: AnyPath) -> None:
-        """Write the model as a safetensors file, whole or not at all."""
+        """Write the model as a safetensors file, whole or not at all.
+
+        Returns
+        -------
+        None
+            An error leaves any old file as it was.
+        """
         self.check_sound()
         taught = {
             model_file.DEMONSTRATIONS: self.demonstrated,
@@ -198,20 +222,22 @@ class Model:
 
     def stated(self, logits: Real) -> dict[str, float]:
         """Turn one capture's `logits` into the probabilities that a user is told."""
-        probabilities = np.exp(log_softmax(logits.astype(float) / self.temperature))
+        probabilities = softmax(logits.astype(float) / self.temperature, axis=-1)
         return dict(zip(self.classes, probabilities.tolist(), strict=True))
 
     def probabilities(self, features: Batch) -> Real:
-        """Give (captures, classes) for `features` (captures, ...)."""
+        """Give the network's own (captures, classes), for `features` (captures, ...)."""
         return np.exp(self.log_probabilities(features))
 
-    def log_probabilities(self, features: Batch) -> Real:
-        """Give the logarithms of `probabilities`."""
+    def log_probabilities(self, features: Batch, as_stated: bool = False) -> Real:
+        """Give the logarithms of `probabilities` or, `as_stated`, of those that a user is told."""
         if not len(features):
             return np.zeros((0, len(self.classes)))
         step = max(1, NUMBERS_AT_ONCE // math.prod(self.recipe.shape))
         parts = (features[start : start + step] for start in range(0, len(features), step))
-        return log_softmax(np.vstack([self.outputs(part).logits for part in parts]).astype(float))
+        logits = np.vstack([self.outputs(part).logits for part in parts]).astype(float)
+        logarithms: Real = log_softmax(logits / (self.temperature if as_stated else 1), axis=-1)
+        return logarithms
 
     def check_sound(self) -> None:
         """Refuse weights that diverged, by what they make of a few inputs of noise."""

@@ -46,8 +46,7 @@ def read(path: Path) -> tuple[Arrays, dict[str, Any]]:
         facts = json.loads(header.get(_KEY, "{}"))
         if facts.get("format") != _FORMAT:
             raise ModelError(f"{path} is a safetensors file, but not a psan-flwr model.")
-        if facts["version"] > _VERSION:
-            raise ModelError(f"{path} is from a newer psan-flwr; upgrade to open it.")
+        storage.check_not_newer(path, facts["version"], _VERSION, ModelError)
         if facts["version"] == 1 and "seal" not in facts:
             is_intact = _weights_checksum(arrays, len(facts["classes"])) == facts["sha256"]
             facts |= {"recipe": 1, "network": "cnn"}
@@ -61,7 +60,7 @@ def read(path: Path) -> tuple[Arrays, dict[str, Any]]:
         raise ModelError(f"{path} is damaged, or is not a model file ({error}).") from error
     if not is_intact:
         raise ModelError(f"{path} is damaged: it doesn't match its checksum.")
-    if facts["version"] < _VERSION:
+    if facts["version"] < 3:
         facts |= {"inherited": facts["classes"], "lessons": [""] * len(facts.get("shown", ()))}
     return arrays, facts
 

@@ -57,10 +57,3 @@ def as_arrays(weights: Real, shapes: Shapes) -> dict[str, Real]:
     ends = np.cumsum([math.prod(shape) for shape in shapes.values()])
     parts = np.split(weights, ends[:-1])
     return {name: part.reshape(shapes[name]) for name, part in zip(shapes, parts, strict=True)}
-
-
-def log_softmax(logits: Real) -> Real:
-    """Turn scores (..., classes) into the logarithms of probabilities."""
-    shifted = logits - logits.max(axis=-1, keepdims=True)
-    normalised: Real = shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))
-    return normalised

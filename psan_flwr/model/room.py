@@ -3,16 +3,17 @@
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import softmax
 
-from psan_flwr.csi.capture import Capture
+from psan_flwr.csi.capture import Capture, Real
 from psan_flwr.csi.reading import AnyPath
 from psan_flwr.errors import CaptureError, ModelError, SettingsError
 from psan_flwr.log import LOG
 from psan_flwr.model.model import Model, Prediction
-from psan_flwr.model.network import log_softmax
 from psan_flwr.text import spelled_as
 
-FLOOR = -10.0  # of a log-probability, so that no one receiver has a veto
+_FLOOR = -10.0  # of a log-probability, so that no one receiver has a veto
 
 
 def shared_classes(models: Sequence[Model]) -> list[str]:
@@ -25,19 +26,33 @@ def shared_classes(models: Sequence[Model]) -> list[str]:
     return shared
 
 
+def as_votes(log_probabilities: Real) -> Real:
+    """Give what a receiver adds to a room's answer, from the probabilities that it states."""
+    return np.maximum(log_probabilities, _FLOOR)
+
+
+def pooled(totals: Real, voters: ArrayLike) -> Real:
+    """Give a room's probabilities (..., classes), from the sums of `voters` (...) votes."""
+    probabilities: Real = softmax(totals / np.asarray(voters)[..., None], axis=-1)
+    return probabilities
+
+
 def pooled_by_name(answers: Sequence[dict[str, float]], classes: Sequence[str]) -> dict[str, float]:
-    """Give the normalised geometric mean of receivers' probabilities, over `classes`."""
-    table = np.array(
-        [[answer[str(spelled_as(name, answer))] for name in classes] for answer in answers]
-    )
-    pooled = np.exp(log_softmax(np.log(np.maximum(table, np.exp(FLOOR))).mean(axis=0)))
-    return dict(zip(classes, pooled.tolist(), strict=True))
+    """Give `pooled` for receivers' stated probabilities, over `classes`."""
+    table = np.array([[each[str(spelled_as(name, each))] for name in classes] for each in answers])
+    totals = as_votes(np.log(table + 1e-300)).sum(axis=0)
+    return dict(zip(classes, pooled(totals, len(answers)).tolist(), strict=True))
 
 
 def predict_room(models: Sequence[Model], captures: Sequence[Capture | AnyPath]) -> Prediction:
     """Give one answer from each receiver's model and its capture of the same performance.
 
     An unusable capture is left out with a warning, unless all are.
+
+    Returns
+    -------
+    Prediction
+        Over the classes that all models know.
     """
     if len(models) != len(captures) or not models:
         raise SettingsError(f"{len(models)} models need as many captures, not {len(captures)}.")

@@ -4,6 +4,8 @@ import csv
 import io
 from pathlib import Path
 
+import numpy as np
+
 from psan_flwr.model.model import Model
 from psan_flwr.receiver.receiver import Receiver
 from psan_flwr.storage import write_file
@@ -22,7 +24,9 @@ def write_capture_table(
     rows = [["capture", "use", "label", "predicted_label", "probability"]]
     for use, part in parts.items():
         for recording, answer in zip(
-            part.recordings, model.probabilities(part.values), strict=True
+            part.recordings,
+            np.exp(model.log_probabilities(part.values, as_stated=True)),
+            strict=True,
         ):
             texts = recording.name, use, recording.label or "", model.classes[answer.argmax()]
             rows.append([*map(as_cell, texts), f"{answer.max():.3f}"])

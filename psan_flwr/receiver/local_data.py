@@ -154,8 +154,7 @@ class LocalData:
     def _usable(self, recordings: list[Recording]) -> Part:
         chosen = self._selection
         new = [r for r in recordings if r.name not in self._read and r.name not in self.unusable]
-        loaded = load_features(new, chosen.recipe, chosen.spec)
-        loaded = loaded if chosen.still else loaded.without_still()
+        loaded = load_features(new, chosen.recipe, chosen.spec).under(chosen.still)
         self.unusable |= loaded.unusable
         self._read |= {recording.name: features for recording, features in loaded.usable}
         usable = [recording for recording in recordings if recording.name in self._read]

@@ -155,7 +155,7 @@ class Receiver:
         """Say what it makes of performances that neighbours heard too. It uses no label."""
         part = self.local_data.test if on_test else self.local_data.shared_sample
         ids = self._performance_ids(part)
-        log_probabilities = self.model(weights).log_probabilities(part.values)
+        log_probabilities = self.model(weights).log_probabilities(part.values, as_stated=True)
         return Votes.of_one_receiver(ids[ids > 0], log_probabilities[ids > 0])
 
     def learn(
@@ -193,7 +193,7 @@ class Receiver:
             test = test.only(np.flatnonzero(is_new).tolist())
         if not test.recordings:
             return None
-        log_probabilities = model.log_probabilities(test.values)
+        log_probabilities = model.log_probabilities(test.values, as_stated=neighbours is not None)
         probabilities = np.exp(log_probabilities)
         if neighbours is not None:
             votes = neighbours.on(self._performance_ids(test))

@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 
 from psan_flwr.errors import StorageError
-from psan_flwr.storage import write_file
+from psan_flwr.storage import check_not_newer, write_file
 from psan_flwr.text import as_cell, as_file_stem
 
 RUN, STUDY, SUMMARY, RESULTS = "run.json", "study.json", "summary.json", "results.csv"
@@ -56,15 +56,13 @@ def read_json(path: Path, *keys: str) -> dict[str, Any]:
     """Read what `write_json` wrote, which must have `keys`. Its version stays in it."""
     try:
         content = dict(json.loads(path.read_bytes()))
-        is_newer = content["format-version"] > _VERSION
+        check_not_newer(path, content["format-version"], _VERSION, StorageError)
     except FileNotFoundError as error:
         raise StorageError(
             f"{path.parent} holds no finished run: {path.name} is missing."
         ) from error
     except (ValueError, TypeError, KeyError) as error:
         raise StorageError(f"{path} is damaged, or was not written by psan-flwr.") from error
-    if is_newer:
-        raise StorageError(f"{path} is from a newer psan-flwr; upgrade to open it.")
     if missing := [key for key in keys if key not in content]:
         raise StorageError(f"{path} is damaged: it lacks {', '.join(missing)}.")
     return content

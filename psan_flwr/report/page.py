@@ -47,10 +47,7 @@ img { max-width: 100% } h2 { margin: 2.2rem 0 .3rem } p { margin: .4rem 0 }
 the demo methods and target-labels.
 Guessing would score {{ "%.1f" % (100 / classes) }}%.</p>
 {% if verdict %}<p class="verdict">{{ verdict }}</p>{% endif %}
-{% macro show(table) %}<table>
-<tr>{% for name in table.columns %}<th>{{ name }}</th>{% endfor %}</tr>
-{% for row in table.values %}<tr>{% for cell in row %}<td>{{ cell }}</td>{% endfor %}</tr>
-{% endfor %}</table>{% endmacro %}{{ show(table) }}
+{{ table.to_html(index=False, border=0) | safe }}
 {% for remark in remarks %}<p>{{ remark }}</p>{% endfor %}
 {% for section, image in sections %}<h2>{{ section.title }}</h2><p>{{ section.caption }}</p>
 {% if image %}<img alt="{{ section.title }}" src="data:image/png;base64,{{ image }}">{% endif %}
@@ -58,7 +55,8 @@ Guessing would score {{ "%.1f" % (100 / classes) }}%.</p>
 {% if confusions %}<h2>Confusion at each target</h2><p>Counts of test captures, the poorest target
 first. Each row is a true gesture. The files in captures/ have every single answer.</p>{% endif %}
 {% for title, counts in confusions %}
-<details><summary>{{ title }}</summary>{{ show(counts) }}</details>
+<details><summary>{{ title }}</summary>
+{{ counts.rename_axis(columns=None).to_html(index=False, border=0) | safe }}</details>
 {% endfor %}
 <h2>Settings</h2><details><summary>Every key and version</summary><table>
 {% for key, value in facts.items() %}<tr><th>{{ key }}</th><td>{{ value }}</td></tr>

@@ -37,25 +37,10 @@ def half_width(values: "pd.Series[float]") -> float:
     return half if half <= _WIDEST else math.nan
 
 
-def interval(values: "pd.Series[float]", sign: str = "") -> str:
-    """Write a mean of shares in percent, with its 95% interval."""
-    return _written(100 * values.mean(), half_width(100 * values), sign)
-
-
 def _written(mean: float, half: float, sign: str) -> str:
     if math.isnan(mean):
         return "-"
     return f"{mean:{sign}.1f}" + ("" if math.isnan(half) else f" ± {half:.1f}")
-
-
-def means_by_seed(receivers: pd.DataFrame, role: str, column: str = "accuracy") -> pd.DataFrame:
-    """Average a role's receivers: a row for each seed and a column for each method.
-
-    Receivers of one seed share models and performances, so the seed is the unit of evidence.
-    """
-    of_role = receivers[receivers["role"] == role]
-    means = of_role.groupby(["seed", "method"])[column].mean().unstack()
-    return means.reindex(columns=receivers["method"].unique())
 
 
 def check_against(against: str | None, methods: Collection[str]) -> None:

@@ -48,6 +48,15 @@ def teach(
         The label of movements that are no gesture. By default it is "other".
     network, recipe : optional
         For a first model, as in `run`.
+
+    Returns
+    -------
+    Model
+        A new one.
+
+    Examples
+    --------
+    >>> psan.teach(psan.load_model("hall.safetensors"), "recordings").save("better.safetensors")
     """
     if model is not None and not isinstance(model, Model):
         raise SettingsError("teach takes a model from load_model, or None for a first model.")

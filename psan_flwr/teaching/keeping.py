@@ -52,10 +52,23 @@ def _with_earlier_lessons(model: Model, path: Path, unlabelled: Real, device: De
     return lesson.model
 
 
-def _set_aside(path: Path, model: Model, cause: str) -> None:
+def replace_model(model: Model, path: Path) -> Path | None:
+    """Save a model in one step. Give the name under which the one that was there is kept."""
+    kept = _copy_beside(path, "before") if path.exists() else None
+    model.save(path)
+    return kept
+
+
+def _copy_beside(path: Path, kind: str) -> Path:
     content = path.read_bytes()
-    kept = path.with_stem(f"{path.stem}.taught-{hashlib.sha256(content).hexdigest()[:8]}")
+    kept = path.with_stem(f"{path.stem}.{kind}-{hashlib.sha256(content).hexdigest()[:8]}")
     write_file(kept, content)
+    kept.chmod(path.stat().st_mode)
+    return kept
+
+
+def _set_aside(path: Path, model: Model, cause: str) -> None:
+    kept = _copy_beside(path, "taught")
     LOG.warning(
         "The new model of %s %s the taught one, which is now %s. Run `psan teach` on the new one.",
         model.receiver,

@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import softmax
 
 from psan_flwr.algorithm.context import entropy
 from psan_flwr.csi.capture import Real
-from psan_flwr.model.network import log_softmax
 
 _ROUNDS = 12
 _RIDGE = 0.1  # raising it makes a guess lean on more captures, and less on the nearest
@@ -72,7 +72,8 @@ def _propagated(
 ) -> Real:
     classes = log_probabilities.shape[1]
     prior = balance.model_weight * np.maximum(log_probabilities, _LEAST_LOG_PROBABILITY)
-    known, guessed = np.eye(classes)[labels], np.exp(log_softmax(log_probabilities))
+    known = np.eye(classes)[labels]
+    guessed: Real = softmax(log_probabilities, axis=-1)
     for number in range(_ROUNDS):
         growth = number / (_ROUNDS - 1) if balance.starts_from_demonstrations else 1.0
         weights = np.repeat(
@@ -96,7 +97,8 @@ def left_out_labels(similarity: Real, labels: NDArray[np.int64], classes: int) -
     """Give probabilities (captures, classes) for each labelled capture, from all the others'."""
     kernel, values = _nearest_kernel(np.exp(similarity - 1)), np.eye(classes)[labels] - 1 / classes
     predicted = left_out_predictions(kernel, values, np.ones(len(labels)))
-    return np.exp(log_softmax(_SHARPNESS * predicted))
+    probabilities: Real = softmax(_SHARPNESS * predicted, axis=-1)
+    return probabilities
 
 
 def _nearest_kernel(matrix: Real) -> Real:
@@ -110,11 +112,12 @@ def _evened(scores: Real, evenness: float, may_be_absent: NDArray[np.bool_]) -> 
     """Give the softmax of `scores` under biases of `-evenness` times each class's log share."""
     bias = np.zeros(scores.shape[1])
     for _ in range(_EVENING_STEPS):
-        shares = np.exp(log_softmax(scores + bias)).mean(axis=0)
+        shares = softmax(scores + bias, axis=-1).mean(axis=0)
         wanted = -evenness * np.log(len(shares) * shares + 1e-6)
         bias += (wanted - bias) / (1 + evenness)
         bias[may_be_absent] = bias[may_be_absent].clip(max=0)
-    return np.exp(log_softmax(scores + bias))
+    probabilities: Real = softmax(scores + bias, axis=-1)
+    return probabilities
 
 
 def worth_labelling(similarity: Real, guessed: Real, count: int) -> list[int]:

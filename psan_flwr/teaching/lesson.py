@@ -3,11 +3,11 @@
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+from scipy.special import log_softmax
 from threadpoolctl import threadpool_limits
 
 from psan_flwr.csi.capture import Real
 from psan_flwr.model.model import Model
-from psan_flwr.model.network import log_softmax
 from psan_flwr.teaching.labelling import Balance, guess_labels, is_uneven, worth_labelling
 from psan_flwr.teaching.votes import Votes
 from psan_flwr.training.devices import Device
@@ -129,13 +129,15 @@ def _guess_unlabelled(
     # A class that is new to the model is as probable as its best guess.
     scores = np.zeros((len(features), len(classes)))
     if known:
-        scores[:, :known] = log_softmax(outputs.logits[:, :known].astype(float))
+        scores[:, :known] = log_softmax(outputs.logits[:, :known].astype(float), axis=-1)
         scores[:, known:] = scores[:, :known].max(axis=1, keepdims=True)
     of_labels, log_probabilities = scores[np.arange(len(labels)), labels], scores[len(labels) :]
 
     held = 0.0
     if votes is not None:
-        log_probabilities, balance = np.log(votes.pooled_with(log_probabilities)), _WITH_NEIGHBOURS
+        stated = log_softmax(log_probabilities / model.temperature, axis=-1)
+        sharpened = model.temperature * np.log(votes.pooled_with(stated))
+        log_probabilities, balance = log_softmax(sharpened, axis=-1), _WITH_NEIGHBOURS
     elif np.isin(classes, labels).all():
         trust = (
             np.exp(of_labels[labels < known]).mean() ** model.recipe.trust_exponent

@@ -71,9 +71,8 @@ def read_material(
     recordings = _within_limit(recordings, seed)
     warm_cache(recordings, recipe, spec)
     loaded = load_features(recordings, recipe, spec)
-    still = usability.still_classes([usability.stillness(loaded)])
-    if not recipe.has_still_classes or not (still or (model and model.still)):
-        loaded, still = loaded.without_still(), ()
+    still = usability.still_classes([usability.stillness(loaded)], recipe)
+    loaded = loaded.under([*still, *(model.still if model else ())])
     if not loaded.usable:
         path, cause = next(iter(loaded.unusable.items()))
         raise DataError(

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 from scipy import stats
+from scipy.special import softmax
 
 from psan_flwr.csi.capture import Real
 from psan_flwr.data.features import load_features
@@ -16,7 +17,6 @@ from psan_flwr.log import LOG, filtered
 from psan_flwr.model import scoring
 from psan_flwr.model.examples import stacked
 from psan_flwr.model.model import Model
-from psan_flwr.model.network import log_softmax
 from psan_flwr.recipes.pipeline import Builder
 from psan_flwr.recipes.registry import RECIPES
 from psan_flwr.recipes.still_room import STILL_ROOM, ridge_weights
@@ -175,7 +175,10 @@ def _still_room(material: Material, folds: dict[str, Marks], labels: NDArray[np.
         weights, biases = np.split(
             ridge_weights(inputs[is_kept], labels[is_kept], classes), [-classes]
         )
-        return np.exp(log_softmax(inputs[is_tested] @ weights.reshape(classes, -1).T + biases))
+        probabilities: Real = softmax(
+            inputs[is_tested] @ weights.reshape(classes, -1).T + biases, axis=-1
+        )
+        return probabilities
 
     probabilities = _out_of_fold(folds, labels, regressed)
     is_tested = ~np.isnan(probabilities[:, 0])

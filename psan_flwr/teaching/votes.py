@@ -7,8 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from psan_flwr.csi.capture import Real
-from psan_flwr.model.network import log_softmax
-from psan_flwr.model.room import FLOOR
+from psan_flwr.model.room import as_votes, pooled
 
 _FEWEST_SHARED = 8  # performances to judge agreement by
 _BEYOND_CHANCE = 2.0  # standard errors
@@ -30,7 +29,7 @@ class Votes:
     def of_one_receiver(cls, ids: NDArray[np.int64], log_probabilities: Real) -> "Votes":
         """Cast one vote on each performance, in the order of their ids."""
         distinct, first = np.unique(ids, return_index=True)
-        opinions = np.maximum(log_probabilities[first], FLOOR)
+        opinions = as_votes(log_probabilities[first])
         return cls(distinct, opinions, np.ones(len(distinct), np.int64))
 
     def on(self, ids: NDArray[np.int64]) -> "Votes":
@@ -50,8 +49,7 @@ class Votes:
 
     def pooled_with(self, own: Real) -> Real:
         """Give probabilities: the geometric mean of these votes and `own` log-probabilities."""
-        mean = (self.totals + np.maximum(own, FLOOR)) / (self.voters[:, None] + 1)
-        return np.exp(log_softmax(mean))
+        return pooled(self.totals + as_votes(own), self.voters + 1)
 
 
 def gathered(ballots: Collection[Votes]) -> Votes:
@@ -87,7 +85,7 @@ def _agreement(own: Votes, others: Votes) -> float:
     if shared.sum() < _FEWEST_SHARED:
         return np.inf if not shared.any() else 0.0
     ours = np.exp(own.totals[shared])
-    theirs = np.exp(log_softmax(others.totals[shared] / others.voters[shared, None]))
+    theirs = pooled(others.totals[shared], others.voters[shared])
     products = (ours - ours.mean(axis=0)) @ (theirs - theirs.mean(axis=0)).T
     count = len(products)
     by_lag = np.array([products.trace(lag) for lag in range(1 - count, count)])
