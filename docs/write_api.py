@@ -10,11 +10,12 @@ import psan_flwr
 OPENING = """# Python API
 
 These names of `psan_flwr` keep working in later releases.
-`make docs` writes this page from their docstrings.
+`make docs` writes this page from their docstrings. Examples begin with `import psan_flwr as psan`.
 """
 # Others are internal, or are Flower's own.
 METHODS = {
     "Listener": ("feed", "flush"),
+    "Local": ("batches", "train"),
     "Model": ("predict", "features", "listen", "save"),
     "Offers": ("distances", "shared", "mean", "nearest", "transfer"),
     "PSAN": ("start", "serve", "candidates"),
@@ -34,10 +35,18 @@ def call(name: str, thing: object) -> str:
 
 def prose(thing: object) -> str:
     """Turn a docstring in NumPy's style into Markdown, with a list for its sections."""
-    text, *sections = re.split(r"\n\n\w+\n-+\n", inspect.getdoc(thing))
-    entries = re.findall(r"^(\S.*?)(?: : .*)?((?:\n {4}.*)+)", "\n".join(sections), re.M)
-    items = "".join(f"\n- `{name}`: {' '.join(words.split())}" for name, words in entries)
-    return f"{text}\n{items}".strip()
+    text, *sections = re.split(r"\n\n(\w+)\n-+\n", inspect.getdoc(thing))
+    parts = [text]
+    for title, body in zip(sections[::2], sections[1::2], strict=True):
+        entries = re.findall(r"^(\S.*?)(?: : .*)?((?:\n {4}.*)+)", body, re.M)
+        items = [f"`{name}`: {' '.join(words.split())}" for name, words in entries]
+        if title == "Examples":
+            parts.append(f"```python\n{re.sub(r'(?m)^(>>>|[.]{3}) ', '', body)}\n```")
+        elif title == "Returns":
+            parts.append(f"Returns {items[0]}")
+        else:
+            parts.append("\n".join(f"- {item}" for item in items))
+    return "\n\n".join(parts)
 
 
 def entries() -> Iterator[str]:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from flwr.supercore.object_ref import validate
 
+import psan_flwr
 from psan_flwr import PSAN, PSANResult
 from psan_flwr.federation.engine import Engine
 from tests.support.captures import as_dat, planted_stream
@@ -72,3 +73,11 @@ def test_links_lead_to_files_and_headings():
 def test_the_api_reference_is_that_of_the_docstrings():
     page = runpy.run_path(str(ROOT / "docs/write_api.py"))["page"]()
     assert (ROOT / "docs/api.md").read_text() == page, "run `make docs`"
+
+
+def test_each_function_of_the_api_page_says_what_it_returns():
+    page = runpy.run_path(str(ROOT / "docs/write_api.py"))
+    things = [getattr(psan_flwr, name) for name in psan_flwr.__all__]
+    things += [getattr(getattr(psan_flwr, c), m) for c, ms in page["METHODS"].items() for m in ms]
+    for function in filter(inspect.isfunction, things):
+        assert "Returns\n" in function.__doc__, function

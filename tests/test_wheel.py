@@ -7,6 +7,7 @@ import sys
 from importlib.metadata import distribution
 from pathlib import Path
 
+import numpy as np
 import pytest
 from packaging.requirements import Requirement
 
@@ -41,7 +42,7 @@ def test_the_wheel_holds_one_typed_package(site):
 
 def test_the_researchers_path_with_its_own_method_runs_in_parallel(site, toy_data):
     shutil.copytree(toy_data, "recordings")
-    Path("my_method.py").write_text(*blocks("docs/studies.md", "python"))
+    Path("my_method.py").write_text(blocks("docs/studies.md", "python")[0])
     for command in commands("docs/studies.md"):
         shorter = ["--seeds=2", "--workers=2", "-c", "num-server-rounds=6"] * (
             command[0] == "study"
@@ -64,13 +65,38 @@ def test_installed_from_a_git_url_it_runs_predicts_and_deploys(toy_data, tmp_pat
     assert (tmp_path / "deployment/receivers/hall/app/Dockerfile").exists()
 
 
+def only_what_is_listed(requirements, folder):
+    """Link a file's requirements, and theirs, into a folder."""
+    folder.mkdir()
+    lines = (ROOT / requirements).read_text().splitlines()
+    wanted, seen = [Requirement(line) for line in lines if not line.startswith("#")], set()
+    while wanted:
+        need = wanted.pop()
+        if str(need) not in seen:
+            seen.add(str(need))
+            needed, extras = distribution(need.name), [{"extra": e} for e in need.extras or [""]]
+            for top in {file.parts[0] for file in needed.files} - {"..", *os.listdir(folder)}:
+                (folder / top).symlink_to(needed.locate_file(top))
+            more = map(Requirement, needed.requires or [])
+            wanted += [r for r in more if not r.marker or any(map(r.marker.evaluate, extras))]
+    return folder
+
+
+def test_the_strategys_installation_runs_the_guides_app(site, tmp_path):
+    small = only_what_is_listed("requirements-strategy.txt", tmp_path / "small")
+    assert not {"torch", "pandas", "ray", "matplotlib"} & set(os.listdir(small))
+    app, trial, *_ = blocks("docs/strategy.md", "python")
+    Path("app.py").write_text(app)
+    subprocess.run(
+        ["git", "apply"], input=blocks("docs/strategy.md", "diff")[0], text=True, check=True
+    )
+    printed = call(f"{site}{os.pathsep}{small}", sys.executable, "-S", "-c", trial)
+    assert "Shares in client-0" in printed
+    assert np.load("client-0.npz")["0"].shape == (2,)
+
+
 def test_the_small_installation_predicts_scores_and_listens(site, toy_run, toy_data, tmp_path):
-    (small := tmp_path / "small").mkdir()
-    for line in (ROOT / "requirements-predict.txt").read_text().splitlines():
-        if not line.startswith("#"):
-            needed = distribution(Requirement(line).name)
-            for top in {file.parts[0] for file in needed.files} - {"..", "__pycache__"}:
-                (small / top).symlink_to(needed.locate_file(top))
+    small = only_what_is_listed("requirements-predict.txt", tmp_path / "small")
     psan = [sys.executable, "-S", site / "bin/psan"]  # without the environment's own packages
     path, model = f"{site}{os.pathsep}{small}", toy_run / "models/rx4.safetensors"
     (tmp_path / "stream.dat").write_bytes(as_dat(planted_stream(["wave"])))

@@ -16,7 +16,7 @@ from psan_flwr.runs.in_process import run_in_process
 from tests.support.guides import blocks
 from tests.support.runs import assert_same_models, config, run, run_on_nodes, summary_in
 
-(MINE,) = blocks("docs/studies.md", "python")
+MINE, STATEFUL = blocks("docs/studies.md", "python")
 
 
 def weights(data, folder, **keys):
@@ -174,3 +174,8 @@ def test_a_stateful_method_resumes_to_the_models_of_an_unbroken_run(method, toy_
     assert load_checkpoint(Path("run/checkpoint.safetensors")).round == 2
     resumed, _ = run_on_nodes(config(toy_data, "run", resume=True, **keys), 3)
     assert_same_models(resumed, run(toy_data, "unbroken", **keys), tolerance=1e-5)
+
+
+def test_the_guides_stateful_method_learns(toy_data, own_file):
+    own_file("mine", STATEFUL)
+    assert summary_in(run(toy_data, "run", method="mine:METHOD"))["mean-accuracy"]["source"] > 0.8
