@@ -27,7 +27,8 @@ def test_the_guides_recipe_runs_teaches_predicts_and_listens(toy_data, own_file,
     assert [status for status, _ in outcomes] == [0, 0, 0]
     assert "\tpush\t" in outcomes[-1][1]
     assert receivers_in(Path("own"))["accuracy"].mean() > 0.6  # chance is a third
-    model = load_model("own/models/hall.safetensors", recipe=sys.modules.pop("mine").RECIPE)
+    model = load_model("own/models/hall.safetensors", recipe=sys.modules["mine"].RECIPE)
+    del sys.modules["mine"]
     assert model.features("push.dat").shape == (2, 4, 32)
     assert len(heard(psan_flwr.teach(model, "recordings"), as_dat(planted_stream(["wave"])))) == 1
     for command in (["predict", "hall.safetensors", "push.dat"], ["run", "-c", 'from-run="own"']):

@@ -91,7 +91,7 @@ def test_deployed_nodes_teach_each_other_under_ids_that_their_secret_keys(room, 
             write_manifest(folder, [[room / p, n, c, p[4:]] for p, n, c, *_ in rows], ["instance"])
             nodes[2 + number] = {"name": name, "data-dir": str(folder), "neighbour-secret": secret}
         grid = UnrulyGrid(client.build_app(Memory()), nodes)
-        folder = run_federation(grid, config("", secret, targets="rx4", **keys))
+        folder = run_federation(grid, config("", secret, targets="rx4", **keys), has_nodes=False)
         ballots = [m.content["votes"] for m in grid.carried if "votes" in m.content]
         return receivers_in(folder), {each for b in ballots for each in b["ids"].numpy()}
 

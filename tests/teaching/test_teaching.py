@@ -66,9 +66,10 @@ def test_one_demonstration_mends_a_wrong_model_and_leaves_its_file(confused, toy
     assert printed.count("\tperhaps ") == 5
     assert accuracy(confused, toy_data) == 0
     assert accuracy(load_model("better.safetensors"), toy_data) == 1
-    for out in ("confused.safetensors", "own/../confused.safetensors", "own/manifest.csv"):
-        assert psan("teach", "confused.safetensors", own, "--out", out)[0] == 1
+    assert psan("teach", "confused.safetensors", own, "--out", "own/manifest.csv")[0] == 1
     assert Path("confused.safetensors").read_bytes() == before
+    assert psan("teach", "confused.safetensors", own, "--out", "confused.safetensors")[0] == 0
+    assert [kept.read_bytes() for kept in Path().glob("confused.before-*")] == [before]
 
 
 def test_a_first_model_needs_no_federation(toy_data, psan):
@@ -215,9 +216,7 @@ def test_a_tilde_does_not_get_past_the_guards_on_out(model, toy_data, psan, monk
     model.save("model")
     Path("notes").write_text("mine")
     before = contents(tmp_path)
-    assert [
-        psan("teach", "model", toy_data, f"--out=~/{name}")[0] for name in ("model", "notes")
-    ] == [1, 1]
+    assert psan("teach", "model", toy_data, "--out=~/notes")[0] == 1
     assert contents(tmp_path) == before
 
 
