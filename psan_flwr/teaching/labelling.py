@@ -53,14 +53,14 @@ def guess_labels(
     # only a little, and in full only if the shares then come out nearly even.
     cautious = replace(balance, evenness=_CAUTION * balance.evenness)
     guessed = _propagated(kernel, labels, log_probabilities, cautious, may_be_absent)
-    if is_uneven(guessed):
+    if unevenness(guessed) > _NEARLY_EVEN:
         return guessed
     return _propagated(kernel, labels, log_probabilities, balance, may_be_absent)
 
 
-def is_uneven(probabilities: Real) -> bool:
-    """Tell whether some classes seem far more common than others, from (captures, classes)."""
-    return bool(np.log(probabilities.shape[1]) - entropy(probabilities.mean(axis=0)) > _NEARLY_EVEN)
+def unevenness(probabilities: Real) -> float:
+    """Give how far the classes' shares in (captures, classes) are from even, in nats."""
+    return float(np.log(probabilities.shape[1]) - entropy(probabilities.mean(axis=0)))
 
 
 def _propagated(

@@ -8,7 +8,8 @@ from threadpoolctl import threadpool_limits
 
 from psan_flwr.csi.capture import Real
 from psan_flwr.model.model import Model
-from psan_flwr.teaching.labelling import Balance, guess_labels, is_uneven, worth_labelling
+from psan_flwr.teaching.clusters import crispness, named_clusters
+from psan_flwr.teaching.labelling import Balance, guess_labels, unevenness, worth_labelling
 from psan_flwr.teaching.votes import Votes
 from psan_flwr.training.devices import Device
 from psan_flwr.training.fine_tuning import fine_tuned
@@ -26,11 +27,15 @@ _SOME_CLASSES_LABELLED = Balance(
     similarity_weight=6, model_weight=0.35, evenness=2, guess_weight=0.5
 )
 _NO_LABELS = Balance(similarity_weight=3, model_weight=0.35, evenness=1.5, guess_weight=1)
+_CLUSTERS_NAMED = Balance(similarity_weight=4, model_weight=0.35, evenness=3, guess_weight=1)
+_CLUSTERS_SHARE = 0.55  # of the opinion, beside the model's own, if they are crisp
+# Nats from even shares: of the model's own answers, and of guesses that lean toward even ones.
+_UNEVEN_ANSWERS, _UNEVEN_GUESSES = 0.25, 0.05
 _WITH_NEIGHBOURS = Balance(similarity_weight=3, model_weight=2, evenness=1, guess_weight=1)
 _MODEL_WEIGHT_IF_TRUSTED = 0.6  # that a model gains by naming every demonstration for sure
 # The share of its weights that a model keeps.
 _HELD_IF_TRUSTED = 0.35
-_HELD_WITHOUT_LABELS = 0.25
+_HELD_WITHOUT_LABELS, _HELD_IF_CLUSTERS_ARE_LOOSE = 0.25, 0.4
 _HELD_WITHOUT_LABELS_IF_UNEVEN = 0.7  # a lopsided model and uneven use then look alike
 
 _STEPS, _STEPS_IF_NEW = 100, 300
@@ -151,11 +156,33 @@ def _guess_unlabelled(
         balance = _SOME_CLASSES_LABELLED
         held = _HELD_WITHOUT_LABELS if known == len(classes) else 0.0
     else:
-        balance, held = _NO_LABELS, _HELD_WITHOUT_LABELS
+        balance = _NO_LABELS
     may_be_absent = ((classes >= known) & (known > 0)) | (np.array(model.classes) == model.other)
     with threadpool_limits(1):  # the same bits on any number of cores
         similarity = model.recipe.similarity(model.scale(features), outputs.embeddings)
         guessed = guess_labels(similarity, labels, log_probabilities, balance, may_be_absent)
-    if balance is _NO_LABELS and is_uneven(guessed):
-        held = _HELD_WITHOUT_LABELS_IF_UNEVEN
+        if balance is _NO_LABELS:
+            guessed, held = _by_clusters(similarity, log_probabilities, guessed, may_be_absent, rng)
     return Guess(guessed, held, worth_labelling(similarity, guessed, _SUGGESTIONS))
+
+
+def _by_clusters(
+    similarity: Real,
+    log_probabilities: Real,
+    guessed: Real,
+    may_be_absent: np.ndarray,
+    rng: np.random.Generator,
+) -> tuple[Real, float]:
+    """Better `guessed` by naming clusters, where that is safe. Also give the share to hold."""
+    answers = np.exp(log_probabilities)
+    if unevenness(answers) > _UNEVEN_ANSWERS and unevenness(guessed) > _UNEVEN_GUESSES:
+        return guessed, _HELD_WITHOUT_LABELS_IF_UNEVEN  # a common class would be several clusters
+    named = named_clusters(similarity, log_probabilities, rng)
+    trust = crispness(named)
+    opinion = answers + _CLUSTERS_SHARE * trust * (named - answers)
+    balance = _CLUSTERS_NAMED if trust > 0.5 else _NO_LABELS
+    nothing = np.zeros(0, np.int64)
+    guessed = guess_labels(similarity, nothing, np.log(opinion + 1e-9), balance, may_be_absent)
+    return guessed, float(
+        np.interp(trust, [0, 1], [_HELD_IF_CLUSTERS_ARE_LOOSE, _HELD_WITHOUT_LABELS])
+    )

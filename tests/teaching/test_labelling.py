@@ -7,6 +7,7 @@ from psan_flwr.live.familiarity import is_familiar
 from psan_flwr.model import scoring
 from psan_flwr.recipes.registry import RECIPES
 from psan_flwr.teaching import confidence, labelling
+from psan_flwr.teaching.clusters import crispness, named_clusters
 from psan_flwr.teaching.labelling import Balance
 
 SHOWN = Balance(7, 0.08, 4, 0.5, starts_from_demonstrations=True)
@@ -65,3 +66,13 @@ def test_a_movement_far_from_all_that_were_seen_is_unfamiliar():
     seen, fresh = np.random.default_rng(0).normal(size=(2, 40, 8))
     assert np.mean([is_familiar(each, seen) for each in fresh]) > 0.9
     assert not any(is_familiar(each + 3, seen) for each in fresh)
+
+
+def test_clusters_get_their_names_from_a_model_that_errs_on_most_single_captures():
+    similarity, labels = clusters((15, 15, 15, 15))
+    rng = np.random.default_rng(0)
+    logits = np.eye(4)[labels] + rng.normal(size=(len(labels), 4)) + [2, 0, 0, 0]
+    assert np.mean(logits.argmax(axis=1) == labels) < 0.5
+    named = named_clusters(similarity, logits, rng)
+    assert np.mean(named.argmax(axis=1) == labels) > 0.95
+    assert crispness(named) == 1
