@@ -35,10 +35,13 @@ def median_sigma(distances: Real) -> float:
     return max(0.5 * float(np.median(distances)), 1e-154)
 
 
-def mixing_weights(squared: Real, rule: MixingRule) -> Mixing:
+def mixing_weights(
+    squared: Real, rule: MixingRule, is_trusted: NDArray[np.bool_] | None = None
+) -> Mixing:
     """Eq. 14: `xi[k, j] = 2 alpha lambda R'(squared[k, j])`, and `xi[k, k]` is the rest of 1.
 
     `squared` (K, K) holds squared Euclidean distances of models, and `R(x) = 1 - exp(-x / sigma)`.
+    No model is drawn toward one that is not marked in `is_trusted` (K,).
     """
     if len(squared) < 2:
         return Mixing(np.eye(len(squared)))
@@ -49,6 +52,7 @@ def mixing_weights(squared: Real, rule: MixingRule) -> Mixing:
     with np.errstate(over="ignore"):
         pull = np.exp(-np.maximum(squared - nearest, 0) / sigma)
     np.fill_diagonal(pull, 0)
+    pull = pull if is_trusted is None else pull * is_trusted
     most = float(pull.sum(axis=1).max())
     if most < 1e-300:  # no model feels another
         return Mixing(np.eye(len(squared)))
@@ -59,13 +63,16 @@ def mixing_weights(squared: Real, rule: MixingRule) -> Mixing:
 
 
 def mix(
-    models: Real, rule: MixingRule, columns: NDArray[np.bool_] | None = None
+    models: Real,
+    rule: MixingRule,
+    columns: NDArray[np.bool_] | None = None,
+    is_trusted: NDArray[np.bool_] | None = None,
 ) -> tuple[Real, Mixing]:
     """Eq. 13: replace each row of `models` (K, d) by its convex combination of all rows.
 
     Only `columns` (d,) count toward the distances, but every column is mixed.
     """
-    mixing = mixing_weights(pairwise_distances(models, "euclidean", columns), rule)
+    mixing = mixing_weights(pairwise_distances(models, "euclidean", columns), rule, is_trusted)
     return combine(mixing.weights, models), mixing
 
 

@@ -95,6 +95,7 @@ def build_app(memory: Memory) -> ClientApp:
     for register, answer in (
         (app.train(), _train),
         (app.evaluate(), _evaluate),
+        (app.query(messages.SCORE), _score),
         (app.query(messages.CHOOSE), _choose),
         (app.query(messages.DELIVER), _deliver),
         (app.query(wire.RESTORE), _restore),
@@ -162,7 +163,7 @@ def _describe(memory: Memory, message: Message, context: Context) -> Message:
         for remark in receiver.check_captures(_labels_used(job, receiver)):
             LOG.warning("%s", remark)
         described = Profile(name, "source" if trains else "target", vector)
-        return messages.profile_record(described, settings.pick)
+        return messages.profile_record(described, settings.pick, scores=True)
 
     return _reply_for_each(message, hosted, profile)
 
@@ -233,6 +234,10 @@ def _evaluate(request: _Request) -> Message:
             {"num-examples": score.count, "accuracy": score.accuracy, "loss": score.loss}
         )
     return request.reply(metrics=metrics)
+
+
+def _score(request: _Request) -> Message:
+    return messages.score_reply(request.message, request.receiver.fit_of(request.came))
 
 
 def _choose(request: _Request) -> Message:

@@ -46,7 +46,7 @@ def warn_of_idle_keys(
         (settings.mixing_step > 0, ("self-weight",), "beside mixing-step"),
         (
             settings.warmup == 1,
-            ("self-weight", "sigma", "transfer-widths", "pick"),
+            ("context-widths", "self-weight", "sigma", "transfer-widths", "pick"),
             "with warmup=1",
         ),
         (not settings.transfer_widths, ("pick",), "without transfer-widths"),

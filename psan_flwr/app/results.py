@@ -34,6 +34,8 @@ def write_results(
 ) -> None:
     """Write the models, the tables and, last of all, the summary."""
     folder, plan = Path(job.settings.output_dir), job.plan
+    for name, cause in result.suspects.items():
+        outcome.note(name, f"{cause}. No other model draws on it")
     _write_models(
         folder / "models",
         task,
@@ -74,6 +76,8 @@ def write_results(
             "to-receivers": sum(report.bytes_to for report in result.history),
             "from-receivers": sum(report.bytes_from for report in result.history),
         },
+        "context-width": result.context_width,
+        "suspects": sorted(result.suspects),
         "choices": {name: choice for name, choice in result.choices.items() if name not in sources},
         "skipped-captures": {name: r.skipped for name, r in reviews.items() if r.skipped},
         "undelivered": without_model | result.undelivered | left_out,

@@ -32,7 +32,7 @@ CHECKPOINT = "checkpoint.safetensors"
 OUTPUTS = Path("outputs")
 RUN_ID = "run-id"  # in the train config, by which it gets into the checkpoint
 
-_EARLIER_DEFAULTS = {"recipe": 1}
+_EARLIER_DEFAULTS = {"recipe": 1, "method": "psan", "context-widths": ""}
 RELEASED_DEFAULTS = DEFAULTS | _EARLIER_DEFAULTS
 """What stored work means by a key that it lacks."""
 

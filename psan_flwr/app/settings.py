@@ -38,9 +38,11 @@ _MOST_SIMULATED = 1_000_000  # captures: listing them takes about 1 GB
 PRESETS: dict[str, dict[str, Any]] = {
     "default": {},
     "paper": {
+        "method": "psan",
         "num-server-rounds": 250,
         "learning-rate": 0.005,
         "warmup": 0.0,
+        "context-widths": "",
         "self-weight": 0.5,
         "transfer-widths": "",
         "pick": False,
@@ -143,7 +145,7 @@ class Settings(BaseModel):
     )
 
     preset: Serving[Literal["default", "paper", "deployment"]] = "default"
-    method: Serving[Annotated[str, AfterValidator(_check_method)]] = "psan"
+    method: Serving[Annotated[str, AfterValidator(_check_method)]] = "psan-adapt"
     seed: Splitting[int] = Field(default=0, ge=0)
     output_dir: Operating[Folder] = ""
     resume: Operating[bool] = False
@@ -200,6 +202,7 @@ class Settings(BaseModel):
 
     distance: Serving[Distance] = "cosine"
     warmup: float = Field(default=0.67, ge=0, le=1)
+    context_widths: Annotated[Listed, AfterValidator(_check_widths)] = "0.25,0.1"
     self_weight: float = Field(default=0.97, ge=0, le=1)
     sigma: float = Field(default=0.0, ge=0)
     mixing_step: Annotated[float, AfterValidator(_check_step)] = 0.0
@@ -267,7 +270,8 @@ def parse_settings(typed: Mapping[str, object]) -> Settings:
     if typed.get("from-run") and "dataset" not in typed:  # which says what `gestures` may name
         typed = {key: value for key, value in typed.items() if key != "gestures"}
     adam = {"learning-rate": _ADAM_RATE} if typed.get("optimizer") == "adam" else {}
-    settings = _checked({**PRESETS[preset], **adam, **typed})
+    as_delivered = {"method": "psan"} if typed.get("adapt") is False else {}
+    settings = _checked({**PRESETS[preset], **adam, **as_delivered, **typed})
     if settings.resume and not settings.output_dir:
         raise SettingsError("resume=true needs output-dir, the folder of the run to carry on.")
     if settings.resume and settings.from_run:

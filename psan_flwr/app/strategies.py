@@ -55,8 +55,9 @@ def build_strategy(
         "sigma": settings.sigma or None,
         "step": settings.mixing_step or None,
         "transfer_widths": [float(width) for width in items(settings.transfer_widths)],
+        "context_widths": [float(width) for width in items(settings.context_widths)],
         "exclude_from_distance": statistics_of(network),
-        "compare_distances": settings.method == "psan",
+        "compare_distances": settings.method in ("psan", "psan-adapt"),
     }
     make: Any = method.strategy
     try:

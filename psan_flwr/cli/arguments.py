@@ -132,7 +132,7 @@ def _add_run_commands(commands: Commands) -> None:
         "--seeds", type=_positive, default=10, help="how many, from `seed` (default: 10)"
     )
     study.add_argument(
-        "--methods", help="all, or names and MODULE:NAME with commas (default: the usual 8)"
+        "--methods", help="all, or names and MODULE:NAME with commas (default: the usual 11)"
     )
     study.add_argument(
         "--vary",

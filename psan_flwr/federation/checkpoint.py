@@ -37,6 +37,8 @@ def save_checkpoint(federation: Federation, path: Path) -> None:
         "sources": federation.sources,
         "described": described,
         "round": federation.round,
+        "width": federation.width,
+        "suspects": federation.suspects,
         "memory": federation.memory[0],
     }
     history = json.dumps([vars(report) for report in federation.history])
@@ -82,6 +84,8 @@ def load_checkpoint(path: Path) -> Federation:
             tuple(Report(**row) for row in json.loads(arrays["history"].tobytes())),
             _under("extras/", arrays),
             (facts.get("memory", {}), {n: a for n, a in arrays.items() if n.startswith("memory/")}),
+            facts.get("width"),
+            facts.get("suspects", {}),
         )
     except (OSError, KeyError, TypeError, ValueError) as error:
         raise FederationError(f"The checkpoint {path} can't be read: {error}") from error
@@ -106,7 +110,7 @@ def resumed(federation: Federation, new: Federation) -> Federation:
                 has_ended = federation.round > stored["warmup_rounds"]
                 settings["warmup_rounds"] = (stored if has_ended else settings)["warmup_rounds"]
                 stored |= {key: settings[key] for key in ("warmup", "warmup_rounds")}
-        stored["num_rounds"] = settings["num_rounds"]
+        stored["num_rounds"], settings["trial"] = settings["num_rounds"], stored.get("trial")
     added = {key: None for key in settings if key.startswith(_CONFIG) and key not in stored}
     shapes = federation.layout.shapes
     check_same_settings(

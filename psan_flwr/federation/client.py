@@ -20,6 +20,7 @@ def add_handlers(
     describe: Callable[[Context], Profile],
     receive: Callable[[ArrayRecord, Context], object] | None = None,
     choose: Callable[[list[ArrayRecord], Context], int] | None = None,
+    score: Callable[[ArrayRecord, Context], float] | None = None,
 ) -> None:
     """Let a ClientApp take part in `PSAN`. Its train and evaluate handlers stay as they are.
 
@@ -29,7 +30,7 @@ def add_handlers(
     Parameters
     ----------
     app : ClientApp
-        Gets the query handlers `psan_describe`, `psan_choose` and `psan_deliver`.
+        Gets the query handlers `psan_describe`, `psan_score`, `psan_choose` and `psan_deliver`.
     describe : callable
         `describe(context)` returns this client's `Profile`. `context_vector` makes its vector.
     receive : callable, optional
@@ -39,6 +40,10 @@ def add_handlers(
         `choose(models, context)` returns the index of a target's best model, judged without
         labels, as `most_confident` does. It costs one more message, of about five models, at each
         evaluation. Without it a target gets one model.
+    score : callable, optional
+        `score(model, context)` returns how well a model fits a source's *training* labels, from 0
+        to 1, such as their mean probability. With it, the sources find out how narrowly to share
+        by context, and one whose labels disagree with all the others' is named.
 
     Returns
     -------
@@ -50,7 +55,7 @@ def add_handlers(
     def _describe(message: Message, context: Context) -> Message:
         _keep_config(message, context)
         profile = describe(context)
-        record = messages.profile_record(profile, picks=choose is not None)
+        record = messages.profile_record(profile, choose is not None, score is not None)
         return Message(RecordDict({str(profile.name): record}), reply_to=message)
 
     @app.query(messages.DELIVER)
@@ -62,6 +67,15 @@ def add_handlers(
         else:
             receive(model, context)
         return messages.delivery_reply(message)
+
+    if score is not None:
+
+        @app.query(messages.SCORE)
+        def _score(message: Message, context: Context) -> Message:
+            _keep_config(message, context)
+            return messages.score_reply(
+                message, score(messages.only_arrays(message.content), context)
+            )
 
     if choose is not None:
 

@@ -13,6 +13,7 @@ from psan_flwr.algorithm.distances import Real
 from psan_flwr.errors import PSANError
 
 DESCRIBE, CHOOSE, DELIVER = "psan_describe", "psan_choose", "psan_deliver"  # query actions
+SCORE = "psan_score"
 CLIENT_NAME = "client-name"  # in a message's config, since a node may host several clients
 SAVED_ROUND = "saved-round"  # in a train config: the round that a resume would go on from
 EXTRA = "extra/"  # before the name of an array that is no layer, but is called like one
@@ -53,6 +54,7 @@ class Member:
     role: Role
     vector: Real
     picks: bool
+    scores: bool = False
 
     @property
     def is_source(self) -> bool:
@@ -60,10 +62,10 @@ class Member:
         return self.role == "source"
 
 
-def profile_record(profile: Profile, picks: bool) -> ConfigRecord:
+def profile_record(profile: Profile, picks: bool, scores: bool) -> ConfigRecord:
     """Put a profile on the wire. The record's key in the reply is the client's name."""
     vector = np.asarray(profile.vector, dtype=float).ravel().tolist()
-    return ConfigRecord({"role": profile.role, "vector": vector, "picks": picks})
+    return ConfigRecord({"role": profile.role, "vector": vector, "picks": picks, "scores": scores})
 
 
 def parse_profile(record: ConfigRecord) -> Member:
@@ -75,7 +77,8 @@ def parse_profile(record: ConfigRecord) -> Member:
         raise BadReplyError("sent no vector of numbers")
     if not (np.abs(vector) < 1e100).all():
         raise BadReplyError("sent a vector that is not finite")
-    return Member("source" if role == "source" else "target", vector, bool(record.get("picks")))
+    picks, scores = (bool(record.get(key)) for key in ("picks", "scores"))
+    return Member("source" if role == "source" else "target", vector, picks, scores)
 
 
 def client_named_in(message: Message) -> str | None:
@@ -90,6 +93,19 @@ def chosen_index(content: RecordDict) -> int:
     if not isinstance(index, int):
         raise BadReplyError("sent no choice")
     return index
+
+
+def score_reply(message: Message, score: float) -> Message:
+    """Answer a model that was sent to be scored."""
+    return Message(RecordDict({"score": ConfigRecord({"value": float(score)})}), reply_to=message)
+
+
+def score_in(content: RecordDict) -> float:
+    """Read a `score_reply`."""
+    score = content.config_records.get("score", ConfigRecord()).get("value")
+    if not (isinstance(score, float) and 0 <= score <= 1):
+        raise BadReplyError(f"sent the score {score!r}, which is not from 0 to 1")
+    return score
 
 
 def is_receipt(content: RecordDict) -> bool:

@@ -39,7 +39,8 @@ class Offers:
     Attributes
     ----------
     sources : tuple of str
-        The sources that have a model of their own. During the warm-up there are none.
+        The sources that have a model of their own, but for any whose labels or model disagree
+        with the others'. During a plain warm-up there are none.
     """
 
     def __init__(
@@ -49,9 +50,9 @@ class Offers:
         distance: Distance = "cosine",
         columns: NDArray[np.bool_] | None = None,
     ) -> None:
-        self._federation, self._members = federation, members
+        self._federation, self._members = federation.trusted(), members
         self._distance, self._columns = distance, columns
-        self.sources = federation.sources
+        self.sources = self._federation.sources
 
     @cached_property
     def targets(self) -> list[Profile]:
@@ -165,5 +166,6 @@ def models_of(federation: Federation, candidates: list[Candidate]) -> list[Real]
 def shares_in(federation: Federation, candidate: Candidate) -> dict[str, float]:
     """Give each source's share. The shared model's are nominal: it averages earlier models."""
     if candidate.weights is None:
-        return dict.fromkeys(sorted(federation.semantics), 1 / len(federation.semantics))
+        trusted = federation.semantics.keys() - federation.suspects.keys()
+        return {name: (name in trusted) / len(trusted) for name in sorted(federation.semantics)}
     return {name: candidate.weights.get(name, 0.0) for name in federation.sources}

@@ -41,6 +41,11 @@ class PSANResult(Result):
     untrained : list of str
         Sources that never trained after the warm-up. They have its model, and no target draws
         on them.
+    context_width : float or None
+        How narrowly the sources shared during the warm-up. None means that they averaged plainly.
+    suspects : dict[str, str]
+        Sources whose labels or model disagree with all the others', each with the cause. No other
+        model draws on them.
     vectors : dict[str, ndarray]
         Each client's vector.
     """
@@ -54,4 +59,6 @@ class PSANResult(Result):
     history: list[Report] = field(default_factory=list)
     evaluate_metrics_by_role: dict[int, dict[str, MetricRecord]] = field(default_factory=dict)
     untrained: list[str] = field(default_factory=list)
+    context_width: float | None = None
+    suspects: dict[str, str] = field(default_factory=dict)
     vectors: dict[str, Real] = field(default_factory=dict)

@@ -25,7 +25,7 @@ class Federation:
     shared: Real
     """(d,) the averaged model. It stops changing when the warm-up ends."""
     models: Real
-    """(K, d) the last model of each source that has trained since the warm-up."""
+    """(K, d) the last model of each source that has trained apart from the others."""
     sources: tuple[str, ...] = ()
     """The sorted names of those K sources."""
     semantics: dict[str, Real] = field(default_factory=dict)
@@ -36,6 +36,11 @@ class Federation:
     """Arrays that travel beside the model."""
     memory: tuple[dict[str, Any], Arrays] = field(default_factory=lambda: ({}, {}))
     """In a checkpoint, the attributes of a user's strategy, as `memory.stored` gives them."""
+
+    width: float | None = None
+    """How narrowly the sources share by context during the warm-up. None is plain averaging."""
+    suspects: dict[str, str] = field(default_factory=dict)
+    """The sources that no other model draws on, each with the cause."""
 
     @classmethod
     def begun(cls, arrays: Mapping[str, Array], settings: dict[str, Any]) -> "Federation":
@@ -75,6 +80,13 @@ class Federation:
         if vectors.keys() <= self.semantics.keys():
             return self
         return replace(self, semantics={**vectors, **self.semantics})
+
+    def trusted(self) -> "Federation":
+        """Leave out the suspects' models."""
+        kept = [place for place, name in enumerate(self.sources) if name not in self.suspects]
+        if len(kept) == len(self.sources):
+            return self
+        return replace(self, sources=tuple(self.sources[i] for i in kept), models=self.models[kept])
 
     def with_layout(self, wider: ArrayLayout) -> "Federation":
         """Hold the same models in a layout that `ArrayLayout.widened` gave."""

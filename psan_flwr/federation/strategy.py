@@ -15,10 +15,11 @@ from flwr.serverapp import Grid
 from flwr.serverapp.strategy import FedAvg
 from numpy.typing import NDArray
 
-from psan_flwr.algorithm.distances import Distance, pairwise_distances
-from psan_flwr.algorithm.mixing import LARGEST_STEP, MixingRule, mix, mixing_weights
+from psan_flwr.algorithm.distances import Distance, Real, pairwise_distances
+from psan_flwr.algorithm.mixing import LARGEST_STEP, MixingRule, combine, mix, mixing_weights
+from psan_flwr.algorithm.sharing import context_weights
 from psan_flwr.errors import SettingsError
-from psan_flwr.federation import metrics
+from psan_flwr.federation import metrics, trial
 from psan_flwr.federation.engine import Engine
 from psan_flwr.federation.messages import Profile
 from psan_flwr.federation.offers import Candidate, Offers
@@ -53,6 +54,9 @@ class PSAN(Engine):
     transfer_widths : sequence of float
         Sigmas of eq. 15, in units of G's spread; smaller is sharper. A target that picks is
         offered all, and any other gets the middle one. Empty means the paper's sigma.
+    context_widths : sequence of float
+        If clients can `score`, the warm-up has a trial that finds out whether sources do better
+        to share with those whose vectors are near, at one of these widths. Empty means no trial.
     exclude_from_distance : sequence of str
         Names of arrays, or patterns such as "*.running_var", that are mixed but not compared.
     evaluate_every : int
@@ -92,6 +96,7 @@ class PSAN(Engine):
         sigma: float | None = None,
         step: float | None = None,
         transfer_widths: Sequence[float] = (1.0, 0.5, 0.25),
+        context_widths: Sequence[float] = (0.25, 0.1),
         exclude_from_distance: Sequence[str] = (),
         compare_distances: bool = False,
         **options: Any,
@@ -111,6 +116,7 @@ class PSAN(Engine):
             "sigma must be above 0": sigma is None or 0 < sigma < math.inf,
             "step must be from 0 to 1e100": step is None or 0 <= step <= LARGEST_STEP,
             "transfer_widths must be above 0": all(width > 0 for width in transfer_widths),
+            "context_widths must be above 0": all(width > 0 for width in context_widths),
             "exclude_from_distance must be a list": not isinstance(exclude_from_distance, str),
         }.items():
             if not is_met:
@@ -118,6 +124,7 @@ class PSAN(Engine):
         self._distance, self._warmup = distance, warmup
         self._rule = MixingRule(self_weight, sigma, step)
         self._widths, self._excluded = list(transfer_widths), list(exclude_from_distance)
+        self._context_widths = list(context_widths)
         self._compare_distances, self._warned_of_step = compare_distances, False
         self._ours = {*vars(self), "_ours"} - before
 
@@ -145,13 +152,7 @@ class PSAN(Engine):
         )
         models = dict.fromkeys(names, arrays)  # as in FedAvg, all get the same
         if state.sources:
-            mixed, mixing = mix(state.models, self._rule, self._columns(state))
-            if mixing.scaled_down and not self._warned_of_step:
-                FLOWER_LOG.warning(
-                    "The fixed step is too large for convex mixing, and is scaled down."
-                )
-                self._warned_of_step = True
-            own = dict(zip(state.sources, mixed, strict=True))
+            own = dict(zip(state.sources, self._mixed(state), strict=True))
             models = {name: state.layout.restore(own.get(name, state.shared)) for name in names}
         if state.extras:
             models = {name: ArrayRecord({**each, **state.extras}) for name, each in models.items()}
@@ -167,12 +168,14 @@ class PSAN(Engine):
         they become the mean. With None for the arrays, the round changes no model.
         """
         run, (good, models) = self._run, self._read_round(server_round, replies)
-        if server_round <= run.state.warmup_rounds:
-            state = run.state.with_average(
-                models, np.array([r.count for r in good.values()], float)
-            )
-        else:
-            state = run.state.with_models(list(good), models)
+        state, is_early = run.state, server_round <= run.state.warmup_rounds
+        counts = np.array(
+            [r.count * (name not in state.suspects) for name, r in good.items()], float
+        )
+        if is_early and counts.any():
+            state = state.with_average(models, counts)
+        if not is_early or state.width or self._is_trial(server_round):
+            state = state.with_models(list(good), models)
         run.state = replace(state, extras=mean_extras(good))
         reports, average = self._reports(server_round, "train"), self.train_metrics_aggr_fn
         return self._mean(), metrics.averaged(reports, average, self.weighted_by_key)
@@ -195,10 +198,52 @@ class PSAN(Engine):
         shared = [offers.shared()] if self._run.state.warmup_rounds else []
         return [*shared, offers.mean(), *(offers.transfer(target.vector, w) for w in self._widths)]
 
+    def _mixed(self, state: Federation) -> Real:
+        """Give the models (K, d) that the sources start the next round from."""
+        if self._is_trial(state.round + 1):
+            return state.models
+        if state.width and state.round <= state.warmup_rounds:
+            distances = trial.context_distances(state, self._distance)
+            weights = context_weights(distances, state.width, _is_trusted(state), with_own=True)
+            return combine(weights, state.models)
+        mixed, mixing = mix(state.models, self._rule, self._columns(state), _is_trusted(state))
+        if mixing.scaled_down and not self._warned_of_step:
+            FLOWER_LOG.warning("The fixed step is too large for convex mixing, and is scaled down.")
+            self._warned_of_step = True
+        return mixed
+
+    def _is_trial(self, number: int) -> bool:
+        run = self._run
+        first, last = run.state.settings.get("trial") or (1, 0)
+        scoring = sum(member.is_source and member.scores for member in run.members.known.values())
+        return bool(first <= number <= last and scoring >= trial.FEWEST_SOURCES)
+
+    def _train(self, number: int, config: ConfigRecord) -> MetricRecord:
+        run, trained = self._run, super()._train(number, config)
+        state = run.state
+        if (
+            state.sources
+            and number <= state.warmup_rounds
+            and not (state.width or self._is_trial(number + 1))
+        ):
+            if len(state.sources) >= trial.FEWEST_SOURCES:
+                columns = self._columns(state)
+                state = trial.judged(
+                    state, run.members, self._context_widths, self._distance, columns
+                )
+            state = replace(state, shared=state.trusted().mean)
+            run.state = (
+                state if state.width else replace(state, sources=(), models=state.models[:0].copy())
+            )
+        return trained
+
     def _settings(self, rounds: int) -> dict[str, Any]:
+        warmup_rounds = round(self._warmup * rounds)
         return super()._settings(rounds) | {
             "warmup": self._warmup,
-            "warmup_rounds": round(self._warmup * rounds),
+            "warmup_rounds": warmup_rounds,
+            "context_widths": self._context_widths,
+            "trial": trial.trial_rounds(rounds, warmup_rounds) if self._context_widths else [],
             **vars(self._rule),
             "exclude_from_distance": self._excluded,
         }
@@ -238,6 +283,12 @@ class PSAN(Engine):
                 ", ".join(result.untrained),
             )
         squared = pairwise_distances(state.models, "euclidean", self._columns(state))
-        rows = zip(state.sources, mixing_weights(squared, self._rule).weights.tolist(), strict=True)
+        weights = mixing_weights(squared, self._rule, _is_trusted(state)).weights
+        result.context_width, result.suspects = state.width, state.suspects
+        rows = zip(state.sources, weights.tolist(), strict=True)
         result.mixing_weights = {n: dict(zip(state.sources, row, strict=True)) for n, row in rows}
         return result
+
+
+def _is_trusted(state: Federation) -> NDArray[np.bool_]:
+    return np.array([name not in state.suspects for name in state.sources], bool)

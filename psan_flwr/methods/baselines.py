@@ -26,7 +26,7 @@ FEDAVG = Method(options={"warmup": 1})
 LOCAL = Method(
     options={"warmup": 0, "step": 0}, learners="everyone", unused_keys=(*_UNUSED, *TEACHING_KEYS)
 )
-FINETUNE = Method(SharedOnly, {"step": 0}, unused_keys=_UNUSED)
+FINETUNE = Method(SharedOnly, {"step": 0, "context_widths": ()}, unused_keys=_UNUSED)
 FEDPROX = replace(FEDAVG, proximal_key="proximal-mu")
 CENTRAL = replace(
     FEDAVG, options={"warmup": 1, "min_replies": 1, "fraction_train": 1.0}, learners="pooled"

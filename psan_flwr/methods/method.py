@@ -9,7 +9,7 @@ from flwr.serverapp.strategy import Strategy
 from psan_flwr.errors import SettingsError
 from psan_flwr.federation.strategy import PSAN
 
-MIXING_KEYS = ("self-weight", "sigma", "mixing-step")
+MIXING_KEYS = ("context-widths", "self-weight", "sigma", "mixing-step")
 TRANSFER_KEYS = ("transfer-widths", "pick")
 TEACHING_KEYS = ("adapt", "target-labels", "neighbours")
 

@@ -36,7 +36,7 @@ METHODS: dict[str, Method] = {
     "fedadam": FEDADAM,
     "still-room": controls.STILL_ROOM,
 }
-USUAL_METHODS = tuple(METHODS)[:8]
+USUAL_METHODS = (*tuple(METHODS)[:10], "fedavg-finetune")
 """What a study runs unless it is told otherwise."""
 
 

@@ -130,6 +130,12 @@ class Receiver:
     def _generator(self, round_number: int) -> np.random.Generator:
         return seeded("train", self.task.selection.seed, self.name, round_number)
 
+    def fit_of(self, weights: Real) -> float:
+        """Give the mean probability that a model finds for the labels that it trains on."""
+        drawn = self.local_data.labelled(self.task.labels_per_class)
+        probabilities = self.model(weights).probabilities(drawn.values)
+        return float(probabilities[np.arange(len(probabilities)), self.examples.labels].mean())
+
     def choose(self, candidates: Sequence[Real]) -> int:
         """Pick the model that is most confident yet varied on its captures, without labels."""
         features = self.local_data.sample.values

@@ -55,6 +55,7 @@ class Toy:
     rate: float = 0.5
     steps: int = 1
     picks: bool = False
+    scores: bool = False
     mods: list = field(default_factory=list)
     misbehave: object = lambda name, message: None
     """May return a train reply of its own, or raise."""
@@ -91,7 +92,13 @@ class Toy:
         def receive(model, context):
             self.received[_name(context)] = vector(model)
 
-        add_handlers(app, describe=describe, receive=receive, choose=choose if self.picks else None)
+        add_handlers(
+            app,
+            describe=describe,
+            receive=receive,
+            choose=choose if self.picks else None,
+            score=(lambda *both: 1 / (1 + loss(*both))) if self.scores else None,
+        )
         return UnrulyGrid(
             app, {n: {"name": name} for n, name in enumerate(self.optima, first_node)}
         )

@@ -1,0 +1,57 @@
+"""Sharing by context during the warm-up, and the evidence for how narrowly."""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import softmax
+
+from psan_flwr.algorithm.distances import Real
+
+Marks = NDArray[np.bool_]
+
+DOUBTFUL, DISAGREEING = 0.8, 0.5
+"""Shares of the sources' median score, below which a source is tried again, and is named."""
+
+_LEAST_GAIN = 0.06  # of the mean score, by which a width must beat a wider one
+_STANDARD_ERRORS = 1.5  # and so many of these
+_FAR = 10.0  # times the median distance from the median model
+
+
+def context_weights(distances: Real, width: float, is_trusted: Marks, with_own: bool) -> Real:
+    """Give shares (K, K) in proportion to `exp(-S[k,j] / width)`, of the trusted sources alone.
+
+    `with_own`, a source counts like its nearest neighbour, and otherwise not at all.
+    """
+    offered = np.where(is_trusted & ~np.eye(len(distances), dtype=bool), distances, np.inf)
+    if with_own:
+        np.fill_diagonal(offered, offered.min(axis=1))
+    scaled = np.where(np.isfinite(offered), -np.nan_to_num(offered, posinf=0) / width, -np.inf)
+    weights: Real = softmax(scaled, axis=1)
+    return weights
+
+
+def best_width(scores: Real) -> int:
+    """Pick a column of `scores` (sources, widths), a later one only if it is clearly better."""
+    best = 0
+    for column in range(1, scores.shape[1]):
+        gains = scores[:, column] - scores[:, best]
+        error = gains.std(ddof=1) / np.sqrt(len(gains))
+        if gains.mean() > max(_LEAST_GAIN * scores[:, best].mean(), _STANDARD_ERRORS * error):
+            best = column
+    return best
+
+
+def below(scores: Real, share: float) -> Marks:
+    """Mark the sources whose best of `scores` (sources, widths) is below a share of the median."""
+    best = scores.max(axis=1)
+    marks: Marks = best < share * np.median(best)
+    return marks
+
+
+def outlying(squared: Real, energies: Real) -> Marks:
+    """Mark the models that lie far from most, by squared distances (K, K) and lengths (K,).
+
+    Their length counts too, since among models that have settled, one that still learns is far.
+    """
+    typical = np.median(squared, axis=1)
+    marks: Marks = typical > max(_FAR**2 * np.median(typical), np.median(energies))
+    return marks

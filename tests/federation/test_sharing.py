@@ -1,0 +1,78 @@
+"""Sharing by context, and the trial that finds its width and any source that disagrees."""
+
+import numpy as np
+import pytest
+
+from psan_flwr import PSAN, Profile
+from psan_flwr.algorithm.sharing import context_weights
+from tests.support.runs import edited_copy, run, summary_in
+from tests.support.toy_app import Toy, record, reply, two_groups, vector
+
+
+def start(toy, **options):
+    return PSAN(**options).start(toy.grid(), record([0, 0, 0]), 30)
+
+
+def alike(**options):
+    """Sources with nearly one optimum, whose vectors say nothing of it."""
+    rng = np.random.default_rng(0)
+    toy = Toy({n: 3 + rng.normal(0, 0.2, 3) for n in [*"abcdefgh", "t"]}, scores=True, **options)
+    for name in toy.optima:
+        toy.profiles[name] = Profile(name, "target" if name == "t" else "source", rng.random(3))
+    return toy
+
+
+def test_weights_follow_the_formula_and_a_source_counts_like_its_nearest():
+    distances = np.array([[0, 0.1, 0.5], [0.1, 0, 0.3], [0.5, 0.3, 0]])
+    weights = context_weights(distances, 0.2, np.ones(3, bool), with_own=True)
+    expected = np.exp(-np.array([0.1, 0.1, 0.5]) / 0.2)
+    assert weights[0] == pytest.approx(expected / expected.sum())
+
+
+def test_sources_share_narrowly_only_where_their_scores_say_so():
+    assert start(two_groups(scores=True)).context_width
+    assert start(two_groups()).context_width is None
+    result = start(alike())
+    assert (result.context_width, result.suspects) == (None, {})
+
+
+def test_a_source_whose_labels_disagree_is_named_and_harms_nobody(caplog):
+    toy = alike()
+    toy.optima["c"] = toy.optima["c"] + [2, 0, 0]
+    result = start(toy)
+    assert list(result.suspects) == ["c"]
+    assert "c has labels that disagree" in caplog.text
+    assert result.transfer_weights["t"].get("c", 0) == 0
+    others = np.mean([toy.optima[name] for name in "abdefgh"], axis=0)
+    assert vector(result.arrays) == pytest.approx(others, abs=0.01)
+
+
+def test_a_far_model_is_named():
+    toy = alike(misbehave=lambda name, message: name == "c" and reply(message, record([99, 0, 0])))
+    assert "far from" in start(toy).suspects["c"]
+
+
+@pytest.mark.parametrize("stop", [4, 6, 9])
+def test_a_run_that_stopped_around_its_trial_ends_like_an_unbroken_one(stop, tmp_path):
+    def halt(report):
+        if report.round == stop:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        start(two_groups(scores=True), checkpoint=tmp_path / "saved", on_round=halt)
+    resumed = start(two_groups(scores=True), checkpoint=tmp_path / "saved")
+    for name, model in start(two_groups(scores=True)).models.items():
+        assert vector(resumed.models[name]) == pytest.approx(vector(model), abs=1e-12)
+
+
+def test_a_run_names_the_receiver_whose_labels_are_rotated(toy_data, tmp_path):
+    turned = {"push": "pull", "pull": "wave", "wave": "push"}
+    data = edited_copy(
+        toy_data,
+        tmp_path / "data",
+        lambda rows: [[p, n, turned[c] if n == "rx2" else c] for p, n, c in rows],
+    )
+    summary = summary_in(run(data, "out", targets="rx4", num_server_rounds=60, evaluate_every=0))
+    assert summary["suspects"] == ["rx2"]
+    assert "labels that disagree" in summary["notes"]["rx2"][0]
+    assert summary["mean-accuracy"]["target"] > 0.9
