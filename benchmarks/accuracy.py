@@ -1,163 +1,215 @@
 """Repeat the studies of docs/results.md, and print its tables.
 
-    python benchmarks/accuracy.py --data FOLDER
-    python benchmarks/accuracy.py -c 'dataset="widar3" data-dir="FOLDER"'
+    python benchmarks/accuracy.py FOLDER
 
-With --data, FOLDER holds the real recordings (see CONTRIBUTING.md), and each set is a column.
-Otherwise the one column is the set that -c names. An interrupted run goes on where it stopped.
+FOLDER holds the real recordings (see CONTRIBUTING.md). An interrupted run goes on where it stopped.
 """
 
 import argparse
-import sys
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+import csv
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pandas as pd
 from figures import interval, means_by_seed
+from torch import nn
 
-from psan_flwr.app.settings import Settings, parse_settings
-from psan_flwr.cli.config import read_config
-from psan_flwr.data.catalog import open_catalog
-from psan_flwr.errors import PSANError
-from psan_flwr.report.files import load_results
-from psan_flwr.report.statistics import agreement, summary, verdict
+from psan_flwr.data.listing import open_manifest
+from psan_flwr.data.splits import draw_targets
+from psan_flwr.log import FLOWER_LOG, LOG
+from psan_flwr.report.files import Results, load_results
 from psan_flwr.report.tables import markdown
 from psan_flwr.runs.study import Study, run_study
 
 Keys = dict[str, object]
-Studies = dict[str, dict[str, pd.DataFrame]]  # each variant's receivers.csv, for each set
+Row = tuple[str, str, str]  # of a manifest
 
 TARGETS = {"five-people": 1, "two-rooms": 3, "six-placements": 2, "esp32-people": 4}
-PEERS = ["psan", "fedavg", "fedavg-finetune", "fedprox", "fedamp", "ditto", "fedrep", "central"]
-PEERS += ["local", "still-room"]
-TAUGHT = ["psan-adapt", "psan-neighbours", "psan-demo", "fedavg-demo", "scratch-demo"]
-CONTROLS = ["uniform", "nearest", "shuffled"]
-HELD_OUT = ["psan", "fedavg", "psan-demo"]
-SIGNIFICANT = 0.05
+HELPED = [name + help_ for help_ in ("", "-adapt", "-demo") for name in ("psan", "fedavg")]
+PEERS = ["psan", "fedavg", "fedavg-finetune", "ditto", "local", "still-room"]
+BEFORE_AND_AFTER = ["psan", "psan-adapt"]
+
+
+def one_hidden_layer(classes: int) -> nn.Module:
+    """The network for body-sensors."""
+    return nn.Sequential(nn.Flatten(), nn.LazyLinear(64), nn.ReLU(), nn.Linear(64, classes))
 
 
 @dataclass(frozen=True)
-class Variant:
-    """One study of a set."""
+class Bench:
+    """Where the data and the results lie."""
 
-    keys: Keys
-    methods: Sequence[str] = field(default_factory=lambda: ["psan"])
+    data: Path
+    output: Path
+    seeds: int
+    workers: int | None
 
-
-USUAL = {
-    "random": Variant({}, PEERS + TAUGHT + CONTROLS),
-    "recipe-1": Variant({"recipe": 1}, ["psan", "psan-demo"]),
-    "time": Variant({"split": "time"}, [*PEERS, "psan-demo"]),
-    "room": Variant({"hold-out": "room", "num-targets": -1}, HELD_OUT),
-    "no-mixing": Variant({"self-weight": 1.0}),
-}
-VARIANTS = USUAL | {
-    "position": Variant({"hold-out": "position", "num-targets": -1}, HELD_OUT),
-    "uneven": Variant({"class-ratio": 0.55}, ["psan", *TAUGHT[:3]]),
-    "only-paths": Variant({"semantics": "paths"}),
-    "only-doppler": Variant({"semantics": "doppler"}),
-    "short-warmup": Variant({"warmup": 0.2}),
-    "six-labels": Variant({"labels-per-class": 6}),
-    "deployment": Variant({"preset": "deployment"}),
-    "paper": Variant({"preset": "paper"}),
-}
-
-
-def sets_in(folder: Path) -> dict[str, Keys]:
-    """Give the keys of each column."""
-    real: dict[str, Keys] = {
-        name: {"dataset": "manifest", "data-dir": str(folder / name), "num-targets": count}
-        for name, count in TARGETS.items()
-    }
-    projected: Keys = {"dataset": "widar3-bvp", "data-dir": str(folder / "widar3-bvp")}
-    return real | {"widar3-bvp": projected, "simulated": {}}
-
-
-def applicable(settings: Settings, is_alone: bool) -> Iterator[tuple[str, Variant]]:
-    """Leave out what this data can't have. Beside real sets, made-up ones get the least."""
-    places = open_catalog(settings.data).places.values()
-    is_brief = not is_alone and settings.dataset != "manifest"
-    left_out = {
-        "room": is_brief or len({place.room for place in places}) < 2,
-        "position": not all(place.position for place in places),
-        "only-paths": settings.dataset == "widar3-bvp",
-        "only-doppler": settings.dataset == "widar3-bvp",
-        "psan-neighbours": not any(place.names_performances for place in places),
-        **dict.fromkeys(["time", "no-mixing", *PEERS[2:]], is_brief),
-    }
-    for name, variant in VARIANTS.items():
-        if not left_out.get(name):
-            yield name, Variant(variant.keys, [m for m in variant.methods if not left_out.get(m)])
-
-
-def accuracies(sets: dict[str, pd.DataFrame], role: str) -> pd.DataFrame:
-    """Give a row for each method. A star marks one that differs from `psan`, after Holm."""
-    columns = {}
-    for name, receivers in sets.items():
-        means = means_by_seed(receivers, role)
-        peers = receivers[receivers["method"].isin(PEERS)]
-        p_values = summary(peers, "psan").set_index("method")[f"{role}s - psan p"]
-        columns[name] = {
-            method: interval(values) + "*" * bool(p_values.get(method, 1) < SIGNIFICANT)
-            for method, values in means.items()
+    @property
+    def sets(self) -> dict[str, Keys]:
+        """The keys of each column."""
+        walks = {"labels_per_class": 1, "split": "stratified", "test_fraction": 0.5}
+        own: dict[str, Keys] = {name: {"num_targets": count} for name, count in TARGETS.items()} | {
+            "two-radios": walks | {"hold_out": "room", "feature_seconds": 12.0},
+            "body-sensors": {
+                "dataset": "arrays",
+                "num_server_rounds": 40,
+                "network": "accuracy:one_hidden_layer",
+            },
+            "widar3-bvp": {"dataset": "widar3-bvp"},
         }
-    return pd.DataFrame(columns).fillna("").rename_axis(f"{role}s").reset_index()
+        usual = {"dataset": "manifest", "split": "random"}
+        real = {
+            name: usual | {"data_dir": str(self.data / name)} | keys for name, keys in own.items()
+        }
+        return real | {"simulated": {}}
 
+    def study(
+        self, name: str, part: str, methods: Sequence[str], grid: dict | None = None, **keys: object
+    ) -> Results:
+        """Run methods on a set. two-radios is tiny, and gets three times the seeds."""
+        given = (
+            self.sets[name]
+            | keys
+            | {"evaluate_every": 0, "output_dir": str(self.output / name / part)}
+        )
+        typed = {key.replace("_", "-"): value for key, value in given.items() if value is not None}
+        seeds = self.seeds * (3 if name == "two-radios" else 1)
+        return load_results(run_study(Study(typed, seeds, methods, grid or {}), self.workers))
 
-def differences(studies: Studies, role: str) -> pd.DataFrame:
-    """Compare each variant with the default, seed by seed."""
-    rows = {
-        f"{name}, {method}": {
-            column: interval(
-                means_by_seed(own, role)[method]
-                - means_by_seed(studies["random"][column], role)[method],
-                "+",
+    def edited(
+        self, name: str, part: str, edit: Callable[[list[Row], list[str], int], list[Row]]
+    ) -> Iterator[tuple[list[str], Results]]:
+        """Run each seed on rows that `edit(rows, sources, seed)` gave. Also give those sources."""
+        receivers = open_manifest(self.data / name).receivers
+        rows = [(str(r.origin), n, r.label) for n, own in receivers.items() for r in own]
+        for seed in range(self.seeds):
+            targets = draw_targets(receivers, TARGETS[name], seed)
+            sources, folder = (
+                sorted(receivers.keys() - {*targets}),
+                self.output / name / f"{part}-{seed}",
             )
-            for column, own in sets.items()
-        }
-        for name, sets in studies.items()
-        for method in ("psan", "psan-demo")
-        if name != "random" and method in VARIANTS[name].methods
+            folder.mkdir(parents=True, exist_ok=True)
+            with (folder / "manifest.csv").open("w", newline="") as file:
+                csv.writer(file).writerows(
+                    [("path", "receiver", "label"), *edit(rows, sources, seed)]
+                )
+            keys = {
+                "data_dir": str(folder),
+                "seed": seed,
+                "targets": ",".join(targets),
+                "num_targets": None,
+            }
+            one = replace(self, seeds=1, workers=1)
+            yield sources, one.study(name, f"{folder.name}/study", BEFORE_AND_AFTER, **keys)
+
+
+def show(title: str, columns: dict[str, pd.DataFrame], role: str = "target") -> None:
+    """Print a row for each method, and a column for each table of receivers."""
+    cells = {
+        name: {method: interval(values) for method, values in means_by_seed(table, role).items()}
+        for name, table in columns.items()
     }
-    return pd.DataFrame(rows).T.fillna("").rename_axis(f"{role}s, less the default").reset_index()
+    print(markdown(pd.DataFrame(cells).fillna("").rename_axis(title).reset_index()), flush=True)
+
+
+def headline(bench: Bench) -> None:
+    """Each kind of help, for pSAN and FedAvg."""
+    studies = {name: bench.study(name, "usual", [*HELPED, "shuffled"]) for name in bench.sets}
+    for role in ("target", "source"):
+        show(f"{role}s", {name: study.table("receivers") for name, study in studies.items()}, role)
+    for name, study in studies.items():
+        runs = [run.summary for run in study.of_main_method().runs]
+        narrow, named = (
+            sum(bool(run[key]) for run in runs) for key in ("context-width", "suspects")
+        )
+        print(f"{name}: of {len(runs)} runs, {narrow} share by context, and {named} name a source")
+
+
+def uneven(bench: Bench) -> None:
+    """Each class is 0.55 times as common as the last."""
+    names = [*TARGETS, "widar3-bvp", "simulated"]
+    studies = {n: bench.study(n, "uneven", BEFORE_AND_AFTER, class_ratio=0.55) for n in names}
+    show("uneven", {name: study.table("receivers") for name, study in studies.items()})
+
+
+def foreign(bench: Bench) -> None:
+    """A fifth of a target's unlabelled captures are of a class that no source has."""
+
+    def edit(rows: list[Row], sources: list[str], seed: int) -> list[Row]:
+        classes = sorted({label for *_, label in rows})
+        strange = classes[seed % len(classes)]
+        kept = [row for row in rows if row[2] != strange]
+        for target in sorted({name for _, name, _ in rows} - {*sources}):
+            outside_the_test = 0.6 * sum(name == target for _, name, _ in kept)
+            own = [
+                (path, name, "") for path, name, label in rows if (name, label) == (target, strange)
+            ]
+            kept += own[: round(outside_the_test / 4)]
+        return kept
+
+    tables = {
+        n: [study.table("receivers") for _, study in bench.edited(n, "foreign", edit)]
+        for n in TARGETS
+    }
+    show("foreign", {name: pd.concat(each) for name, each in tables.items()})
+
+
+def rotated(bench: Bench) -> None:
+    """One source's labels are rotated by one."""
+
+    def edit(rows: list[Row], sources: list[str], seed: int) -> list[Row]:
+        classes, wrong = sorted({label for *_, label in rows}), sources[seed % len(sources)]
+        return [(p, n, classes[classes.index(c) - 1] if n == wrong else c) for p, n, c in rows]
+
+    for name in TARGETS:
+        found = others = 0
+        for seed, (sources, study) in enumerate(bench.edited(name, "rotated", edit)):
+            named, wrong = {*study.runs[0].summary["suspects"]}, sources[seed % len(sources)]
+            found, others = found + (wrong in named), others + bool(named - {wrong})
+        print(f"{name}: the source is named in {found} runs, and another in {others}", flush=True)
+
+
+def growth(bench: Bench) -> None:
+    """More unlabelled captures. five-people has only 50 outside its test split."""
+    for name, counts, share in (("five-people", [25, 50], 0.4), ("simulated", [25, 50, 100], 0.15)):
+        keys = {"grid": {"semantic-captures": counts}, "test_fraction": share}
+        table = bench.study(name, "growth", BEFORE_AND_AFTER, **keys).table("receivers")
+        show(name, {str(count): part for count, part in table.groupby("semantic-captures")})
+
+
+def room(bench: Bench) -> None:
+    """No source shares a target's room."""
+    study = bench.study("two-rooms", "room", HELPED, hold_out="room", num_targets=None)
+    show("a room held out", {"two-rooms": study.table("receivers")})
+
+
+def peers(bench: Bench) -> None:
+    """Other personalised methods, and the control for leaks."""
+    tables = {name: bench.study(name, "usual", PEERS).table("receivers") for name in TARGETS}
+    for role in ("source", "target"):
+        show(f"{role}s", {n: t[t["method"].isin(PEERS)] for n, t in tables.items()}, role)
 
 
 def main() -> None:
-    """Run every variant that applies to the data."""
+    """Run the parts."""
+    parts = {f.__name__: f for f in (headline, rotated, uneven, foreign, room, growth, peers)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--data", type=Path)
-    parser.add_argument("-c", dest="config", action="append", default=[], help="as for psan run")
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--output", type=Path, default=Path("outputs/results"))
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--workers", type=int)
-    parser.add_argument("--only", nargs="+", choices=VARIANTS, default=list(USUAL))
+    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     options = parser.parse_args()
-    config = read_config(options.config)
-    given = parse_settings(config)
-    sets = sets_in(options.data) if options.data else {Path(given.data_dir).name or "simulated": {}}
-
-    studies: Studies = {name: {} for name in ["random", *options.only]}
-    for column, keys in sets.items():
-        root = Path(given.output_dir or "outputs/results", column)
-        for name, variant in applicable(parse_settings(config | keys), len(sets) == 1):
-            if name in studies:
-                typed = {"evaluate-every": 0} | config | keys | variant.keys
-                study = Study(
-                    typed | {"output-dir": str(root / name)}, options.seeds, variant.methods
-                )
-                folder = run_study(study, options.workers)
-                studies[name][column] = load_results(folder).table("receivers")
-        runs = load_results(root / "random").of_main_method().runs
-        print(f"{column}: {verdict([agreement(run.table('mapping')) for run in runs])}")
-    for role in ("target", "source"):
-        for name, columns in studies.items():
-            if columns and len(VARIANTS[name].methods) > 1:
-                print(name, markdown(accuracies(columns, role)), sep="\n\n")
-        print(markdown(differences(studies, role)))
+    for log in (LOG, FLOWER_LOG):
+        log.setLevel(logging.ERROR)
+    bench = Bench(
+        options.folder.absolute(), options.output.absolute(), options.seeds, options.workers
+    )
+    for name in options.only:
+        parts[name](bench)
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except PSANError as error:
-        sys.exit(str(error))
+    main()
