@@ -1,6 +1,6 @@
 """The server's steps after delivery: targets learn, rooms answer, and everyone reports."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -25,6 +25,7 @@ class Outcome:
     """Each receiver's final model, its report, and what a reader should know about it."""
 
     models: dict[str, ArrayRecord]
+    trained_on: frozenset[int]
     reviews: dict[str, Review] = field(default_factory=dict)
     notes: dict[str, list[str]] = field(default_factory=dict)
 
@@ -46,7 +47,7 @@ class AfterDelivery:
     ) -> Outcome:
         """Finish the `delivered` receivers. Earlier `sources` that are online only vote."""
         run, hellos = self._run, self._roster.answers
-        outcome = Outcome(dict(delivered))
+        outcome = Outcome(dict(delivered), self._trained_on(delivered))
         for name, cause in run.ties.strays.items():
             outcome.note(
                 name, f"{cause}. It has no neighbours, and may be tested on what they train on"
@@ -71,13 +72,31 @@ class AfterDelivery:
 
         ballots = self._ballots(rooms, {**sources, **outcome.models}, outcome, on_test=True)
         heard = _from_neighbours(rooms, ballots, targets)
-        outcome.reviews, problems = self._ask(wire.REVIEW, outcome.models, heard, _review_in)
+        outcome.reviews, problems = self._ask(
+            wire.REVIEW,
+            outcome.models,
+            heard,
+            _review_in,
+            {"marks": wire.marks_record(outcome.trained_on)},
+        )
         for name, cause in problems.items():
             outcome.note(name, f"gave no report: it {cause}")
         for name, review in outcome.reviews.items():
             for note in review.notes:
                 outcome.note(name, note)
         return outcome
+
+    def _trained_on(self, names: Iterable[str]) -> frozenset[int]:
+        """Gather the marks of all labels in use, since every model draws on others' too."""
+        marks = self._roster.query(
+            self._grid,
+            self._timeout,
+            wire.TRAINED_ON,
+            {name: {} for name in names},
+            self._config,
+            lambda content: wire.marks_in(messages.only_arrays(content)),
+        )[0]
+        return frozenset(self._run.trained_on).union(*marks.values())
 
     def _teach(self, learners: list[str], heard: Mapping[str, Votes], outcome: Outcome) -> None:
         settings = self._run.settings
@@ -118,7 +137,9 @@ class AfterDelivery:
             return Votes.of_one_receiver(ballot.ids, np.minimum(ballot.totals, 0))
 
         voters = {name: models[name] for room in rooms for name in room if name in models}
-        ballots, problems = self._ask(wire.VOTE, voters, {}, ballot_in, **{"on-test": on_test})
+        ballots, problems = self._ask(
+            wire.VOTE, voters, {}, ballot_in, None, **{"on-test": on_test}
+        )
         for name, cause in problems.items():
             outcome.note(name, f"cast no votes: it {cause}")
         return ballots
@@ -149,9 +170,10 @@ class AfterDelivery:
         models: Mapping[str, ArrayRecord],
         heard: Mapping[str, Votes],
         parse: Callable[[RecordDict], Parsed],
+        for_all: Mapping[str, ArrayRecord] | None = None,
         **options: bool,
     ) -> tuple[dict[str, Parsed], dict[str, str]]:
-        arrays = {name: {"arrays": model} for name, model in models.items()}
+        arrays = {name: {"arrays": model, **(for_all or {})} for name, model in models.items()}
         for name in heard.keys() & arrays.keys():
             arrays[name]["votes"] = wire.votes_record(heard[name])
         config = messages.copied(self._config, **options)

@@ -19,6 +19,7 @@ from psan_flwr.app.ties import TIMELINES
 from psan_flwr.app.wire import Greeting, Job, Review
 from psan_flwr.csi.capture import Real
 from psan_flwr.data.features import warm_cache
+from psan_flwr.data.identity import mark
 from psan_flwr.errors import DataError
 from psan_flwr.federation import messages
 from psan_flwr.federation.messages import PROBLEM, SAVED_ROUND, Profile
@@ -46,7 +47,7 @@ class _Request:
     @classmethod
     def of(cls, message: Message, context: Context, memory: Memory) -> "_Request":
         job = Job.parse(message.content.config_records["config"])
-        node = Node(job.settings, message, context, memory)
+        node = Node(job.settings, job.grown, message, context, memory)
         return cls(message, job, node, node.receiver(str(messages.client_named_in(message)), job))
 
     @property
@@ -99,6 +100,7 @@ def build_app(memory: Memory) -> ClientApp:
         (app.query(messages.CHOOSE), _choose),
         (app.query(messages.DELIVER), _deliver),
         (app.query(wire.RESTORE), _restore),
+        (app.query(wire.TRAINED_ON), _trained_on),
         (app.query(wire.VOTE), _vote),
         (app.query(wire.LEARN), _learn),
         (app.query(wire.REVIEW), _review),
@@ -117,7 +119,7 @@ def _handshake(memory: Memory, message: Message, context: Context) -> Message:
     greeting = Greeting.parse(message.content.config_records["config"])
     settings = greeting.settings
     select_device(settings.device)  # fail now, and not in the first round
-    node = Node(settings, message, context, memory)
+    node = Node(settings, greeting.sizes, message, context, memory)
     try:
         skipped = node.catalog.skipped
     except DataError as error:
@@ -126,12 +128,11 @@ def _handshake(memory: Memory, message: Message, context: Context) -> Message:
         return Message(RecordDict({name: problem}), reply_to=message)
     # Said by one node of a simulation, and not again when the split calls for another handshake.
     is_first = TIMELINES not in message.content and greeting.division is None
+    is_first &= greeting.kind == "random"
     if is_first and not context.node_config.get("partition-id"):
         _warn_of_skipped(skipped)
         warn_of_idle_columns(settings, node.catalog)
-    return _reply_for_each(
-        message, node.hosted, lambda name: node.hello(name, greeting.division).record()
-    )
+    return _reply_for_each(message, node.hosted, lambda name: node.hello(name, greeting).record())
 
 
 def _warn_of_skipped(skipped: Mapping[str, str]) -> None:
@@ -144,7 +145,7 @@ def _warn_of_skipped(skipped: Mapping[str, str]) -> None:
 
 def _describe(memory: Memory, message: Message, context: Context) -> Message:
     job = Job.parse(message.content.config_records["config"])
-    settings, node = job.settings, Node(job.settings, message, context, memory)
+    settings, node = job.settings, Node(job.settings, job.grown, message, context, memory)
     hosted = node.hosted
     if settings.from_run and len(hosted) > 1:
         hosted = [name for name in hosted if name not in job.plan.sources]
@@ -252,6 +253,12 @@ def _deliver(request: _Request) -> Message:
     return messages.delivery_reply(request.message)
 
 
+def _trained_on(request: _Request) -> Message:
+    per_class = _labels_used(request.job, request.receiver)
+    used = [] if per_class is None else request.receiver.local_data.labelled(per_class).recordings
+    return request.reply(marks=wire.marks_record(map(mark, used)))
+
+
 def _vote(request: _Request) -> Message:
     votes = request.receiver.vote(request.weights, on_test=bool(request.config["on-test"]))
     return request.reply(votes=wire.votes_record(votes))
@@ -273,7 +280,8 @@ def _review(request: _Request) -> Message:
     receiver, votes = request.receiver, request.votes
     labels_used = _labels_used(request.job, receiver)
     receiver.check_captures(labels_used)
-    model = receiver.kept(request.node.model_folder)
+    marks = wire.marks_in(request.message.content.array_records["marks"])
+    model = receiver.completed(request.node.model_folder, marks)
     write_capture_table(receiver, model, labels_used, request.node.table_folder)
     notes = list(receiver.unknown_classes())
     if not (request.job.method.personalise or np.array_equal(model.weights, request.came)):

@@ -5,10 +5,22 @@ from collections.abc import Mapping
 from psan_flwr.app.settings import Settings
 from psan_flwr.app.ties import Ties, neighbourhoods
 from psan_flwr.app.wire import Hello
-from psan_flwr.data.splits import Division
+from psan_flwr.data.splits import AUTOMATIC, Division, Kind, in_turn
 from psan_flwr.errors import SettingsError
 from psan_flwr.federation.messages import listed
 from psan_flwr.seeds import stable_hash
+
+
+def automatic_split(hellos: Mapping[str, Hello]) -> Kind:
+    """Give the strictest split that all labels have a place in, and that tests most receivers."""
+    if any("manifest" in hello.splits for hello in hellos.values()):
+        return "manifest"  # whatever else happens, a row that says test is never trained on
+    labelled = [hello.splits for hello in hellos.values() if hello.classes]
+    for kind in AUTOMATIC:
+        tested = [each[kind] for each in labelled if kind in each]
+        if tested and 2 * sum(tested) >= len(tested) == len(labelled):
+            return kind
+    return "random"
 
 
 def divide(
@@ -18,7 +30,8 @@ def divide(
 
     What an `earlier` run settled stays.
     """
-    _refuse(settings, {name: hello.obstacle for name, hello in hellos.items() if hello.obstacle})
+    kind = settings.rule(earlier).kind
+    _refuse(kind, {name: hello.obstacle for name, hello in hellos.items() if hello.obstacle})
     cuts = dict(earlier.cuts)
     for room in neighbourhoods(hellos, ties):
         # That of whoever heard the most: one who missed a performance might cut right through it.
@@ -29,7 +42,7 @@ def divide(
         for name in room:
             agreed |= earlier.cuts.get(name, {})
         cuts |= dict.fromkeys(room, agreed) if agreed else {}
-    return Division(_draw_groups(settings, hellos, earlier.held_out), cuts)
+    return Division(_draw_groups(settings, hellos, earlier.held_out), cuts, earlier.kind)
 
 
 def _draw_groups(
@@ -43,8 +56,14 @@ def _draw_groups(
     def count_held(name: str) -> int:
         return sum(held_out[group] for group in labelled[name])
 
+    wanted = {n: max(1, round(settings.test_fraction * len(own))) for n, own in labelled.items()}
+    turns: dict[str, int] = {}
+    for name in sorted(labelled, key=lambda n: (len(labelled[n]), n)) if settings.in_turn else ():
+        order = in_turn(labelled[name], wanted[name], settings.seed, "test")
+        turns |= {group: place for place, group in enumerate(order)}
     for group in sorted(
-        held_out.keys() - settled.keys(), key=lambda g: stable_hash("test", settings.seed, g)
+        held_out.keys() - settled.keys(),
+        key=lambda g: (turns.get(g, 0), stable_hash("test", settings.seed, g)),
     ):
         holders = [name for name, groups in labelled.items() if group in groups]
         stranded = [
@@ -62,13 +81,14 @@ def _draw_groups(
                 holders, f"has no {settings.split} to test on: {group!r} {cause}"
             )
         elif settings.test_fraction:
-            wanted = {n: max(1, round(settings.test_fraction * len(labelled[n]))) for n in holders}
             held_out[group] = any(count_held(name) < wanted[name] for name in holders)
-    if settings.test_fraction:
-        _refuse(settings, {name: cause for name, cause in blocked.items() if not count_held(name)})
+    if settings.test_fraction and settings.split != "auto":
+        _refuse(
+            settings.split, {name: cause for name, cause in blocked.items() if not count_held(name)}
+        )
     return held_out
 
 
-def _refuse(settings: Settings, obstacles: Mapping[str, str]) -> None:
+def _refuse(kind: str, obstacles: Mapping[str, str]) -> None:
     if obstacles:
-        raise SettingsError(f'split="{settings.split}" can\'t be made:{listed(obstacles)}')
+        raise SettingsError(f'split="{kind}" can\'t be made:{listed(obstacles)}')

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from flwr.serverapp import Grid
 
 from psan_flwr.app import run_folder, wire
-from psan_flwr.app.division import divide
+from psan_flwr.app.division import automatic_split, divide
 from psan_flwr.app.plan import check_no_copies, make_plan
 from psan_flwr.app.run_folder import RunRecord
 from psan_flwr.app.settings import Settings
@@ -47,16 +47,19 @@ def agree_on_run(
     if is_deployed:
         check_deployable(settings)
 
+    division = earlier.division if earlier else Division(kind=automatic_split(roster.answers))
+    greeting = _greeting(settings, earlier).model_copy(update={"kind": division.kind})
+    if division.kind != "random":
+        roster.ask_everyone_again(grid, timeout, greeting.record())
     ties = earlier.ties if earlier else Ties()
     if earlier is None or (settings.from_run and earlier.id):  # version 1 split without times
         ties = ties.extended(roster.answers)
     if ties.rooms:  # times decide the split, and so which classes lie outside it
         grid = TellingGrid(grid, ties, roster.nodes)
         roster.ask_everyone_again(grid, timeout)
-    division = earlier.division if earlier else Division()
-    if settings.split != "random":
+    if settings.rule(division).kind != "random":
         division = divide(settings, roster.answers, ties, division)
-        greeting = Greeting(settings=wire.without_lists(settings), division=division)
+        greeting = greeting.model_copy(update={"division": division})
         roster.ask_everyone_again(grid, timeout, greeting.record())
     hellos = roster.answers
     fingerprints = {name: hello.fingerprint for name, hello in hellos.items()}
@@ -70,6 +73,7 @@ def agree_on_run(
             plan=plan,
             division=division,
             fingerprints=fingerprints,
+            sizes={name: hello.size for name, hello in hellos.items()},
             sketches={name: sketches[name] for name in plan.sources},
             ties=ties,
             code=code,
@@ -78,8 +82,25 @@ def agree_on_run(
         run = earlier.model_copy(update={"settings": settings, "ties": ties, "division": division})
     if earlier and settings.resume:
         run_folder.check_same_data(earlier.fingerprints, fingerprints, is_all=not is_deployed)
+        run = run.model_copy(update={"grown": _grown(earlier.sizes, hellos)})
     _check_feasible(run, roster)
     return Handshake(run, roster, grid, _to_serve(run, roster) if settings.from_run else [])
+
+
+def _greeting(settings: Settings, earlier: RunRecord | None) -> Greeting:
+    sizes = earlier.sizes if earlier and settings.resume else {}
+    return Greeting(settings=wire.without_lists(settings), sizes=sizes)
+
+
+def _grown(sizes: Mapping[str, int], hellos: Mapping[str, Hello]) -> dict[str, int]:
+    grown = {
+        name: size for name, size in sizes.items() if name in hellos and hellos[name].size > size
+    }
+    if grown:
+        FLOWER_LOG.warning(
+            "Captures added since the run began are not used: at %s", ", ".join(grown)
+        )
+    return grown
 
 
 def check_deployable(settings: Settings) -> None:
@@ -128,8 +149,7 @@ def _shake_hands(
         expected = set(items(settings.targets)) or expected - set(earlier.plan.sources)
     elif earlier:
         expected &= {*earlier.plan.sources, *earlier.plan.targets}
-    greeting = Greeting(settings=wire.without_lists(settings))
-    roster = Roster(wire.HANDSHAKE, greeting.record(), Hello.parse)
+    roster = Roster(wire.HANDSHAKE, _greeting(settings, earlier).record(), Hello.parse)
 
     def missing() -> set[str]:
         heard = {name.casefold() for name in (*roster.answers, *roster.problems)}

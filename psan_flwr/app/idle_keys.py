@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from psan_flwr.app.settings import DEFAULTS, Settings
 from psan_flwr.app.tasks import recipe_of
 from psan_flwr.data.recording import Catalog
-from psan_flwr.data.splits import COLUMNS
+from psan_flwr.data.splits import AUTOMATIC, COLUMNS
 from psan_flwr.log import LOG
 from psan_flwr.methods.method import MIXING_KEYS, TRANSFER_KEYS, Method
 from psan_flwr.methods.registry import open_method
@@ -77,10 +77,11 @@ def warn_of_idle_columns(settings: Settings, catalog: Catalog) -> None:
     """Name the data's columns that this run doesn't use, and the splits that would."""
     splits = {column: kind for kind, column in COLUMNS.items()} | {"time": "time"}
     ties_by_time = any(p.room and not p.names_performances for p in catalog.places.values())
+    used = AUTOMATIC if settings.split == "auto" else [settings.split]
     idle = [
         c
         for c in catalog.columns
-        if splits.get(c) != settings.split and not (c == "time" and ties_by_time)
+        if splits.get(c) not in used and not (c == "time" and ties_by_time)
     ]
     if idle:
         hints = "".join(f'; split="{splits[c]}" would use {c}' for c in idle if c in splits)

@@ -1,6 +1,6 @@
 """A node's receivers: one when deployed, or several in a small simulation."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from psan_flwr.app.plan import feature_spec, misfit
 from psan_flwr.app.settings import Settings
 from psan_flwr.app.tasks import app_digest, own_code_of, recipe_of, task_of
 from psan_flwr.app.ties import TIMELINES
-from psan_flwr.app.wire import Hello, Job, Timelines
+from psan_flwr.app.wire import Greeting, Hello, Job, Timelines
 from psan_flwr.code_digest import PACKAGE
 from psan_flwr.csi.timing import Radio
 from psan_flwr.data import identity, splits, timeline, usability
@@ -43,8 +43,15 @@ class Node:
     """A node's view of one message: its own config and data, and the receivers that it hosts."""
 
     def __init__(
-        self, settings: Settings, message: Message, context: Context, memory: Memory
+        self,
+        settings: Settings,
+        sizes: Mapping[str, int],
+        message: Message,
+        context: Context,
+        memory: Memory,
     ) -> None:
+        """A receiver in `sizes` uses only so many of its first captures."""
+        self._sizes = sizes
         self._settings, self._config, self._memory = settings, context.node_config, memory
         folder = self._config.get("data-dir")
         self._data = (settings.changed({"data-dir": folder}) if folder else settings).data
@@ -84,23 +91,25 @@ class Node:
         root = self._config.get("model-dir") or job.settings.from_run or job.settings.output_dir
         return StateFolder(Path(str(root), "state", job.id, as_file_stem(name)), self.is_deployed)
 
-    def hello(self, name: str, division: Division | None) -> Hello:
-        """Say what a receiver has. Which classes it can train on may have to await `division`."""
+    def hello(self, name: str, greeting: Greeting) -> Hello:
+        """Say what a receiver has. Which classes it can train on may have to await the division."""
         settings, recordings = self._settings, self._recordings(name)
         own, place = self._own(name), self.catalog.places[self._spelled(name)]
-        radio, rule = survey(own), settings.rule(division or Division())
+        radio, rule = survey(own), settings.rule(greeting.division or Division(kind=greeting.kind))
         shape = own[0].origin.shape if isinstance(own[0].origin, Sample) else ()
-        is_settled = division is not None or rule.kind == "random"
+        is_settled = greeting.division is not None or rule.kind == "random"
         rest = splits.split(name, recordings, rule).rest if is_settled else []
         stillness, unusable = _try_each_class(rest, settings, radio, shape)
         groups: dict[str, set[str]] = {}
         for recording in recordings if rule.kind in ("session", "person") else ():
             groups.setdefault(splits.group_of(recording, rule), set()).add(recording.label or "")
+        is_open = settings.split == "auto" and settings.dataset in ("manifest", "arrays")
         is_timed = place.room and not place.names_performances
         return Hello(
             classes=sorted(stillness),
             unusable_classes=unusable,
             stillness=stillness,
+            splits=splits.possible(recordings, rule, not self.catalog.is_dealt) if is_open else {},
             groups={group: sorted(labels - {""}) for group, labels in groups.items() if group},
             cuts=splits.class_cuts(recordings, rule),
             obstacle="" if is_settled else self._obstacle(recordings, place, rule),
@@ -108,7 +117,8 @@ class Node:
             radio=radio,
             place=place,
             times=sorted(r.time for r in own if r.time is not None) if is_timed else [],
-            fingerprint=identity.fingerprint(own, rule.kind),
+            size=len(self.catalog.receivers[self._spelled(name)]),
+            fingerprint=identity.fingerprint(own, settings.split),
             sketch=identity.sketch(own),
             is_deployed=self.is_deployed,
             keeps_apart="model-dir" in self._config,
@@ -132,7 +142,8 @@ class Node:
                 if groups.get(other.performance) not in (None, splits.group_of(other, rule)):
                     column = splits.COLUMNS[rule.kind]
                     return f"has {other.name} of {other.label!r} in another {column}"
-        return splits.obstacle(recordings, rule, needs_every_class=not self.catalog.is_dealt)
+        is_strict = not self.catalog.is_dealt and self._settings.split != "auto"
+        return splits.obstacle(recordings, rule, needs_every_class=is_strict)
 
     def receiver(self, name: str, job: Job) -> Receiver:
         """Give a hosted receiver, set up for `job`."""
@@ -154,7 +165,7 @@ class Node:
         return spelled
 
     def _own(self, name: str) -> list[Recording]:
-        return self.catalog.receivers[self._spelled(name)]
+        return self.catalog.receivers[self._spelled(name)][: self._sizes.get(name)]
 
     def _recordings(self, name: str) -> list[Recording]:
         if name not in self._timelines:

@@ -33,7 +33,8 @@ def make_plan(settings: Settings, hellos: Mapping[str, Hello], problems: Mapping
     if settings.test_fraction > 0.75:
         hints += f" test-fraction={settings.test_fraction:g} leaves few captures to train on."
     _check_spellings(hellos)
-    _check_enough_sources(settings, len(sources), len(targets), hints + listed(problems))
+    left_out = f"Some receivers can't take part:{listed(problems)}\n" if problems else ""
+    _check_enough_sources(settings, len(sources), len(targets), left_out, hints)
     if len(classes) < 2:
         raise SettingsError(
             f"The sources have only one class, {classes[0]!r}.{hints} Label a second, or widen "
@@ -69,13 +70,15 @@ def make_plan(settings: Settings, hellos: Mapping[str, Hello], problems: Mapping
     )
 
 
-def _check_enough_sources(settings: Settings, sources: int, targets: int, hints: str) -> None:
+def _check_enough_sources(
+    settings: Settings, sources: int, targets: int, causes: str, hints: str
+) -> None:
     method = open_method(settings.method)
     if sources < (fewest := 2 if method.learners == "sources" else 1):
         raise InapplicableError(
-            f"{settings.method} needs at least {fewest} sources, which are receivers with labels, "
-            f"and has {sources} (and {targets} targets). Label more receivers, widen the filters "
-            f'or set fewer targets. For one receiver there are method="local" and '
+            f"{causes}{settings.method} needs at least {fewest} sources, which are receivers with "
+            f"labels, and has {sources} (and {targets} targets). Label more receivers, widen the "
+            f'filters or set fewer targets. For one receiver there are method="local" and '
             f"`psan teach --new`.{hints}"
         )
     if sources == 2 and targets and "transfer-widths" not in unused_under(method):

@@ -1,6 +1,7 @@
 """From what a run came to, to its files."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
@@ -76,6 +77,8 @@ def write_results(
             "to-receivers": sum(report.bytes_to for report in result.history),
             "from-receivers": sum(report.bytes_from for report in result.history),
         },
+        "split": job.settings.rule(job.division).kind,
+        "shares-room": _shares_room(roster.answers, sources),
         "context-width": result.context_width,
         "suspects": sorted(result.suspects),
         "choices": {name: choice for name, choice in result.choices.items() if name not in sources},
@@ -105,9 +108,17 @@ def _write_models(
                 wire.weights_in(record, task.network),
                 review.scale if review else Scale(),
             )
-            task.model(name, weights, hello.radio if hello else None, scale).save(path)
+            model = task.model(name, weights, hello.radio if hello else None, scale)
+            replace(model, trained_on=outcome.trained_on).save(path)
         else:
             outcome.note(name, "never sent its scale, so the server has no copy of its model")
+
+
+def _shares_room(hellos: Mapping[str, Hello], sources: set[str]) -> bool | None:
+    """Tell whether any target has a source in its room, if the data says where they are."""
+    theirs = {hello.place.room for name, hello in hellos.items() if name in sources}
+    rooms = {hello.place.room for name, hello in hellos.items() if name not in sources}
+    return bool(rooms & theirs) if all(rooms | theirs) and rooms and theirs else None
 
 
 def _figures(review: Review | None) -> Row:

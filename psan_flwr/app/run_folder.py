@@ -32,7 +32,13 @@ CHECKPOINT = "checkpoint.safetensors"
 OUTPUTS = Path("outputs")
 RUN_ID = "run-id"  # in the train config, by which it gets into the checkpoint
 
-_EARLIER_DEFAULTS = {"recipe": 1, "method": "psan", "context-widths": ""}
+_EARLIER_DEFAULTS = {
+    "recipe": 1,
+    "method": "psan",
+    "context-widths": "",
+    "split": "random",
+    "in-turn": False,
+}
 RELEASED_DEFAULTS = DEFAULTS | _EARLIER_DEFAULTS
 """What stored work means by a key that it lacks."""
 
@@ -42,6 +48,10 @@ class RunRecord(Job):
 
     fingerprints: dict[str, str] = Field(default_factory=dict)
     """Of each receiver's data."""
+    sizes: dict[str, int] = Field(default_factory=dict)
+    """How many captures each had."""
+    trained_on: tuple[int, ...] = ()
+    """The marks of all captures whose labels went into a model."""
     sketches: dict[str, list[str]] = Field(default_factory=dict)
     """Of each source's files."""
     ties: Ties = Ties()
@@ -242,4 +252,4 @@ def _served(stored: RunRecord, typed: Mapping[str, object]) -> RunRecord:
             f"targets names {', '.join(sources)}, which was a source of that run. To deliver its "
             "model again, repeat that run with its output-dir and resume=true."
         )
-    return stored.model_copy(update={"settings": settings})
+    return stored.model_copy(update={"settings": settings, "grown": {}})

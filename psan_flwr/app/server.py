@@ -112,6 +112,8 @@ def run_federation(
 
         roster.refresh(grid, timeout)
         outcome = AfterDelivery(grid, roster, run, timeout).finish(delivered, voters)
+        run = run.model_copy(update={"trained_on": tuple(sorted(outcome.trained_on))})
+        run_folder.save_run(run)
         timings = {"handshake": ready - started, "federation": time.monotonic() - ready}
         expected = served or [*plan.sources, *plan.targets]
         write_results(run, task, result, outcome, roster, expected, timings)

@@ -165,35 +165,36 @@ class Settings(BaseModel):
     simulation_rooms: Serving[int] = Field(default=3, ge=1, le=1000)
     simulation_repetitions: Serving[int] = Field(default=5, ge=1, le=1000)
     partition: Splitting[partitions.Kind] = "iid"
-    num_receivers: Splitting[int] = Field(default=0, ge=0)
+    num_receivers: Splitting[int] = Field(default=0, ge=0, le=100_000)
     partition_seed: Splitting[int] = Field(default=0, ge=0)
     dirichlet_alpha: Splitting[float] = Field(default=0.5, gt=0)
-    classes_per_receiver: Splitting[int] = Field(default=2, ge=1)
+    classes_per_receiver: Splitting[int] = Field(default=2, ge=1, le=10_000)
 
     num_targets: Splitting[int] = Field(default=-1, ge=-1)
     targets: Serving[Listed] = ""
     hold_out: Splitting[Literal["receiver", "room", "position"]] = "receiver"
     labels_per_class: Splitting[int] = Field(default=3, ge=0)
-    split: Splitting[splits.Kind] = "random"
+    split: Splitting[Literal["auto", splits.Kind]] = "auto"
+    in_turn: Splitting[bool] = True
     test_fraction: Splitting[float] = Field(default=0.4, ge=0, lt=1)
     other: Serving[str] = "other"
     class_ratio: Splitting[float] = Field(default=1.0, ge=0.01, le=1)
 
     recipe: Annotated[int | str, BeforeValidator(_recipe_name)] = DEFAULT_RECIPE
     signal: Literal["auto", "phase", "amplitude"] = "auto"
-    packet_rate: float = Field(default=0.0, ge=0)
+    packet_rate: float = Field(default=0.0, ge=0, le=100_000)
     feature_seconds: float = Field(default=0.0, ge=0, le=60)
     semantics: Parts = "both"
-    semantic_captures: Serving[int] = Field(default=96, ge=1)
+    semantic_captures: Serving[int] = Field(default=96, ge=1, le=1_000_000)
 
     network: str = ""
-    num_server_rounds: int = Field(default=120, ge=1)
+    num_server_rounds: int = Field(default=120, ge=1, le=1_000_000)
     fraction_train: float = Field(default=1.0, gt=0, le=1)
-    local_epochs: int = Field(default=2, ge=1)
+    local_epochs: int = Field(default=2, ge=1, le=10_000)
     optimizer: Literal["sgd", "adam"] = "sgd"
     learning_rate: float = Field(default=0.05, gt=0)
     momentum: float = Field(default=0.0, ge=0, lt=1)
-    batch_size: int = Field(default=6, ge=1)
+    batch_size: int = Field(default=6, ge=1, le=1_000_000)
     augment: bool = True
     proximal_mu: float = Field(default=0.01, ge=0)
     personal_mu: float = Field(default=0.1, ge=0)
@@ -243,7 +244,8 @@ class Settings(BaseModel):
 
     def rule(self, division: splits.Division) -> splits.Rule:
         """Give how captures are split, with what the server has settled of that."""
-        return splits.Rule(self.seed, self.test_fraction, self.split, division)
+        kind = division.kind if self.split == "auto" else self.split
+        return splits.Rule(self.seed, self.test_fraction, kind, division)
 
     def switched_on(self, key: str) -> Any:
         """Give a key's value or, if it is off, what the method sets it to."""

@@ -6,14 +6,14 @@ from typing import Any, Self
 
 import numpy as np
 from flwr.app import Array, ArrayRecord, ConfigRecord
-from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from psan_flwr.app.settings import Settings
 from psan_flwr.csi.capture import Real
 from psan_flwr.csi.doppler import FeatureSpec
 from psan_flwr.csi.timing import Radio
 from psan_flwr.data.recording import Place
-from psan_flwr.data.splits import Division
+from psan_flwr.data.splits import Division, Kind
 from psan_flwr.federation.arrays import as_array, values_of
 from psan_flwr.federation.messages import EXTRA, BadReplyError
 from psan_flwr.methods.method import TEACHING_KEYS, Method
@@ -25,7 +25,7 @@ from psan_flwr.storage import Arrays
 from psan_flwr.teaching.votes import Votes
 
 HANDSHAKE, VOTE, LEARN, REVIEW = "psan_handshake", "psan_vote", "psan_learn", "psan_review"
-RESTORE = "psan_restore"
+RESTORE, TRAINED_ON = "psan_restore", "psan_trained_on"
 
 
 class Checked(BaseModel):
@@ -57,6 +57,10 @@ class Greeting(Checked):
     """What the server opens with."""
 
     settings: Settings
+    kind: Kind = "random"
+    """What `split="auto"` stands for."""
+    sizes: dict[str, int] = Field(default_factory=dict)
+    """In a run that is resumed, how many captures each receiver began with."""
     division: Division | None = None
     """For any split but the random one, the server asks again once it has settled this."""
 
@@ -70,6 +74,8 @@ class Hello(Checked):
     """Those without one, each with the cause."""
     stillness: dict[str, tuple[int, int]]
     """By class, how many of the labelled captures that it tried are still, and of how many."""
+    splits: dict[Kind, bool]
+    """Under `split="auto"`, those that its data allows, and whether each tests all its classes."""
     groups: dict[str, list[str]]
     """The classes of each session or person, if the split goes by those."""
     cuts: dict[str, tuple[int, float]]
@@ -82,6 +88,8 @@ class Hello(Checked):
     place: Place
     times: list[float]
     """When its captures began, if those times are what ties them to its neighbours'."""
+    size: int
+    """How many captures it has."""
     fingerprint: str
     sketch: list[str]
     """Some of its files' digests, by which the server notices copies."""
@@ -120,6 +128,8 @@ class Job(Checked):
     settings: Settings
     plan: Plan
     division: Division = Division()
+    grown: dict[str, int] = Field(default_factory=dict)
+    """The receivers that have recorded since the run began, with how many captures they use."""
     id: str = ""
     """The same only for runs whose checkpoints could take each other's place."""
 
@@ -153,7 +163,11 @@ class Job(Checked):
         """Put it on the wire, without the lists of all targets, which every target would get."""
         plan = self.plan.model_copy(update={"targets": ()})
         return Job(
-            settings=without_lists(self.settings), plan=plan, division=self.division, id=self.id
+            settings=without_lists(self.settings),
+            plan=plan,
+            division=self.division,
+            grown=self.grown,
+            id=self.id,
         ).record()
 
 
@@ -199,6 +213,18 @@ def extras_in(records: Iterable[ArrayRecord], network: Network) -> Arrays:
     more = {name: array for name, array in first.items() if name not in network.shapes}
     more |= {name: array for record in others for name, array in record.items()}
     return {name.removeprefix(EXTRA): array.numpy() for name, array in more.items()}
+
+
+def marks_record(marks: Iterable[int]) -> ArrayRecord:
+    """Put the marks of captures on the wire."""
+    return ArrayRecord({"marks": Array(np.array(sorted(marks), np.int64))})
+
+
+def marks_in(record: ArrayRecord) -> frozenset[int]:
+    """Read a `marks_record`."""
+    if "marks" not in record or record["marks"].dtype != "int64":
+        raise BadReplyError("sent no marks")
+    return frozenset(record["marks"].numpy().ravel().tolist())
 
 
 def votes_record(votes: Votes) -> ArrayRecord:

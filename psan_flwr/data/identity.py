@@ -30,6 +30,11 @@ def digest(recording: Recording) -> str:
     return content and hashlib.sha256(repr((content, view)).encode()).hexdigest()
 
 
+def mark(recording: Recording) -> int:
+    """Give a number by which a model knows a capture again, wherever its file lies."""
+    return int(digest(recording)[:15] or "0", 16)
+
+
 def file_digest(path: Path, limit: int | None = MAX_BYTES) -> str:
     """Give a SHA-256 of a file, or "" if it can't be read or is larger than `limit`."""
     if (status := _status(path)) is None or (limit and status.st_size > limit):
@@ -42,8 +47,9 @@ def file_digest(path: Path, limit: int | None = MAX_BYTES) -> str:
 def fingerprint(recordings: Iterable[Recording], split: str = "random") -> str:
     """Sum up a receiver's files, labels and times, and what `split` goes by, wherever they lie."""
     column = COLUMNS.get(split, "order" if split == "time" else None)
+    columns = ["split", "session"] if split == "auto" else [column] if column else []
     facts = sorted(
-        repr((r.performance, r.label, r.time, digest(r), *([getattr(r, column)] if column else [])))
+        repr((r.performance, r.label, r.time, digest(r), *(getattr(r, each) for each in columns)))
         for r in recordings
     )
     return hashlib.sha256("".join(facts).encode()).hexdigest()[:32]

@@ -1,7 +1,7 @@
 """Which captures are for testing, and which receivers are targets."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import ceil
 from typing import Literal
 
@@ -12,6 +12,8 @@ from psan_flwr.data.recording import Recording
 from psan_flwr.seeds import stable_hash
 
 Kind = Literal["random", "stratified", "manifest", "time", "session", "person"]
+AUTOMATIC: tuple[Kind, ...] = ("manifest", "session", "time")
+"""What `split="auto"` tries, in this order, before the random split."""
 COLUMNS = {"manifest": "split", "session": "session", "person": "person"}
 """The fact of a recording that each of these splits goes by."""
 _ORDERED = ("stratified", "time")
@@ -25,6 +27,8 @@ class Division:
     """For each session or person, whether it is for testing."""
     cuts: dict[str, dict[str, float]] = field(default_factory=dict)
     """For receivers with neighbours, by class, the rank above which captures are for testing."""
+    kind: Kind = "random"
+    """What `split="auto"` stands for."""
 
 
 @dataclass(frozen=True)
@@ -143,8 +147,31 @@ def obstacle(recordings: Sequence[Recording], rule: Rule, needs_every_class: boo
         if rule.kind == "manifest" and "train" not in groups:
             return f"has only test captures of {label!r}"
         if rule.kind != "manifest" and rule.test_fraction and len(groups) < 2:
-            return f"has {label!r} for one {column} only, {groups.pop()!r}"
+            hint = ". Whole receivers are held out as targets: use another split, with num-targets"
+            cause = f"has {label!r} for one {column} only, {groups.pop()!r}"
+            return cause + hint if column == "person" else cause
     return ""
+
+
+def possible(
+    recordings: Sequence[Recording], rule: Rule, needs_every_class: bool
+) -> dict[Kind, bool]:
+    """Give the automatic splits that can place every label, and whether each tests all classes."""
+    labelled = [recording for recording in recordings if recording.label]
+    said: dict[Kind, bool] = {
+        "session": all(recording.session for recording in labelled),
+        "time": all(recording.time is not None for recording in labelled),
+    }
+    kinds: dict[Kind, bool] = {
+        kind: not obstacle(recordings, replace(rule, kind=kind), needs_every_class)
+        for kind, is_said in said.items()
+        if is_said and labelled and rule.test_fraction
+    }
+    if "session" in kinds:
+        kinds["session"] &= len({recording.session.casefold() for recording in labelled}) > 1
+    if any(recording.split.casefold() == "test" for recording in recordings):
+        kinds["manifest"] = True
+    return kinds
 
 
 def class_shares(classes: Sequence[str], ratio: float, seed: int) -> dict[str, float]:
@@ -175,12 +202,13 @@ def shuffled(recordings: Iterable[Recording], *key: object) -> list[Recording]:
 
 def draw_targets(receivers: Iterable[str], count: int, seed: int) -> list[str]:
     """Draw `count` targets, so that from seed 0 on every receiver gets its turn."""
-    names = sorted(receivers)
-    if not count or not names:
-        return []
-    seeds_per_cycle = ceil(len(names) / count)
-    cycle, turn = divmod(seed, seeds_per_cycle)
-    names.sort(key=lambda name: stable_hash("targets", cycle, name))
+    return sorted(in_turn(receivers, count, seed, "targets")[:count]) if count else []
+
+
+def in_turn(names: Iterable[str], count: int, seed: int, purpose: str) -> list[str]:
+    """Order names so that successive seeds have others among their first `count`."""
+    ordered = sorted(names)
+    cycle, turn = divmod(seed, ceil(len(ordered) / count) or 1)
+    ordered.sort(key=lambda name: stable_hash(purpose, cycle, name))
     # A cycle's last turn may run short, and is then filled from the start.
-    places = range(turn * count, turn * count + min(count, len(names)))
-    return sorted(names[place % len(names)] for place in places)
+    return ordered[turn * count :] + ordered[: turn * count]

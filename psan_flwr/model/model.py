@@ -25,6 +25,7 @@ from psan_flwr.recipes.arrays import ARRAY_RADIO, as_sample
 from psan_flwr.recipes.pipeline import Pipeline
 from psan_flwr.recipes.registry import RECIPES
 from psan_flwr.recipes.scale import Scale
+from psan_flwr.storage import Arrays
 
 if TYPE_CHECKING:
     from psan_flwr.live.events import Event
@@ -87,6 +88,8 @@ class Model:
     """The class, if there is one, that stands for movements that are no gesture."""
     inherited: tuple[str, ...] = ()
     """The classes that it learned in a federation, and so not from demonstrations alone."""
+    trained_on: frozenset[int] = frozenset()
+    """The marks of the captures whose labels that federation used, at any receiver."""
     demonstrations: tuple[Demonstration, ...] = ()
     """What it was taught, so that a later model can be taught the same."""
     embeddings: Real = field(default_factory=lambda: np.zeros((0, 0), np.float32))
@@ -168,9 +171,10 @@ class Model:
             An error leaves any old file as it was.
         """
         self.check_sound()
-        taught = {
+        taught: Arrays = {
             model_file.DEMONSTRATIONS: self.demonstrated,
             model_file.EMBEDDINGS: self.embeddings,
+            model_file.TRAINED_ON: np.array(sorted(self.trained_on), np.int64),
         }
         arrays = as_arrays(self.weights, self.network.shapes)
         arrays |= {name: array for name, array in taught.items() if len(array)}
@@ -187,6 +191,7 @@ class Model:
             "still": self.still,
             "other": self.other,
             "temperature": self.temperature,
+            "probe": self.probe().tolist() if self.network.name != "cnn" else [],
             "inherited": self.inherited,
             "shown": [self.classes.index(each.label) for each in self.demonstrations],
             "lessons": [each.lesson for each in self.demonstrations],
@@ -245,11 +250,14 @@ class Model:
             raise _diverged(self.receiver, "its weights are not finite")
         if self.recipe.code:  # whose features may be of any size, so that noise tells nothing
             return
+        if not np.ptp(self.probe(), axis=1).max() < _LARGEST_LOGIT:
+            raise _diverged(self.receiver, "its outputs are huge")
+
+    def probe(self) -> Real:
+        """Give the logits of a few inputs of noise, which are always the same."""
         noise = np.random.default_rng(0).standard_normal((4, *self.recipe.shape), np.float32)
         with np.errstate(over="ignore", invalid="ignore"):
-            spread = np.ptp(self.network.outputs(self.weights, noise).logits, axis=1).max()
-        if not spread < _LARGEST_LOGIT:
-            raise _diverged(self.receiver, "its outputs are huge")
+            return self.network.outputs(self.weights, noise).logits
 
     def mismatches(self, radio: Radio) -> Iterator[str]:
         """Say how a capture is unlike those that the model was made from."""

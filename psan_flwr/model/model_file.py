@@ -2,7 +2,8 @@
 
 Version 2 adds the recipe, the network's name, the radio and what the model was taught, and has a
 checksum of the whole file where version 1 had one of the weights. Version 3 adds the receiver's
-scale, the still classes, where demonstrations came from, and a user's recipe.
+scale, the still classes, where demonstrations came from, and a user's recipe. Version 4 adds the
+captures that a federation trained on, a probe of the network, and what tells strange movements.
 """
 
 import hashlib
@@ -11,17 +12,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from safetensors import SafetensorError, safe_open
 
 from psan_flwr import storage
 from psan_flwr.errors import ModelError
 from psan_flwr.model.cnn import Cnn
 from psan_flwr.storage import Arrays
-from psan_flwr.text import as_file_stem
+from psan_flwr.text import as_file_stem, spelled_as
 
-_FORMAT, _VERSION = "psan-model", 3
+_FORMAT, _VERSION = "psan-model", 4
 _KEY = "psan"  # one key, since safetensors writes several in a random order
 # What it was taught from, under names that no layer has.
 DEMONSTRATIONS, EMBEDDINGS = "psan/shown", "psan/seen"
+TRAINED_ON = "psan/trained-on"
 _LARGEST = 2**31  # bytes
 
 
@@ -38,14 +41,17 @@ def write(path: Path, arrays: Arrays, facts: dict[str, Any]) -> None:
 
 def read(path: Path) -> tuple[Arrays, dict[str, Any]]:
     """Read a model file of any version so far, and give it as the newest would hold it."""
-    if not path.is_file() or path.stat().st_size > _LARGEST:
+    if not path.is_file():
         raise ModelError(f"{path} is not a model file. A run's models are in its models/ folder.")
+    if path.stat().st_size > _LARGEST:
+        raise ModelError(f"{path} is not a model file: the limit for one is {_LARGEST >> 30} GiB.")
     try:
-        data = path.read_bytes()
-        arrays, header = storage.unpack(data)
-        facts = json.loads(header.get(_KEY, "{}"))
+        with safe_open(path, "numpy") as file:  # which reads the header alone
+            facts = json.loads((file.metadata() or {}).get(_KEY, "{}"))
         if facts.get("format") != _FORMAT:
             raise ModelError(f"{path} is a safetensors file, but not a psan-flwr model.")
+        arrays, header = storage.unpack(data := path.read_bytes())
+        facts = json.loads(header[_KEY])  # of these very bytes, should the file have been replaced
         storage.check_not_newer(path, facts["version"], _VERSION, ModelError)
         if facts["version"] == 1 and "seal" not in facts:
             is_intact = _weights_checksum(arrays, len(facts["classes"])) == facts["sha256"]
@@ -55,13 +61,14 @@ def read(path: Path) -> tuple[Arrays, dict[str, Any]]:
     except ModelError:
         raise
     except OSError as error:
-        raise ModelError(f"{path} can't be read: {error.strerror}.") from error
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise ModelError(f"{path} can't be read: {error.strerror or error}.") from error
+    except (AttributeError, KeyError, TypeError, ValueError, SafetensorError) as error:
         raise ModelError(f"{path} is damaged, or is not a model file ({error}).") from error
     if not is_intact:
         raise ModelError(f"{path} is damaged: it doesn't match its checksum.")
     if facts["version"] < 3:
         facts |= {"inherited": facts["classes"], "lessons": [""] * len(facts.get("shown", ()))}
+        facts["other"] = facts.get("other") or spelled_as("other", facts["classes"])
     return arrays, facts
 
 

@@ -152,10 +152,13 @@ class Receiver:
             model, folder, self.local_data.sample.values[:], select_device(self.task.device)
         )
 
-    def kept(self, folder: Path) -> Model:
-        """Give the model as `keep` saved it, which earlier lessons may have changed."""
+    def completed(self, folder: Path, trained_on: frozenset[int]) -> Model:
+        """Tell the model that `keep` saved what it was trained on. Lessons may have changed it."""
         path = model_file.model_path(folder, self.name)
-        return reload_model(path, self.task.network, self.task.selection.recipe)
+        model = reload_model(path, self.task.network, self.task.selection.recipe)
+        model = replace(model, trained_on=trained_on)
+        model.save(path)
+        return model
 
     def vote(self, weights: Real, on_test: bool = False) -> Votes:
         """Say what it makes of performances that neighbours heard too. It uses no label."""

@@ -68,9 +68,13 @@ def read_json(path: Path, *keys: str) -> dict[str, Any]:
     return content
 
 
-def write_table(path: Path, table: pd.DataFrame) -> None:
+def write_table(path: Path, table: pd.DataFrame, texts: Sequence[str] = ()) -> None:
     """Write CSV. A name that a spreadsheet would take for a formula gets an apostrophe."""
-    names = {column: list(map(as_cell, table[column])) for column in _NAMES if column in table}
+    names = {
+        column: [as_cell(cell) if isinstance(cell, str) else cell for cell in table[column]]
+        for column in (*_NAMES, *texts)
+        if column in table
+    }
     write_file(path, table.assign(**names).to_csv(index=False, lineterminator="\n"))
 
 
@@ -123,6 +127,11 @@ class Run:
     def settings(self) -> dict[str, Any]:
         """The run's settings by key."""
         return dict(self.summary["settings"])
+
+    @property
+    def split(self) -> str:
+        """What was held out."""
+        return str(self.summary.get("split") or self.settings.get("split", "random"))
 
     def table(self, name: str) -> pd.DataFrame:
         """Read one of the run's tables. What an older version did not record is left empty."""

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 
 from psan_flwr.report import plots
 from psan_flwr.report.files import FEATURE_COLUMNS, Results, load_results, read_table
-from psan_flwr.report.statistics import agreement, summary, verdict
+from psan_flwr.report.statistics import agreement, summary, title_of, verdict
 from psan_flwr.report.tables import write_tables
 from psan_flwr.report.text import main_table, remarks
 from psan_flwr.storage import write_file
@@ -130,7 +130,7 @@ def _sections(results: Results, correlation: float | None) -> Iterator[_Section]
                 f" The other plots are for the first value of {' and '.join(results.varied)}."
             )
         means = summary(everyone, None, results.varied)
-        draw = partial(plots.accuracy_by_method, means, results.varied)
+        draw = partial(plots.accuracy_by_method, means, [*map(title_of, results.varied)])
         yield _Section("methods", "Accuracy by method", caption, draw)
 
     results = results.of_first_value()

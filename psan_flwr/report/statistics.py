@@ -61,9 +61,10 @@ def summary(
     check_against(against, list(receivers["method"].unique()))
     keys = [*varied, "method"]
     seeds = receivers.groupby(keys, sort=False)["seed"].nunique().rename("seeds")
-    table = seeds.reset_index()
-    cells = list(table[keys].itertuples(index=False, name=None))
-    references = {"method": against or "fedavg"} | {key: table[key].iloc[0] for key in varied}
+    rows = seeds.reset_index()
+    table = rows.rename(columns={key: title_of(key) for key in varied})
+    cells = list(rows[keys].itertuples(index=False, name=None))
+    references = {"method": against or "fedavg"} | {key: rows[key].iloc[0] for key in varied}
     for name, (role, column) in _MEASURES.items():
         if column != "accuracy" and not (column in receivers and receivers[column].notna().any()):
             continue
@@ -73,10 +74,15 @@ def summary(
             by_seed[tuple(cell)][seed] = mean
         _add_means(table, name, list(by_seed.values()))
         for key, reference in references.items() if column == "accuracy" else ():
-            if reference in set(table[key]):
+            if reference in set(rows[key]):
                 title = f"{name} - {reference if key == 'method' else f'{key}={reference}'}"
                 _add_differences(table, title, by_seed, keys.index(key), reference)
     return table
+
+
+def title_of(key: str) -> str:
+    """Give a varied key's column in a summary, where `targets` is an accuracy."""
+    return f"{key}=" if key in _MEASURES else key
 
 
 def _add_means(table: pd.DataFrame, name: str, rows: list["pd.Series[float]"]) -> None:
@@ -122,7 +128,7 @@ def method_table(
 ) -> pd.DataFrame:
     """Give `summary` as text."""
     numbers = summary(receivers, against, varied)
-    table = numbers[[*varied, "method"]].astype(str)
+    table = numbers[[*map(title_of, varied), "method"]].astype(str)
     for name in numbers.columns:
         if f"{name} ±" in numbers:
             figures = numbers.reindex(columns=[name, f"{name} ±", f"{name} p"]).to_numpy()

@@ -5,7 +5,7 @@ import re
 import pandas as pd
 
 from psan_flwr.report.files import Results, write_table
-from psan_flwr.report.statistics import method_table, summary
+from psan_flwr.report.statistics import method_table, summary, title_of
 from psan_flwr.storage import write_file
 
 _LATEX = r"""\documentclass{article}
@@ -25,15 +25,14 @@ def write_tables(results: Results, against: str | None) -> None:
     """Write `table.csv`, `table.md` and `table.tex`."""
     receivers = results.table("receivers")
     numbers = summary(receivers, against, results.varied)
+    varied = [*map(title_of, results.varied)]
     decimals = {
-        name: 5 if name.endswith(" p") else 2
-        for name in numbers.columns
-        if name not in results.varied
+        name: 5 if name.endswith(" p") else 2 for name in numbers.columns if name not in varied
     }
-    write_table(results.folder / "table.csv", numbers.round(decimals))
+    write_table(results.folder / "table.csv", numbers.round(decimals), varied)
     text = method_table(receivers, against, results.varied)
     write_file(results.folder / "table.md", markdown(text))
-    columns = "".join("l" if name in ("method", *results.varied) else "r" for name in text)
+    columns = "".join("l" if name in ("method", *varied) else "r" for name in text)
     tabular = text.to_latex(index=False, escape=True, column_format=columns)
     write_file(results.folder / "table.tex", _LATEX % tabular.replace("±", r"$\pm$"))
 

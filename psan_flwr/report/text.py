@@ -17,6 +17,19 @@ _PERCENTAGES = {
     "room_accuracy": "room",
 }
 _NAMED = 10
+_AT_RANDOM = "random captures of the trained sessions, which flatters: later ones score lower"
+_HELD_OUT = {
+    "random": _AT_RANDOM,
+    "stratified": _AT_RANDOM,
+    "time": "each class's last captures, which flatters: a later session scores lower",
+    "session": "whole sessions, which still flatters if another day or person is to be served",
+    "person": "whole people, which still flatters if another day is to be served",
+    "manifest": "the rows that the data marks as test, which flatters unless they are apart",
+}
+_ROOMS = {
+    True: '; targets have sources in their own room, which flatters too (see hold-out="room")',
+    False: "; no source shares a target's room",
+}
 _INTERLEAVE = "record the classes in turn, and not in blocks"
 _USUAL_NEXT = 'Try split="session" or, with one session, split="time"'
 _NEXT_SPLIT = {
@@ -44,7 +57,7 @@ def main_table(results: Results, against: str | None = None) -> pd.DataFrame:
 def remarks(results: Results) -> list[str]:
     """Give what belongs under the table: how to read it, and what went wrong."""
     receivers = results.table("receivers")
-    legend = []
+    legend = list(_held_out(results)) if receivers["accuracy"].notna().any() else []
     if receivers["balanced_accuracy"].notna().any():
         legend.append('"by class" gives each class the same weight, however often it was tested.')
     if receivers["room_accuracy"].notna().any():
@@ -65,6 +78,13 @@ def remarks(results: Results) -> list[str]:
         *(f"Unusable captures skipped at {n}: {c}" for n, c in summary["skipped-captures"].items()),
         *cautions(results),
     ]
+
+
+def _held_out(results: Results) -> Iterator[str]:
+    for split in dict.fromkeys(run.split for run in results.runs):
+        shared = {run.summary.get("shares-room") for run in results.runs if run.split == split}
+        rooms = next((text for key, text in _ROOMS.items() if key in shared), "")
+        yield f"Held out: {_HELD_OUT[split]}{rooms}."
 
 
 def _traffic(counts: dict[str, int]) -> Iterator[str]:
@@ -102,7 +122,7 @@ def _leaks(results: Results) -> Iterator[str]:
     controls: dict[str, list[Run]] = {}
     for run in results.runs:
         if run.settings["method"] == STILL_ROOM:
-            controls.setdefault(run.settings["split"], []).append(run)
+            controls.setdefault(run.split, []).append(run)
     for split, runs in controls.items():
         accuracy = pd.concat(run.table("receivers") for run in runs)["balanced_accuracy"].mean()
         classes = len(runs[0].summary["plan"]["classes"])

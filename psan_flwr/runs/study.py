@@ -240,4 +240,4 @@ def _write_results(folder: Path) -> None:
     results = files.load_results(folder)
     figures = [column for column in files.COLUMNS["receivers"] if column != "test_examples"]
     columns = ["seed", "method", *figures, *results.varied]
-    files.write_table(folder / files.RESULTS, results.table("receivers")[columns])
+    files.write_table(folder / files.RESULTS, results.table("receivers")[columns], results.varied)

@@ -21,7 +21,7 @@ def with_demonstrations(
     kept = [each for each in model.demonstrations if not is_among(each.features, features)]
     new_classes = sorted({each.label for each in added} - {*model.classes})
     grown = with_classes(model, (*model.classes, *new_classes), rng)
-    other = model.other or spelled_as("other", grown.classes)
+    other = model.other or spelled_as("other", new_classes)
     return replace(grown, demonstrations=(*kept, *added), other=other)
 
 

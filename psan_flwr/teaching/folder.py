@@ -116,7 +116,15 @@ def _untrained(
     built, recipe = open_network(network, len(classes), material.recipe), material.recipe
     weights, scale = built.initial_weights(rng), recipe.fit_scale(material.features)
     return Model(
-        material.receiver, classes, material.spec, built, weights, recipe, material.radio, scale
+        material.receiver,
+        classes,
+        material.spec,
+        built,
+        weights,
+        recipe,
+        material.radio,
+        scale,
+        other=spelled_as("other", classes),
     )
 
 

@@ -21,8 +21,8 @@ from psan_flwr.recipes.arrays import ARRAYS, ArrayPipeline
 from psan_flwr.recipes.pipeline import Builder, Pipeline
 from psan_flwr.recipes.registry import RECIPES, AnyRecipe, open_recipe
 from psan_flwr.recipes.scale import Scale
-from psan_flwr.text import spelled_as
 
+_ROUNDING = 0.01  # of the logits: another processor's differ by less
 _OF_THE_RECIPE = "recipe"  # what files call the network that a user's recipe brings
 
 
@@ -65,6 +65,7 @@ def _model_of(
     except (KeyError, TypeError, ValueError) as error:  # version 1 has no checksum over these
         raise ModelError(f"{path} is damaged ({error}).") from error
     embeddings = arrays.pop(model_file.EMBEDDINGS, np.zeros((0, 0), np.float32))
+    trained_on = frozenset(arrays.pop(model_file.TRAINED_ON, np.zeros(0)).tolist())
     demonstrations = demonstrations_in(arrays, facts)
     arrays.pop(model_file.DEMONSTRATIONS, None)
     if {name: array.shape for name, array in arrays.items()} != dict(built.shapes):
@@ -82,7 +83,8 @@ def _model_of(
         radio=Radio(**facts["radio"]) if facts.get("radio") else None,
         scale=Scale(**scale | {"offsets": tuple(scale["offsets"])}) if scale else Scale(),
         still=tuple(facts.get("still", ())),
-        other=facts.get("other") or spelled_as("other", classes),
+        other=facts["other"],
+        trained_on=trained_on,
         inherited=tuple(facts["inherited"]),
         demonstrations=demonstrations,
         embeddings=embeddings,
@@ -92,6 +94,13 @@ def _model_of(
         model.check_sound()
     except ModelError as error:
         raise ModelError(f"{path} can't be used. {error}") from None
+    if (then := np.array(facts.get("probe", ()))).size and (
+        np.abs(model.probe() - then).max() > _ROUNDING * (1 + np.abs(then).max())
+    ):
+        raise ModelError(
+            f"The network {built.name} answers otherwise than when {path} was saved. Its code has "
+            "changed, or it holds a constant that is drawn anew and is in no register_buffer."
+        )
     return model
 
 

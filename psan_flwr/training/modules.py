@@ -28,6 +28,21 @@ class ModuleNetwork:
         self.shapes = {key: tuple(array.shape) for key, array in _arrays(self._module).items()}
         learned = sum(parameter.numel() for parameter in self._module.parameters())
         self.statistics = len(weights_of(self._module)) - learned
+        self._check_saved_whole()
+
+    def _check_saved_whole(self) -> None:
+        """Refuse a module that two builds with equal weights don't agree on."""
+        noise = np.random.default_rng(0).standard_normal((2, *self._shape), np.float32)
+        twin, answers = self._built(np.random.default_rng(0)), []
+        twin.load_state_dict(self._module.state_dict())
+        for module in (self._module, twin):
+            with repeatable(np.random.default_rng(0), _CPU), torch.no_grad():
+                answers.append(module.eval()(torch.tensor(noise)))
+        if not torch.allclose(answers[0], answers[1], atol=1e-4, equal_nan=True):
+            raise ModelError(
+                f"The network {self.name} draws a constant anew each time that it is built, so a "
+                "saved model would answer otherwise. Keep that constant with register_buffer."
+            )
 
     @cached_property
     def head(self) -> frozenset[int]:
