@@ -11,6 +11,7 @@ from psan_flwr import __version__
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
+_MOST_COUNTED = 10_000
 _SOURCE_HELP = "a file, a FIFO, - for standard input, a serial port, or udp://HOST:PORT"
 
 
@@ -37,6 +38,12 @@ def _path(text: str) -> Path:
 def _positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
+
+def _count(text: str) -> int:
+    if _positive(text) > _MOST_COUNTED:
+        raise argparse.ArgumentTypeError(f"{text} is above the limit of {_MOST_COUNTED:,}")
     return int(text)
 
 
@@ -125,7 +132,7 @@ def _add_run_commands(commands: Commands) -> None:
     flower.add_argument(
         "app", nargs="?", type=_path, default=Path(), help="the checkout (default: .)"
     )
-    flower.add_argument("--nodes", type=_positive, default=18, help="SuperNodes (default: 18)")
+    flower.add_argument("--nodes", type=_count, default=18, help="SuperNodes (default: 18)")
 
     study = _command(commands, "study", "studying", "compare methods over seeds", config=True)
     study.add_argument(
@@ -141,7 +148,7 @@ def _add_run_commands(commands: Commands) -> None:
         metavar="KEY=A,B",
         help="go over a key's values; twice for a grid",
     )
-    study.add_argument("--workers", type=_positive, help="runs at a time (default: one per core)")
+    study.add_argument("--workers", type=_count, help="runs at a time (default: one per core)")
     study.add_argument("--address", help="a Ray cluster to run on (default: RAY_ADDRESS, or none)")
 
     report = _command(commands, "report", "studying", "draw a run's or a study's report again")
@@ -217,9 +224,7 @@ def _add_live_commands(commands: Commands) -> None:
     record.add_argument("data", type=_path, metavar="data_dir")
     record.add_argument("--receiver", required=True, metavar="NAME")
     record.add_argument("--labels", help="prompt for these gestures, with commas")
-    record.add_argument(
-        "--repetitions", type=_positive, default=1, help="of each label (default: 1)"
-    )
+    record.add_argument("--repetitions", type=_count, default=1, help="of each label (default: 1)")
     record.add_argument(
         "--seconds", type=_amount, default=3.0, help="a capture's length (default: 3)"
     )

@@ -2,15 +2,18 @@
 
 from argparse import Namespace
 
-from psan_flwr.data.labelling import set_label
+from psan_flwr.data.labelling import set_labels
 from psan_flwr.errors import SettingsError
 
 
 def label(options: Namespace) -> None:
-    """Set, change or clear a capture's label."""
-    if len(options.words) != (1 if options.last else 2):
-        raise SettingsError('Give a capture and its label, or --last and a label. "" clears one.')
-    text = options.words[-1]
-    row, is_new = set_label(options.data, None if options.last else options.words[0], text)
-    now = f"{text}{', which is a new class' * is_new}" if text.strip() else "no label"
-    print(f"{row.path}: {row['label'] or 'no label'} -> {now}")
+    """Set, change or clear captures' labels."""
+    words = [None] * options.last + options.words
+    if len(words) % 2:
+        raise SettingsError(
+            'Give each capture and its label, or --last and a label. "" clears one.'
+        )
+    pairs = list(zip(words[::2], words[1::2], strict=True))
+    for (row, is_new), (_, text) in zip(set_labels(options.data, pairs), pairs, strict=True):
+        now = f"{text}{', which is a new class' * is_new}" if text.strip() else "no label"
+        print(f"{row.path}: {row['label'] or 'no label'} -> {now}")

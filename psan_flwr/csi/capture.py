@@ -21,6 +21,7 @@ MAX_PACKETS = 100_000
 MAX_SECONDS = 600
 _MAX_ANTENNAS, _MAX_STREAMS = 16, 8
 _SMALLEST, _LARGEST = 1e-30, 1e30  # of a packet's peak: single precision can divide by these
+_LONGEST_STEP = 0.24  # seconds between most packets: no movement shows at a lower rate
 _REORDERED = 16  # packets: a step back in time that is no longer is not a new start of the clock
 
 
@@ -44,7 +45,8 @@ class Capture:
     ----------
     csi : complex array (packets, subcarriers, antennas, streams)
         The usable packets, with the subcarriers in ascending order.
-    times, frequencies : arrays (packets,) and (subcarriers,)
+    timestamps, frequencies : arrays (packets,) and (subcarriers,)
+        Of those. `times` is short for `timestamps`.
     lost : int
         Packets that were damaged, or whose values were not finite.
     set_aside : int
@@ -86,12 +88,19 @@ class Capture:
             values if len(kept) == packets else values[kept], np.complex64
         )
         self.times: Real = times[kept]
+        if radio == UNKNOWN_RADIO:
+            _check_seconds(self.times)
         self.frequencies: Real = hertz
         self.radio = radio
         self.carrier = carrier
         self.doubts = tuple(doubts)
         self.lost = lost + packets - len(sound)
         self.set_aside = set_aside + len(sound) - len(kept)
+
+    @property
+    def timestamps(self) -> Real:
+        """The usable packets' times in seconds."""
+        return self.times
 
     @property
     def has_phase(self) -> bool:
@@ -108,6 +117,16 @@ def check_packet_count(count: int) -> None:
     """Refuse a capture that is too long, before more memory is spent on it."""
     if count > MAX_PACKETS:
         raise CaptureError(f"has more than {MAX_PACKETS:,} packets; cut it into single gestures")
+
+
+def _check_seconds(times: Real) -> None:
+    step = float(np.median(np.diff(times))) if len(times) > _REORDERED else 0.0
+    if step > _LONGEST_STEP:
+        unit = "milliseconds" if step < 250 else "microseconds" if step < 250e3 else "nanoseconds"
+        raise CaptureError(
+            f"has packets {step:g} apart, as if its times were in {unit}; give the timestamps in "
+            "seconds"
+        )
 
 
 def _four_axes(csi: NDArray[Any]) -> Complex:

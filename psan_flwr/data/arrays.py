@@ -6,9 +6,12 @@ from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
-from psan_flwr.data.array_files import column_in, samples_in
+import numpy as np
+
+from psan_flwr.data.array_files import column_in, count_in, samples_in, values_in
 from psan_flwr.data.partitions import Partition, deal
 from psan_flwr.data.recording import Catalog, Place, Recording, Sample
+from psan_flwr.data.screening import screened
 from psan_flwr.data.sensefi import sensefi_recordings
 from psan_flwr.data.sheet import tidy
 from psan_flwr.errors import ArrayError, DataError, SettingsError
@@ -22,7 +25,7 @@ def array_catalog(folder: Path, classes: Collection[str], partition: Partition) 
     catalog = Catalog(columns=["split"])
     receivers: list[str] = []
     if (folder / FILE_NAME).exists():
-        recordings, receivers, catalog.columns = _archived(folder / FILE_NAME)
+        recordings, receivers, catalog.columns = _archived(folder / FILE_NAME, catalog.skipped)
     elif not (recordings := sensefi_recordings(folder, catalog.skipped)):
         raise DataError(f"{folder} has no {FILE_NAME}, and is not in one of SenseFi's layouts.")
     if receivers and (partition.receivers or partition.kind != "iid"):
@@ -43,10 +46,10 @@ def array_catalog(folder: Path, classes: Collection[str], partition: Partition) 
         if not classes or not recording.label or recording.label.casefold() in classes:
             listed = replace(recording, origin=replace(sample, is_one_of_many=many), order=place)
             catalog.add(receiver, listed, Place())
-    return catalog
+    return screened(catalog)
 
 
-def _archived(path: Path) -> tuple[list[Recording], list[str], list[str]]:
+def _archived(path: Path, skipped: dict[str, str]) -> tuple[list[Recording], list[str], list[str]]:
     """Give an archive's samples, their receivers if it names any, and its further arrays."""
     try:
         with zipfile.ZipFile(path) as archive:
@@ -55,13 +58,13 @@ def _archived(path: Path) -> tuple[list[Recording], list[str], list[str]]:
         raise ArrayError(f"{path} is not a readable .npz file ({error}).") from error
     if not {"x", "y"} <= set(names):
         raise ArrayError(f"{path} needs the arrays 'x' and 'y', and has {', '.join(names)}.")
-    samples = samples_in(path, "x")
+    count = count_in(path, "x")
     labels, receivers, sessions, people, sides = (
-        list(map(tidy, column_in(path, name, len(samples))))
-        if name in names
-        else [""] * len(samples)
+        list(map(tidy, column_in(path, name, count))) if name in names else [""] * count
         for name in ("y", "receiver", "session", "person", "split")
     )
+    times = _times_in(path, count) if "time" in names else [None] * count
+    labels = _without_marker(labels, skipped)
     if "receiver" in names and not all(receivers):
         raise ArrayError(f"'receiver' in {path} is empty for sample {receivers.index('')}.")
     recordings = [
@@ -70,11 +73,34 @@ def _archived(path: Path) -> tuple[list[Recording], list[str], list[str]]:
             f"x[{i}]",
             labels[i] or None,
             sample,
+            time=times[i],
             session=sessions[i],
             person=people[i],
             split=sides[i],
         )
-        for i, sample in enumerate(samples)
+        for i, sample in enumerate(samples_in(path, "x"))
     ]
     further = [name for name in names if name not in ("x", "y", "receiver")]
     return recordings, receivers if "receiver" in names else [], further
+
+
+def _without_marker(labels: list[str], skipped: dict[str, str]) -> list[str]:
+    """Take a lone negative number for "no label", as scikit-learn does, unless all are -1 or 1."""
+    negative = {label for label in set(labels) if label[:1] == "-" and label[1:].isdecimal()}
+    if len(negative) != 1 or set(labels) <= {"-1", "1", ""}:
+        return labels
+    marker = negative.pop()
+    skipped[f"The label {marker} of {labels.count(marker)} samples"] = "counts as no label"
+    return ["" if label == marker else label for label in labels]
+
+
+def _times_in(path: Path, count: int) -> list[float | None]:
+    values = values_in(path, "time", count)
+    try:
+        if values.dtype.kind in "USM":
+            values = (values.astype("datetime64[us]") - np.datetime64(0, "us")) / np.timedelta64(
+                1, "s"
+            )
+    except ValueError as error:
+        raise ArrayError(f"'time' in {path} must hold numbers or ISO 8601: {error}.") from error
+    return [time if math.isfinite(time) else None for time in values.astype(float).tolist()]

@@ -11,13 +11,13 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from psan_flwr import storage
-from psan_flwr.data.identity import digest
+from psan_flwr.data.identity import digest, file_digest
 from psan_flwr.data.recording import Recording
 from psan_flwr.errors import StorageError
 from psan_flwr.storage import Arrays
 
 CACHE_VARIABLE = "PSAN_CACHE_DIR"
-_VERSION = 3  # raise it with any change to reading a capture or to judging it
+_VERSION = 4  # raise it with any change to reading a capture or to judging it
 
 _OWN_FOLDER: ContextVar[Path] = ContextVar("own_cache")
 Entry = tuple[Arrays, dict[str, Any]]  # arrays, and facts that JSON can hold
@@ -50,7 +50,16 @@ def own_cache(folder: Path | None = None) -> Iterator[None]:
 
 def entry_path(folder: Path, recording: Recording, settings: object) -> Path:
     """Give the file for what depends only on a recording's content and on `settings`."""
-    key = hashlib.sha256(repr((_VERSION, settings, digest(recording))).encode()).hexdigest()
+    return _path(folder, settings, digest(recording))
+
+
+def file_entry_path(folder: Path, file: Path) -> Path:
+    """Give the file for what is parsed from a file that is slow to parse."""
+    return _path(folder, "parsed", file_digest(file, limit=None))
+
+
+def _path(folder: Path, settings: object, content: str) -> Path:
+    key = hashlib.sha256(repr((_VERSION, settings, content)).encode()).hexdigest()
     return folder.joinpath(key[:2], key[2:40])
 
 

@@ -74,7 +74,11 @@ def without_copies(catalog: Catalog) -> Catalog:
     groups = [listings]
     for key in (_size_and_view, _opening, digest):  # from cheap to sure
         groups = [alike for group in groups for alike in _alike(group, key)]
+    return without(catalog, copies_among(groups))
 
+
+def copies_among(groups: list[list[Listing]]) -> dict[str, str]:
+    """Give the cause, by name, for each recording that must go from these groups of equal ones."""
     copies = {}
     for group in groups:
         group.sort(key=lambda listing: (listing[1].label is None, listing[0], listing[1].name))
@@ -84,11 +88,16 @@ def without_copies(catalog: Catalog) -> Catalog:
             cause += ", under another label"
             copies[kept.name] = f"has the same content as {others[0][1].name}, under another label"
         copies |= {recording.name: cause for _, recording in others}
+    return copies
+
+
+def without(catalog: Catalog, causes: dict[str, str]) -> Catalog:
+    """Pass over the recordings that `causes` names."""
     receivers = {
-        receiver: [recording for recording in recordings if recording.name not in copies]
+        receiver: [recording for recording in recordings if recording.name not in causes]
         for receiver, recordings in catalog.receivers.items()
     }
-    return replace(catalog, receivers=receivers, skipped=catalog.skipped | copies)
+    return replace(catalog, receivers=receivers, skipped=catalog.skipped | causes)
 
 
 def _alike(listings: list[Listing], key: Callable[[Recording], Hashable]) -> list[list[Listing]]:

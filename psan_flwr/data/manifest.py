@@ -2,11 +2,11 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from pathlib import Path
 
 from psan_flwr.data.recording import Catalog, Place, Recording
 from psan_flwr.data.sheet import FILE_NAME, REQUIRED, Sheet, read_sheet, tidy
+from psan_flwr.data.times import parse_times
 from psan_flwr.errors import DataError
 
 _NAMES = ("receiver", "label", "instance", "room", "session", "person", "split")
@@ -127,17 +127,8 @@ def _places(rows: list[Row], skipped: dict[str, str]) -> dict[str, Place]:
     return places
 
 
-def parse_time(text: str) -> float | None:
-    """Give seconds since 1970. A time without a zone counts as UTC, alike on every machine."""
-    try:
-        moment = datetime.fromisoformat(text) if len(text) > len("2026-12-31") else None
-    except ValueError:
-        return None
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() if moment else None
-
-
 def _times(rows: list[Row], skipped: dict[str, str]) -> list[float | None]:
-    times = [parse_time(row.cells["time"]) for row in rows]
+    times = parse_times(row.cells["time"] for row in rows)
     unread = [
         row for row, time in zip(rows, times, strict=True) if row.cells["time"] and time is None
     ]

@@ -33,7 +33,7 @@ def deal(labels: Sequence[str], partition: Partition) -> list[str]:
     """Give each sample's receiver."""
     count, rng = partition.receivers or USUAL_RECEIVERS, seeded("partition", partition.seed)
     classes, members = np.unique(labels, return_inverse=True)
-    for _ in range(_DRAWS):
+    for _ in range(_DRAWS if count * _FEWEST <= len(labels) else 0):
         owners = rng.permutation(len(labels)) % count
         if partition.kind != "iid":
             for place, shares in enumerate(_shares(len(classes), count, partition, rng)):

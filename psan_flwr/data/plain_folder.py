@@ -12,7 +12,8 @@ from psan_flwr.errors import CaptureError, DataError
 from psan_flwr.storage import write_file
 from psan_flwr.text import as_written, from_file_stem
 
-_NUMBERED = re.compile(r"(.*?[^\W\d_].*?)[-_ ]+\(?\d+\)?")  # push-01, sit_down_3, wave (2)
+# push-01, sit_down_3, wave (2), walk1
+_NUMBERED = re.compile(r"(.*?[^\W\d_].*?)(?:[-_ ]+\(?\d+\)?|(?<=[^\W\d_])\d+)")
 _UNLABELLED = ("unlabelled", "unlabeled")
 
 

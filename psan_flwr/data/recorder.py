@@ -36,6 +36,10 @@ class Recorder:
         self.check_name("receiver", self._receiver)
         used = sum(path.stat().st_size for path in self._own.glob(f"{_UNLABELLED}-*.npz"))
         self._space = megabytes * 1e6 - used
+        # The manifest is read again only once somebody else has changed it.
+        self._sheet: Sheet | None = None
+        self._listed: set[str] = set()
+        self._version: tuple[int, ...] = ()
 
     def check_name(self, column: str, name: str) -> None:
         """Refuse a name that would spoil the manifest, before anything is recorded."""
@@ -52,17 +56,26 @@ class Recorder:
         with locked(self._folder):
             if not self._manifest.exists():
                 write_file(self._manifest, ",".join(REQUIRED) + "\n")
-            sheet = read_sheet(self._manifest)
-            path = self._free_path(label, {row.path for row in sheet.rows})
+            if self._sheet is None or self._version != self._version_now():
+                self._sheet = read_sheet(self._manifest)
+                self._listed = {row.path for row in self._sheet.rows}
+            sheet, path = self._sheet, self._free_path(label)
             write_file(self._folder / path, content)  # first, so that no row lacks its file
             self._session = self._session or self._free_session(sheet, moment)
             cells = {"path": path, "receiver": self._receiver, "label": label}
             cells |= {"time": moment.isoformat(timespec="milliseconds"), "session": self._session}
-            sheet.append(cells | ({"room": self._room} if self._room else {}))
+            self._sheet = sheet.append(cells | ({"room": self._room} if self._room else {}))
+            self._listed.add(path)
+            self._version = self._version_now()
         self._space -= 0 if label else len(content)
         return path
 
-    def _free_path(self, label: str, listed: set[str]) -> str:
+    def _version_now(self) -> tuple[int, ...]:
+        status = self._manifest.stat()
+        return status.st_ino, status.st_size, status.st_mtime_ns
+
+    def _free_path(self, label: str) -> str:
+        listed = self._listed
         stem = f"{self._own.name}/{as_file_stem(label or _UNLABELLED)}"
         paths = (f"{stem}-{number:04}.npz" for number in count(1))
         return next(p for p in paths if p not in listed and not os.path.lexists(self._folder / p))

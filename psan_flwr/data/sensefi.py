@@ -1,21 +1,24 @@
 """SenseFi's three layouts. Each has a fixed split and no receivers."""
 
+import io
 import math
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-import scipy.io
 
 from psan_flwr.csi.capture import Real
-from psan_flwr.data.array_files import column_in, samples_in
+from psan_flwr.csi.reading import read_bytes
+from psan_flwr.data.array_files import column_in, matlab_array, samples_in
+from psan_flwr.data.cache import cache_folder, cached, file_entry_path
 from psan_flwr.data.plain_folder import files_below
 from psan_flwr.data.recording import Recording, Sample
 from psan_flwr.errors import ArrayError
 
 # SenseFi tests on UT-HAR's validation and test parts together.
 _UT_HAR_PARTS = {"train": "train", "val": "test", "test": "test"}
+_OTHER = {"train": "test", "test": "train"}
 _NTU_ANTENNAS, _NTU_STRIDE = 3, 4  # every fourth time is used
 
 
@@ -49,12 +52,14 @@ def _by_class(
     suffix: str, ending: str, read: Callable[[Path], Real], root: Path, skipped: dict[str, str]
 ) -> list[Recording]:
     files = []
+    # SenseFi's own loader trains on this set's larger folder, whatever that is called.
+    is_swapped = "humanid" in root.resolve().name.casefold()
     for side in ("train", "test"):
         if not (root / f"{side}{suffix}").is_dir():
             raise ArrayError(f"{root} has no folder {side}{suffix}.")
         for parts in files_below(root, (side + suffix,)):
             if len(parts) == 3 and parts[2].lower().endswith(ending):
-                files.append(("/".join(parts), parts[1], side))
+                files.append(("/".join(parts), parts[1], _OTHER[side] if is_swapped else side))
             else:
                 skipped["/".join(parts)] = f"is not CLASS/NAME{ending}"
     if not files:
@@ -73,7 +78,8 @@ def _checked(
     read: Callable[[Path], Real], root: Path, name: str, shape: tuple[int, ...] | None, first: str
 ) -> Real:
     try:
-        sample = read(root / name)
+        entry = file_entry_path(cache_folder(), root / name)
+        sample = cached(entry, lambda: ({"x": read(root / name).astype(np.float32)}, {}))[0]["x"]
     except Exception as error:  # SciPy and NumPy raise half a dozen kinds on damaged files
         raise ArrayError(f"{root / name} can't be read: {error!r}") from error
     if shape and sample.shape != shape:
@@ -84,12 +90,14 @@ def _checked(
 
 
 def _ntu_fi(path: Path) -> Real:
-    amplitudes: Real = scipy.io.loadmat(path, variable_names=["CSIamp"])["CSIamp"][:, ::_NTU_STRIDE]
+    amplitudes: Real = matlab_array(path, "CSIamp")[:, ::_NTU_STRIDE]
     return amplitudes.reshape(_NTU_ANTENNAS, -1, amplitudes.shape[1])
 
 
 def _widar(path: Path) -> Real:
-    frames = np.loadtxt(path, np.float32, delimiter=",", ndmin=2, encoding="utf-8-sig")
+    frames = np.loadtxt(
+        io.BytesIO(read_bytes(path)), np.float32, delimiter=",", ndmin=2, encoding="utf-8-sig"
+    )
     side = math.isqrt(frames.shape[1])
     return frames.reshape(len(frames), side, side)
 

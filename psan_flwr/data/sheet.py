@@ -1,26 +1,30 @@
 """The file `manifest.csv`: reading it as a spreadsheet may have saved it, and editing it so."""
 
 import csv
+import errno
 import io
 import os
 import posixpath
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from psan_flwr.errors import DataError
+from psan_flwr.limits import LARGEST_MANIFEST, MOST_ROWS
 from psan_flwr.storage import write_file
 from psan_flwr.text import FORMULA_STARTS, as_written, spelled_as
 
 FILE_NAME = "manifest.csv"
 REQUIRED = ("path", "receiver", "label")
 OPTIONAL = ("instance", "room", "time", "session", "person", "split")
+_OPENING = 2**12  # characters whose commonest separator is tried first
+_NO_HEADER: list[str] = []
 _FILE_ENDING = re.compile(r"\.[A-Za-z]\w{1,5}$")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Row:
     """A manifest's row."""
 
@@ -57,25 +61,40 @@ class Sheet:
     """The last one."""
     rows: list[Row]
 
+    def names(self, column: str) -> set[str]:
+        """Give a column's distinct values."""
+        return set(map(tidy, {row[column] for row in self.rows}))
+
     def check_spelling(self, column: str, name: str) -> None:
         """Refuse a name that the manifest has in another case, which would spoil it."""
-        if known := spelled_as(name, {tidy(row[column]) for row in self.rows} - {name}):
+        if known := spelled_as(name, self.names(column) - {name}):
             raise DataError(f"{self.path} spells the {column} {name!r} as {known!r}.")
 
-    def append(self, cells: Mapping[str, str]) -> None:
-        """Add a row, and any column that it needs. The rest stays as its owner saved it."""
-        lines, ending = self._lines()
+    def append(self, cells: Mapping[str, str]) -> "Sheet":
+        """Add a row, and any column that it needs. The rest stays as its owner saved it.
+
+        The result has the header as it now is, and is good for the next row.
+        """
         added = [column for column in cells if column not in self.header.header]
+        columns = [*self.header.header, *added]
+        values = [cells.get(column, "") for column in columns]
+        with self.path.open("rb+") as file:
+            ending = b"\r\n" if file.readline(_OPENING).endswith(b"\r\n") else b"\n"
+            file.seek(-1, os.SEEK_END)
+            if not added and file.read() == b"\n":  # one write, whatever the manifest's length
+                _append_whole(file.fileno(), self._written(values, ending))
+                return self
+        lines, ending = self._lines()
         more = "".join(self.separator + column for column in added).encode()
         last = self.header.lines[-1] - 1
         lines[last] = lines[last].rstrip(b"\r\n") + more + ending
-        values = [cells.get(column, "") for column in [*self.header.header, *added]]
         write_file(self.path.resolve(), b"".join([*lines, self._written(values, ending)]))
+        return replace(self, header=replace(self.header, header=columns))
 
-    def change(self, rows: Sequence[Row], column: str, text: str) -> None:
+    def change(self, texts: Sequence[tuple[Row, str]], column: str) -> None:
         """Set one cell of some rows. The rest stays as its owner saved it."""
         lines, ending = self._lines()
-        for row in sorted(rows, key=lambda row: -row.line):
+        for row, text in sorted(texts, key=lambda pair: -pair[0].line):
             values = row.values + [""] * (len(row.header) - len(row.values))
             values[row.header.index(column)] = text
             mark = b"\xef\xbb\xbf" * lines[row.line - 1].startswith(b"\xef\xbb\xbf")
@@ -94,6 +113,14 @@ class Sheet:
         return row.getvalue().removesuffix("\r\n").encode() + ending
 
 
+def _append_whole(descriptor: int, line: bytes) -> None:
+    size = os.lseek(descriptor, 0, os.SEEK_END)
+    if os.write(descriptor, line) < len(line):
+        os.ftruncate(descriptor, size)
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+    os.fsync(descriptor)
+
+
 def tidy(text: str) -> str:
     """Make names that look alike equal: one kind of space, and one way to write an accent."""
     return unicodedata.normalize("NFC", " ".join(text.split()))
@@ -102,6 +129,8 @@ def tidy(text: str) -> str:
 def read_sheet(manifest: Path) -> Sheet:
     """Read the rows, leaving out blank ones and any title."""
     try:
+        if manifest.stat().st_size > LARGEST_MANIFEST:
+            raise DataError(f"{manifest} is larger than the limit of {LARGEST_MANIFEST >> 20} MiB.")
         text = manifest.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         raise DataError(f"{manifest} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
@@ -112,19 +141,21 @@ def read_sheet(manifest: Path) -> Sheet:
     except OSError as error:
         raise DataError(f"{manifest} can't be read: {error.strerror}.") from error
 
-    for separator in ",;\t|":
+    if text.count("\n") > MOST_ROWS + 1:
+        raise DataError(f"{manifest} has more than the limit of {MOST_ROWS:,} rows. Divide it.")
+    for separator in sorted(",;\t|", key=lambda each: -text.count(each, 0, _OPENING)):
         reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
         records, last = [], 0
         try:
             for cells in reader:
                 values = [cell.strip() for cell in cells]
-                records.append(
-                    Row(range(last + 1, reader.line_num + 1), [v.lower() for v in values], values)
-                )
+                lowered = [value.lower() for value in values]
+                header = lowered if all(name in lowered for name in REQUIRED) else _NO_HEADER
+                records.append(Row(range(last + 1, reader.line_num + 1), header, values))
                 last = reader.line_num
         except csv.Error as error:
             raise DataError(f"{manifest}, line {reader.line_num}: {error}.") from error
-        if headers := [record for record in records if set(REQUIRED) <= set(record.header)]:
+        if headers := [record for record in records if record.header]:
             return Sheet(
                 manifest, separator, headers[-1], _rows(manifest, separator, records, headers)
             )
@@ -136,7 +167,7 @@ def _rows(manifest: Path, separator: str, records: list[Row], headers: list[Row]
     header, rows = headers[0], []
     for record in records:
         row = Row(record.lines, header.header, record.values)
-        if record in headers:
+        if record.header:
             header = record
             if any(record.header.count(name) > 1 for name in (*REQUIRED, *OPTIONAL)):
                 raise DataError(f"{manifest}, line {row.line}: a column's name appears twice.")
@@ -146,7 +177,7 @@ def _rows(manifest: Path, separator: str, records: list[Row], headers: list[Row]
             swallowed = (Row(row.lines, row.header, line.split(separator)) for line in later)
             if (
                 any(row.values[len(row.header) :])
-                or any("\n" in row[column] for column in (*REQUIRED, *OPTIONAL))
+                or (later and any("\n" in row[column] for column in (*REQUIRED, *OPTIONAL)))
                 or any(_names_a_capture(each, manifest) for each in swallowed)
             ):
                 raise DataError(

@@ -89,4 +89,4 @@ class Demonstration:
 def is_among(features: Real, others: Real) -> bool:
     """Tell whether a capture's `features` are one of `others` (captures, ...), up to rounding."""
     differences = np.abs(others - features).reshape(len(others), features.size).max(axis=1)
-    return bool((differences <= _ROUNDING * features.std()).any())
+    return bool((differences <= _ROUNDING * features.std(dtype=float)).any())

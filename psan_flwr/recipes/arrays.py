@@ -39,7 +39,9 @@ class ArrayPipeline(Pipeline):
     def fit_scale(self, features: Real) -> Scale:
         """Give one offset and one deviation for all values."""
         return Scale(
-            (float(features.mean(dtype=float)),), float(features.std()) or 1.0, len(features)
+            (float(features.mean(dtype=float)),),
+            float(features.std(dtype=float)) or 1.0,
+            len(features),
         )
 
 

@@ -5,6 +5,8 @@ optional, and the serial port's other output is passed over.
 """
 
 import base64
+import codecs
+import csv
 import re
 from typing import NamedTuple
 
@@ -20,11 +22,14 @@ _WORD = b"CSI_DATA"
 _START = re.compile(_WORD + rb"[\"']? ?[,;\t]")
 _ROW = re.compile(
     rb"(CSI_DATA,(?:(?!CSI_DATA)[^\[\]\"]){20,400}?),\"?"
-    rb"(?:\[((?:-?\d{1,5}(?:, ?| |(?=\]))){52,2048}+)\]"
+    rb"(?:\[ {0,3}+((?:-?\d{1,5}(?:, {0,3}| {1,4}|(?=\]))){52,2048}+)\]"
     rb"|((?:[A-Za-z0-9+/]{4}){17,700}(?:[A-Za-z0-9+/]{2}[A-Za-z0-9+/=]=)?)(?=\"? *$|\"?CSI_DATA))"
 )
 # ESP-IDF's ordinary log lines, the gain that csi_recv may log for every packet, and headers.
 _EXPECTED = re.compile(rb"\A(\x1b\[[\d;]*m|\s)*([IDV] \(\d+\)|\Z)|compensate_gain|type,")
+# How a row or the header opens once a spreadsheet has saved it.
+_SAVED_AGAIN = re.compile(rb'(?:\xef\xbb\xbf)?(?:"(?:CSI_DATA|type)"[,;\t]|(?:CSI_DATA|type)[;\t])')
+_LARGEST_PHASE = 3  # radians, cut to a whole number
 _LEGACY_FIELD = 128  # values in the legacy training field, which comes first in every packet
 
 
@@ -90,7 +95,7 @@ class Esp32Decoder(Decoder):
         """Name the likely cause."""
         return (
             "has CSI_DATA rows, but none that is whole and as esp-csi or the ESP32 CSI Tool write "
-            "them, with commas. If a spreadsheet saved it, use the original"
+            "them. That tool's build for phases alone can't be used"
         )
 
     def feed(self, data: bytes, is_last: bool = False) -> list[Block]:
@@ -99,6 +104,7 @@ class Esp32Decoder(Decoder):
         settled = len(text) if is_last else max(text.rfind(b"\n"), text.rfind(_WORD + b","), 0)
         self._pending, rows = text[settled:][-LONGEST_RECORD:], []
         for line in text[:settled].split(b"\n"):
+            line = _with_commas(line) if _SAVED_AGAIN.match(line) else line
             if begun := len(_START.findall(line)):  # a row that was cut runs into the next
                 sound = [row for match in _ROW.finditer(line) if (row := self._row(match))]
                 self.lost += begun - len(sound)
@@ -135,13 +141,19 @@ class Esp32Decoder(Decoder):
             values = np.fromstring(match[2].replace(b",", b" "), np.int32, sep=" ")
         else:
             values = np.frombuffer(base64.b64decode(match[3]), np.int8).astype(np.int32)
+        has_bad_start = first_word != 0
+        if first_word is None and not len(values) % (_LEGACY_FIELD // 2) and len(values) < length:
+            if values.min() >= 0:  # the ESP32 CSI Tool's build that prints each tone's amplitude
+                values, has_bad_start = np.column_stack([0 * values, values]).ravel(), False
+            elif 2 * len(values) == length and np.abs(values).max() <= _LARGEST_PHASE:
+                return None
         # The ESP32 CSI Tool may print fewer fields than the radio gave, and csi_recv may unpack
         # 12-bit values. Any other count means that a value was dropped, which shifts the rest.
         is_whole_fields = first_word is None and len(values) % _LEGACY_FIELD == 0
         is_unpacked = (length, len(values)) == (esp32_tones.PACKED, esp32_tones.UNPACKED)
         if len(values) % 2 or not (len(values) == length or is_whole_fields or is_unpacked):
             return None
-        packing = esp32_tones.packing_of(values, secondary, has_bad_start=first_word != 0)
+        packing = esp32_tones.packing_of(values, secondary, has_bad_start)
         strength = rssi if rssi and -128 <= rssi < 0 else np.nan
         return _Row(sender, channel or 0, packing, tick, strength, values)
 
@@ -157,3 +169,12 @@ class Esp32Decoder(Decoder):
             return Block(sender, layout, times[places], csi[..., None, None], rssi[places])
 
         return in_blocks([row[:3] for row in rows], decode)
+
+
+def _with_commas(line: bytes) -> bytes:
+    """Undo a spreadsheet's quotes, separators and decimal commas."""
+    text = line.removeprefix(codecs.BOM_UTF8).decode("latin-1")
+    separator = next(character for character in text if character in ",;\t")
+    cells = next(csv.reader([text[: LONGEST_RECORD // 2]], delimiter=separator))
+    plain = [cell if cell.startswith("[") else cell.replace(",", ".") for cell in cells]
+    return ",".join(plain).rstrip(",").encode("latin-1")

@@ -1,0 +1,49 @@
+"""Copies and outliers among samples that are arrays, found in one pass over them."""
+
+import hashlib
+
+import numpy as np
+
+from psan_flwr.data.identity import Listing, copies_among, without
+from psan_flwr.data.recording import Catalog, Sample
+
+_FEWEST_VALUES = 8  # in a sample: smaller ones can be equal by chance
+_USUAL = 0.8  # the quantile of a receiver's samples that sets what is usual
+_FAR = 30.0  # times as far from the middle as those reach
+
+
+def screened(catalog: Catalog) -> Catalog:
+    """Count equal samples once, and pass over those whose values would set a receiver's scale."""
+    alike: dict[bytes, list[Listing]] = {}
+    ranges: dict[str, dict[str, tuple[float, float]]] = {}
+    for receiver, recordings in catalog.receivers.items():
+        for recording in recordings:
+            assert isinstance(recording.origin, Sample)
+            values = np.ascontiguousarray(recording.origin.load())
+            low, high = float(values.min()), float(values.max())
+            if np.isfinite([low, high]).all():  # the others are named when they are used
+                ranges.setdefault("" if catalog.is_dealt else receiver, {})[recording.name] = (
+                    low,
+                    high,
+                )
+            if values.size >= _FEWEST_VALUES:
+                alike.setdefault(hashlib.sha256(values.data).digest(), []).append(
+                    (receiver, recording)
+                )
+    causes = copies_among([group for group in alike.values() if len(group) > 1])
+    for own in ranges.values():
+        causes |= _outliers({name: each for name, each in own.items() if name not in causes})
+    return without(catalog, causes)
+
+
+def _outliers(ranges: dict[str, tuple[float, float]]) -> dict[str, str]:
+    if not ranges:
+        return {}
+    ends = np.array(list(ranges.values()))
+    reaches = np.abs(ends - np.median(ends.mean(axis=1)))
+    usual = np.quantile(reaches.max(axis=1), _USUAL, method="lower")
+    return {
+        name: f"has the value {own[reach.argmax()]:g}, far beyond those of the other samples"
+        for name, own, reach in zip(ranges, ends, reaches, strict=True)
+        if usual and reach.max() > _FAR * usual
+    }

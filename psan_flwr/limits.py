@@ -1,0 +1,8 @@
+"""The most that each kind of input may have. docs/limits.md lists them with those of captures."""
+
+MOST_ROWS = 500_000
+"""Of a manifest, or of a set of arrays. All of Widar3 has 270,000 captures."""
+LARGEST_MANIFEST = 2**27  # bytes
+LARGEST_SAMPLE = 2**24  # numbers: one of NTU-Fi has 700,000
+LARGEST_UNPACKED = 2**36  # bytes of a compressed array
+LONGEST_NAME = 256  # characters in an array of names
