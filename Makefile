@@ -35,7 +35,7 @@ docs: .venv/.installed
 	$(BIN)/python docs/write_api.py
 
 results: .venv/.installed
-	$(BIN)/python benchmarks/accuracy.py $(if $(DATA),--data "$(DATA)") -c "$$CONFIG"
+	$(BIN)/python benchmarks/accuracy.py "$(DATA)"
 
 benchmarks: .venv/.installed
 	$(BIN)/python benchmarks/speed.py

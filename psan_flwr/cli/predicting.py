@@ -4,16 +4,16 @@ import json
 import sys
 from argparse import Namespace
 from collections import Counter
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from psan_flwr.cli.tables import print_columns, print_confusion
-from psan_flwr.csi.capture import Real
 from psan_flwr.data import manifest
+from psan_flwr.data.identity import mark
 from psan_flwr.data.listing import open_manifest, rows_of
 from psan_flwr.data.plain_folder import files_below
 from psan_flwr.data.recording import Recording
@@ -27,6 +27,11 @@ from psan_flwr.text import spelled_as
 from psan_flwr.training.loading import load_model
 
 _THRESHOLDS = (0.0, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
+
+
+class _Answer(NamedTuple):
+    probabilities: list[float]
+    label: int
 
 
 def predict(options: Namespace) -> None:
@@ -87,33 +92,40 @@ def score(options: Namespace) -> None:
         _score_stream(model, options)
         return
     catalog = open_manifest(options.data)
-    groups = dict([rows_of(catalog, options.receiver, None)]) if options.receiver else None
-    rows = [
-        (receiver, *row)
-        for receiver, recordings in (groups or catalog.receivers).items()
-        for row in _answers(model, receiver, recordings)
-    ]
-    if not rows:
+    if model.inherited and not model.trained_on:
+        LOG.warning("An earlier release made this model, so it can't tell what it was trained on")
+    own = spelled_as(model.receiver, catalog.receivers)
+    groups = (
+        dict([rows_of(catalog, options.receiver, None)]) if options.receiver else catalog.receivers
+    )
+    answers = {name: _answers(model, name, recordings) for name, recordings in groups.items()}
+    scores = {name: _score(rows) for name, rows in sorted(answers.items()) if any(rows)}
+    whose = own if own in answers else None  # other receivers' rows say little of this model
+    rows = answers[whose] if whose else [row for each in answers.values() for row in each]
+    if not any(rows):
         raise DataError(
             "No capture is left to score: none is labelled, usable and new to the model."
         )
-    receivers, probabilities, labels = map(np.array, zip(*rows, strict=True))
-    overall = scoring.score(probabilities, labels)
-    by_receiver = {
-        str(name): scoring.score(probabilities[receivers == name], labels[receivers == name])
-        for name in np.unique(receivers)
-    }
+    overall = _score(rows)
     if options.json:
-        each = {name: asdict(result) for name, result in by_receiver.items()}
+        each = {name: asdict(result) for name, result in scores.items()}
         print(json.dumps({"classes": model.classes, **asdict(overall), "receivers": each}))
         return
+    where = f" at {whose}" if whose and len(scores) > 1 else ""
     print(
-        f"Accuracy: {overall.accuracy:.1%} of {overall.count} captures, and "
+        f"Accuracy{where}: {overall.accuracy:.1%} of {overall.count} captures, and "
         f"{overall.balanced_accuracy:.1%} averaged over classes"
     )
-    for name, result in by_receiver.items() if len(by_receiver) > 1 else ():
+    if refused := rows.count(None):
+        print(f"{refused} of them are unusable, and count as wrong")
+    for name, result in scores.items() if len(scores) > 1 else ():
         print(f"  {name}: {result.accuracy:.1%} of {result.count}")
     print_confusion(model.classes, overall.confusion)
+
+
+def _score(rows: list[_Answer | None]) -> scoring.Score:
+    probabilities, labels = map(np.array, zip(*filter(None, rows), strict=True))
+    return scoring.score(probabilities, labels).with_refused(rows.count(None))
 
 
 def _score_stream(model: Model, options: Namespace) -> None:
@@ -152,10 +164,9 @@ def _score_stream(model: Model, options: Namespace) -> None:
     )
 
 
-def _answers(
-    model: Model, receiver: str, recordings: list[Recording]
-) -> Iterator[tuple[Real, int]]:
-    """Yield the probabilities and the true class of each capture that can fairly be scored."""
+def _answers(model: Model, receiver: str, recordings: list[Recording]) -> list[_Answer | None]:
+    """Answer each capture that can fairly be scored. None stands for one that is unusable."""
+    rows: list[_Answer | None] = []
     left_out: Counter[str] = Counter()
     for recording in recordings:
         label = spelled_as(recording.label or "", model.classes)
@@ -166,11 +177,13 @@ def _answers(
         try:
             answer, features = model.predict_with_features(Path(str(recording.origin)))
         except CaptureError as error:
-            LOG.warning("Not scored: %s", error)
+            LOG.warning("Unusable: %s", error)
+            rows.append(None)
             continue
-        if model.was_taught(features):
-            left_out["that the model was taught from"] += 1
+        if model.was_taught(features, mark(recording)):
+            left_out["that the model was trained on"] += 1
         else:
-            yield np.array([*answer.probabilities.values()]), model.classes.index(label)
+            rows.append(_Answer([*answer.probabilities.values()], model.classes.index(label)))
     for kind, count in left_out.items():
         LOG.warning("Not scored at %s: %d captures %s", receiver, count, kind)
+    return rows

@@ -52,6 +52,12 @@ def validate(options: Namespace) -> None:
 
 
 def _cautions(result: Validation, material: Material) -> Iterator[str]:
+    if result.refused:
+        name, cause = next(iter(material.refused.items()))
+        yield (
+            f"{result.refused} captures are unusable and count as wrong, as {name} {cause}. "
+            f"{cause.advice}."
+        )
     if result.split != "session":
         yield "With one session this figure flatters. Record every class again some hours later."
     timed = sorted((r.time, r.session) for r, _ in material.labelled.captures if r.time is not None)
@@ -90,7 +96,9 @@ def _next_steps(result: Validation) -> Iterator[str]:
         name for name, total in zip(result.classes, totals, strict=True) if 0 < total < _FEW
     ]:
         yield f"Record more of {', '.join(few)}: under {_FEW} captures tell little."
-    if result.score.accuracy < _GOOD:
+    if result.refused > (1 - _GOOD) * result.score.count:
+        yield "Mend what makes captures unusable, and record them again, before you teach."
+    elif result.score.accuracy < _GOOD:
         yield (
             "Expect wrong events. Run `psan check`, gesture nearer the link, or use fewer classes."
         )

@@ -213,9 +213,9 @@ class Model:
         """The features of its demonstrations, as (captures, ...)."""
         return stacked((each.features for each in self.demonstrations), self.recipe.shape)
 
-    def was_taught(self, features: Real) -> bool:
-        """Tell whether the capture with these features is among its demonstrations."""
-        return is_among(features, self.demonstrated)
+    def was_taught(self, features: Real, mark: int = 0) -> bool:
+        """Tell whether it learned from the label of the capture with these features or mark."""
+        return mark in self.trained_on or is_among(features, self.demonstrated)
 
     def outputs(self, features: Real) -> Outputs:
         """Scale `features` (captures, ...), and run the network on them."""

@@ -1,6 +1,6 @@
 """How a model does on labelled captures."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +21,11 @@ class Score:
     """Counts, with a row for each true class and a column for each predicted one."""
     macro_f1: float
     """The mean of F1 over the classes that occur or are predicted."""
+
+    def with_refused(self, refused: int) -> "Score":
+        """Count captures that got no answer as wrong. The other figures are of the answered."""
+        count = self.count + refused
+        return replace(self, count=count, accuracy=self.accuracy * self.count / count)
 
 
 def score(probabilities: Real, labels: NDArray[np.int64], shares: Real | None = None) -> Score:

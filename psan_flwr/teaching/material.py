@@ -12,7 +12,7 @@ from psan_flwr.data.features import Features, load_features, survey, warm_cache
 from psan_flwr.data.listing import open_manifest, rows_of
 from psan_flwr.data.recording import Recording
 from psan_flwr.data.splits import shuffled
-from psan_flwr.errors import DataError
+from psan_flwr.errors import CaptureError, DataError
 from psan_flwr.log import LOG
 from psan_flwr.model.examples import Demonstration, stacked
 from psan_flwr.model.model import Model
@@ -36,6 +36,8 @@ class Material:
     captures: list[tuple[Recording, Features]]
     still: tuple[str, ...]
     """The labels that show no movement."""
+    refused: dict[str, CaptureError]
+    """The cause for each labelled capture that is unusable."""
 
     @property
     def labelled(self) -> "Material":
@@ -84,7 +86,10 @@ def read_material(
     _warn_of_other_radios(loaded.usable, radio)
     sheet = folder.expanduser().resolve()
     lesson = f"{stable_hash(str(sheet.parent if sheet.is_file() else sheet)):016x}"
-    return Material(name, lesson, recipe, spec, radio, loaded.usable, still)
+    refused = {
+        r.name: loaded.unusable[r.name] for r in recordings if r.label and r.name in loaded.unusable
+    }
+    return Material(name, lesson, recipe, spec, radio, loaded.usable, still, refused)
 
 
 def _within_limit(recordings: Sequence[Recording], seed: int) -> list[Recording]:

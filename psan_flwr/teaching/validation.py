@@ -11,6 +11,7 @@ from scipy.special import softmax
 
 from psan_flwr.csi.capture import Real
 from psan_flwr.data.features import load_features
+from psan_flwr.data.identity import mark
 from psan_flwr.data.recording import Recording
 from psan_flwr.errors import DataError
 from psan_flwr.log import LOG, filtered
@@ -28,6 +29,7 @@ from psan_flwr.text import spelled_as
 
 _MOST_FOLDS, _FOLDS_IN_ONE_SESSION = 8, 5
 _SUSPECT = 0.15  # the belief in a capture's own label, below which it looks wrong
+_FIT_TO_JUDGE = 0.7  # the accuracy below which a model accuses no label
 _SURE = 0.55  # and the belief in another, which it then needs
 
 Marks = NDArray[np.bool_]
@@ -52,6 +54,8 @@ class Validation:
     """It is "session", or "time" for stretches of each class within one session."""
     classes: tuple[str, ...]
     score: scoring.Score
+    refused: int
+    """Labelled captures that are unusable. They count as wrong."""
     interval: tuple[float, float]
     """Of 95%, for the accuracy."""
     by_fold: dict[str, float]
@@ -79,7 +83,7 @@ def validate(
     labels = np.array([classes.index(name) if name else -1 for name in names])
     split, folds = _folds(recordings, labels)
     features = material.features
-    if model and (count := sum(map(model.was_taught, features))):
+    if model and (count := sum(map(model.was_taught, features, map(mark, recordings)))):
         LOG.warning(
             "The model was taught %d of these captures, so first models are tested instead", count
         )
@@ -100,15 +104,22 @@ def validate(
         for name, fold in folds.items()
         if (own := fold & is_tested).any()
     }
+    score, refused = (
+        scoring.score(probabilities[is_tested], labels[is_tested]),
+        len(material.refused),
+    )
     return Validation(
         material.receiver,
         split,
         classes,
-        scoring.score(probabilities[is_tested], labels[is_tested]),
-        _interval(is_right[is_tested], list(by_fold.values())),
+        score.with_refused(refused),
+        refused,
+        _interval(np.append(is_right[is_tested], np.zeros(refused, bool)), list(by_fold.values())),
         by_fold,
         _still_room(material, folds, labels),
-        _suspects(material, classes, labels, probabilities),
+        _suspects(material, classes, labels, probabilities)
+        if score.accuracy >= _FIT_TO_JUDGE
+        else [],
         [name for place, name in enumerate(classes) if place not in labels[is_tested]],
     )
 
