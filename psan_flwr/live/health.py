@@ -10,7 +10,7 @@ import numpy as np
 from psan_flwr.csi.assembly import MOST_CLIPPED
 from psan_flwr.csi.capture import Real
 from psan_flwr.csi.packets import Block
-from psan_flwr.live.activity import Activity
+from psan_flwr.live.levels import Levels
 from psan_flwr.live.motion import THRESHOLD
 from psan_flwr.live.stream import Stream
 
@@ -63,7 +63,7 @@ class Monitor:
     """Measures a stream by the seconds of its own clock."""
 
     def __init__(self, stream: Stream) -> None:
-        self._stream, self._activity = stream, Activity()
+        self._stream, self._meter = stream, Levels()
         self._blocks: list[Block] = []
         self._levels: list[float] = []
         self._before: Real = np.zeros(0)  # the time of the last second's last packet
@@ -78,7 +78,7 @@ class Monitor:
                 count = int(np.searchsorted(block.times, self._end - 1e-6))
                 if count:
                     self._blocks.append(block.part(slice(count)))
-                    self._levels += [each.level for each in self._activity.add(self._blocks[-1])]
+                    self._levels += [each.level for each in self._meter.add(self._blocks[-1])]
                 block = block.part(slice(count, None))
                 if len(block.times):
                     yield self._close_second()

@@ -12,12 +12,12 @@ from psan_flwr.csi.reading import naming
 from psan_flwr.csi.timing import Radio
 from psan_flwr.errors import CaptureError, PhaseError, RateError, RecipeError
 from psan_flwr.live.events import Event, Gate
-from psan_flwr.live.familiarity import is_familiar
 from psan_flwr.live.link import Link
 from psan_flwr.live.segmenter import Segment, Segmenter
 from psan_flwr.live.sources import StreamSource
 from psan_flwr.live.stream import Stream
 from psan_flwr.log import Once
+from psan_flwr.model.familiarity import is_familiar
 from psan_flwr.model.model import Model, Prediction
 
 

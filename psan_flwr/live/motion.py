@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from psan_flwr.csi.packets import Block
-from psan_flwr.live.activity import Activity
+from psan_flwr.live.levels import Levels
 
 THRESHOLD = 5.0
 """The level of movement. A still room's is near 1 on any radio."""
@@ -37,14 +37,14 @@ class MotionDetector:
         self.levels: deque[float] = deque(maxlen=_OF_LAST)
         """The latest readings."""
         self._counts: deque[int] = deque(maxlen=_OF_LAST)
-        self._hold, self._activity, self._until = hold, Activity(), -math.inf
+        self._hold, self._meter, self._until = hold, Levels(), -math.inf
 
     def hear(self, blocks: Iterable[Block]) -> Iterator[Change]:
         """Yield the changes that these packets show."""
         for block in blocks:
-            if self._activity.is_break(block):
+            if self._meter.is_break(block):
                 self._counts.clear()
-            for _, now, level in self._activity.add(block):
+            for _, now, level in self._meter.add(block):
                 self.levels.append(level)
                 limit = _FIRST_THRESHOLD if len(self._counts) < _FIRST_READINGS else THRESHOLD
                 self._counts.append(sum(level > each for each in (limit, *_STRONG)))

@@ -10,7 +10,7 @@ from psan_flwr.csi.capture import Capture
 from psan_flwr.csi.movement import HOP, WINDOW, switches
 from psan_flwr.csi.packets import Block
 from psan_flwr.csi.timing import MIN_PACKETS
-from psan_flwr.live.activity import Activity, Reading
+from psan_flwr.live.levels import Levels, Reading
 from psan_flwr.live.link import LONGEST_PAUSE
 from psan_flwr.log import Once
 
@@ -68,7 +68,7 @@ class Segmenter:
         """The packets per second that a model needs."""
         self.trace: list[tuple[float, float, float]] | None = None
         """If set, it is given each hop's time, level and threshold."""
-        self._troubles, self._activity = troubles, Activity()
+        self._troubles, self._meter = troubles, Levels()
         self._blocks: deque[Block] = deque()
         self._movement: _Movement | None = None
         self._last: Reading | None = None
@@ -88,12 +88,12 @@ class Segmenter:
     def add(self, block: Block) -> list[Segment]:
         """Take the next packets, and give the movements that are thereby over."""
         segments = []
-        if self._activity.is_break(block):
+        if self._meter.is_break(block):
             segments = self.interrupt()
             self._blocks.clear()
             self._forget_background()
         self._blocks.append(block)
-        readings = self._activity.add(block)
+        readings = self._meter.add(block)
         for reading in readings:
             segments += self._hop(reading)
         if readings:

@@ -3,8 +3,8 @@ import pytest
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.metrics import balanced_accuracy_score, f1_score, log_loss
 
-from psan_flwr.live.familiarity import is_familiar
 from psan_flwr.model import scoring
+from psan_flwr.model.familiarity import is_familiar
 from psan_flwr.recipes.registry import RECIPES
 from psan_flwr.teaching import confidence, labelling
 from psan_flwr.teaching.clusters import crispness, named_clusters

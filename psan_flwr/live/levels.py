@@ -11,6 +11,8 @@ from psan_flwr.csi.odd_packets import odd_packets
 from psan_flwr.csi.packets import Block
 from psan_flwr.live.link import LONGEST_PAUSE
 
+_QUIET_RISE = 1.004  # a hop, by which the least power so far is forgotten
+_QUIET_SPREAD = 2.0  # times that least power, which a still room usually has
 _EARLY = 1e-7  # seconds: a packet on the very hop must count, however its time was rounded
 
 
@@ -22,7 +24,7 @@ class Reading(NamedTuple):
     level: float
 
 
-class Activity:
+class Levels:
     """Measures packets that come in blocks of any size, and starts afresh after a break."""
 
     def __init__(self) -> None:
@@ -34,6 +36,7 @@ class Activity:
         self._profiles: Real | None = None
         self._fresh: list[Block] = []
         self._meter, self._next_hop = Meter(), -math.inf
+        self._quiet = math.inf
 
     def is_break(self, block: Block) -> bool:
         """Tell whether a pause or a change of link lies before this block."""
@@ -70,4 +73,10 @@ class Activity:
         is_odd = odd_packets(window)
         if is_odd.any() and len(window) - is_odd.sum() >= FEWEST_PACKETS:
             window = window[~is_odd]
-        return self._meter.level(window)
+        level = self._meter.level(window)
+        if len(window) > FEWEST_PACKETS:
+            return level
+        # With so few packets, quick movement is as even over frequencies as noise, but stronger.
+        power = float(np.median(np.square(np.diff(window, axis=0)).sum(axis=1))) + 1e-12
+        self._quiet = min(power, self._quiet * _QUIET_RISE)
+        return max(level, power / self._quiet / _QUIET_SPREAD)
