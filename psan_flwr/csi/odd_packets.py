@@ -12,6 +12,8 @@ _COMPARED_TONES = 12
 _ODD_DISTANCE = 0.12  # of the mean amplitude, by which an odd packet differs at least
 _ODD_STEPS = 8.0  # times the usual change from one packet to the next, by which it differs too
 _ALIKE = 0.6  # of an odd packet's leap, by which one from the same antenna differs at most
+_LEAP = 2.5  # times a small step, below which no switch is looked for
+_ABRUPT, _APART = 0.7, 5.0  # of the gap, that one step crosses; and that gap in spreads of a state
 _AROUND = 8  # packets on either side that say what is usual. A longer run is a switch
 
 
@@ -51,6 +53,29 @@ def _like(shapes: Real, offsets: Real) -> NDArray[np.bool_]:
     leaps = shapes - running_median(shapes, _AROUND, "reflect")
     misses: Real = np.linalg.norm(leaps - usual_offset, axis=1)
     return misses < _ALIKE * float(np.linalg.norm(usual_offset))
+
+
+def without_switching(shapes: Real, depth: int = 2) -> Real:
+    """Lay the states of a sender that switches between antennas onto each other.
+
+    Packets are of two states if they form two tight groups, and pass between those in one step.
+    """
+    changes = np.diff(shapes, axis=0)
+    steps = np.einsum("ij,ij->i", changes, changes)
+    if not depth or steps.max() <= _LEAP**2 * np.partition(steps, len(steps) // 4)[len(steps) // 4]:
+        return shapes
+    largest = int(steps.argmax())
+    gap, middle = changes[largest], shapes[largest : largest + 2].mean(axis=0)
+    for _ in range(2):  # two-means, from the ends of the largest step
+        is_upper = (shapes - middle) @ gap > 0
+        upper, lower = shapes[is_upper].mean(axis=0), shapes[~is_upper].mean(axis=0)
+        gap, middle = upper - lower, (upper + lower) / 2
+    aligned = shapes - np.outer(is_upper, gap)
+    crossings = np.abs(changes[is_upper[1:] != is_upper[:-1]] @ gap)
+    if np.median(crossings) < _ABRUPT * (gap @ gap):
+        return shapes
+    aligned = without_switching(aligned, depth - 1)
+    return aligned if gap @ gap > _APART * (aligned @ gap).std() else shapes
 
 
 def running_median(values: Real, reach: int, padding: Literal["reflect", "edge"]) -> Real:

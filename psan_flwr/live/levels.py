@@ -7,7 +7,7 @@ import numpy as np
 
 from psan_flwr.csi.capture import Real
 from psan_flwr.csi.movement import FEWEST_PACKETS, HOP, WINDOW, Meter, profiles
-from psan_flwr.csi.odd_packets import odd_packets
+from psan_flwr.csi.odd_packets import odd_packets, without_switching
 from psan_flwr.csi.packets import Block
 from psan_flwr.live.link import LONGEST_PAUSE
 
@@ -70,7 +70,7 @@ class Levels:
         return readings
 
     def _level(self, window: Real) -> float:
-        is_odd = odd_packets(window)
+        is_odd = odd_packets(window := without_switching(window))
         if is_odd.any() and len(window) - is_odd.sum() >= FEWEST_PACKETS:
             window = window[~is_odd]
         level = self._meter.level(window)
