@@ -84,6 +84,13 @@ class Demonstration:
     label: str
     lesson: str = ""
     """Stands for the manifest that listed it. It is empty for a run's, and in older files."""
+    heard: Real | None = None
+    """Its features as a listener would have cut it, if that was tried."""
+
+    @property
+    def as_heard(self) -> Real:
+        """`heard`, or else the features."""
+        return self.features if self.heard is None else self.heard
 
 
 def is_among(features: Real, others: Real) -> bool:

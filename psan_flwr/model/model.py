@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import log_softmax, softmax
 
 from psan_flwr.csi import timing
@@ -20,6 +21,7 @@ from psan_flwr.errors import ModelError
 from psan_flwr.log import LOG
 from psan_flwr.model import model_file
 from psan_flwr.model.examples import NUMBERS_AT_ONCE, Batch, Demonstration, is_among, stacked
+from psan_flwr.model.familiarity import Familiarity
 from psan_flwr.model.network import Network, Outputs, as_arrays
 from psan_flwr.recipes.arrays import ARRAY_RADIO, as_sample
 from psan_flwr.recipes.pipeline import Pipeline
@@ -92,8 +94,8 @@ class Model:
     """The marks of the captures whose labels that federation used, at any receiver."""
     demonstrations: tuple[Demonstration, ...] = ()
     """What it was taught, so that a later model can be taught the same."""
-    embeddings: Real = field(default_factory=lambda: np.zeros((0, 0), np.float32))
-    """Of the gestures that it was taught from, to tell strange movements by."""
+    familiarity: Familiarity | None = None
+    """What it tells strange movements by."""
     temperature: float = 1.0
     """Divides the logits behind the probabilities that a user is told, which calibrates them."""
 
@@ -136,20 +138,23 @@ class Model:
         baud: int = 921_600,
         threshold: float = 0.0,
         cooldown: float = 0.0,
+        tolerance: float = 1.0,
+        wake: str | None = None,
     ) -> Iterator["Event"]:
         """Yield an event for each movement, soon after it ends. Troubles are logged once each.
 
         Parameters
         ----------
         source : str or path
-            A file, a FIFO, "-" for standard input, a serial port, or "udp://HOST:PORT".
+            A file, a FIFO, "-" for standard input, a serial port, "udp://HOST:PORT" or
+            "tcp://HOST:PORT".
         follow : bool
             At the end of a file or FIFO, wait for more.
         sender : str, optional
             The MAC address whose packets are used. By default it is the commonest.
         baud : int
             A serial port's speed.
-        threshold, cooldown : float
+        threshold, cooldown, tolerance, wake
             As for `Listener`.
 
         Returns
@@ -160,7 +165,9 @@ class Model:
         from psan_flwr.live import events, listener, sources  # only listening needs the ports
 
         stream = sources.StreamSource(fspath(source), follow, sender, baud, waits=True)
-        return listener.listen(self, stream, events.Gate(threshold, cooldown))
+        return listener.listen(
+            self, stream, events.Gate(threshold, cooldown, wake, [self]), tolerance
+        )
 
     def save(self, path: AnyPath) -> None:
         """Write the model as a safetensors file, whole or not at all.
@@ -173,11 +180,15 @@ class Model:
         self.check_sound()
         taught: Arrays = {
             model_file.DEMONSTRATIONS: self.demonstrated,
-            model_file.EMBEDDINGS: self.embeddings,
             model_file.TRAINED_ON: np.array(sorted(self.trained_on), np.int64),
         }
+        if any(each.heard is not None for each in self.demonstrations):
+            taught[model_file.HEARD] = np.array([each.as_heard for each in self.demonstrations])
+        if seen := self.familiarity:
+            taught[model_file.EMBEDDINGS], taught[model_file.LIMITS] = seen.embeddings, seen.limits
+            taught[model_file.PROFILES] = seen.profiles
         arrays = as_arrays(self.weights, self.network.shapes)
-        arrays |= {name: array for name, array in taught.items() if len(array)}
+        arrays |= {name: array for name, array in taught.items() if array.size}
         facts = {
             "receiver": self.receiver,
             "classes": self.classes,
@@ -224,6 +235,26 @@ class Model:
         if not np.isfinite(outputs.logits).all():
             raise _diverged(self.receiver, "its outputs are not finite")
         return outputs
+
+    def knowing(self, features: Real, captures: NDArray[np.intp], slack: float) -> "Model":
+        """Give a model that finds strange what is unlike these gestures. See `Familiarity.of`."""
+        if self.radio == ARRAY_RADIO or not len(features):  # nobody listens to arrays
+            return replace(self, familiarity=None)
+        return replace(self, familiarity=Familiarity.of(*self._traits(features), captures, slack))
+
+    def strangeness(self, features: Real) -> Real:
+        """Give (captures,) how unlike its gestures these are. Above 1, a listener says so."""
+        if self.familiarity is None:
+            return np.zeros(len(features))
+        return self.familiarity.strangeness(*self._traits(features))
+
+    def tolerance_needed(self, features: Real) -> Real:
+        """Give `strangeness`, or infinity for a capture that it takes for no gesture anyway."""
+        names = np.array(self.classes)[self.outputs(features).logits.argmax(axis=1)]
+        return np.where(np.isin(names, self.gestures), self.strangeness(features), np.inf)
+
+    def _traits(self, features: Real) -> tuple[Real, Real]:
+        return self.recipe.traits(self.scale(features), self.outputs(features).embeddings)
 
     def stated(self, logits: Real) -> dict[str, float]:
         """Turn one capture's `logits` into the probabilities that a user is told."""

@@ -23,8 +23,9 @@ from psan_flwr.text import as_file_stem, spelled_as
 _FORMAT, _VERSION = "psan-model", 4
 _KEY = "psan"  # one key, since safetensors writes several in a random order
 # What it was taught from, under names that no layer has.
-DEMONSTRATIONS, EMBEDDINGS = "psan/shown", "psan/seen"
-TRAINED_ON = "psan/trained-on"
+OURS = "psan/"
+DEMONSTRATIONS, HEARD, TRAINED_ON = "psan/shown", "psan/heard", "psan/trained-on"
+EMBEDDINGS, PROFILES, LIMITS = "psan/seen", "psan/seen-profiles", "psan/seen-limits"
 _LARGEST = 2**31  # bytes
 
 

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from psan_flwr.csi.capture import Real
+from psan_flwr.model.familiarity import TOLERANCES
 
 
 @dataclass(frozen=True)
@@ -44,3 +45,19 @@ def score(probabilities: Real, labels: NDArray[np.int64], shares: Real | None = 
         confusion.tolist(),
         float(np.mean(2 * confusion.diagonal()[either > 0] / either[either > 0])),
     )
+
+
+def trade(of_right: Real, gestures: int, of_others: Real) -> list[dict[str, float | None]]:
+    """Give, by tolerance, the shares of `gestures` that are right and of others that get a label.
+
+    The arrays hold the strangeness of the gestures that were named rightly, and of all other
+    movements. It is infinite for one that gets no label anyway.
+    """
+    return [
+        {
+            "tolerance": tolerance,
+            "right": float(np.sum(of_right <= tolerance) / gestures) if gestures else None,
+            "false": float(np.mean(of_others <= tolerance)) if len(of_others) else None,
+        }
+        for tolerance in TOLERANCES
+    ]

@@ -68,6 +68,11 @@ class FirstRecipe(Pipeline):
         """Compare the spectrograms under several alignments in time."""
         return similarity.blended(similarity.aligned_measures(inputs, embeddings))
 
+    def traits(self, inputs: Real, embeddings: Real) -> tuple[Real, Real]:
+        """A profile is each bin's power in its weakest to its strongest quarter of the time."""
+        quarters = np.sort(inputs, axis=2).reshape(len(inputs), BINS * 4, FRAMES // 4)
+        return super().traits(inputs, embeddings)[0], quarters.mean(axis=2)
+
     def phi(self, inputs: Real, paths: Sequence[Paths], parts: Parts) -> Real:
         """Give the paper's semantics, and our Doppler statistics."""
         return semantics.embed(inputs, paths, parts)

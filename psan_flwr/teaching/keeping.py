@@ -11,11 +11,12 @@ from psan_flwr.csi.doppler import FeatureSpec
 from psan_flwr.errors import ModelError
 from psan_flwr.log import LOG
 from psan_flwr.model import model_file
+from psan_flwr.model.familiarity import RUN_SLACK
 from psan_flwr.model.model import Model
 from psan_flwr.seeds import seeded
 from psan_flwr.storage import write_file
 from psan_flwr.teaching.demonstrations import with_demonstrations
-from psan_flwr.teaching.lesson import teach
+from psan_flwr.teaching.lesson import MOST_CAPTURES, teach
 from psan_flwr.training.devices import Device
 from psan_flwr.training.loading import demonstrations_in
 
@@ -27,6 +28,10 @@ def keep(model: Model, folder: Path, unlabelled: Real, device: Device) -> None:
             "its model gives every capture the same answer, so training has diverged; lower the "
             "learning-rate"
         )
+    if model.familiarity is None:
+        answers = np.array(model.classes)[model.log_probabilities(unlabelled).argmax(axis=1)]
+        seen = np.flatnonzero(np.isin(answers, model.gestures))[:MOST_CAPTURES]
+        model = model.knowing(unlabelled[seen], seen, RUN_SLACK)
     path = model_file.model_path(folder, model.receiver)
     if model_file.holds(path, model_file.DEMONSTRATIONS):
         model = _with_earlier_lessons(model, path, unlabelled, device)

@@ -1,5 +1,6 @@
 """Teaching a model at its receiver: guess the unlabelled captures' labels, and train on those."""
 
+from collections import Counter
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -7,6 +8,8 @@ from scipy.special import log_softmax
 from threadpoolctl import threadpool_limits
 
 from psan_flwr.csi.capture import Real
+from psan_flwr.model.examples import stacked
+from psan_flwr.model.familiarity import LESSON_SLACK, RUN_SLACK
 from psan_flwr.model.model import Model
 from psan_flwr.teaching.clusters import crispness, named_clusters
 from psan_flwr.teaching.labelling import Balance, guess_labels, unevenness, worth_labelling
@@ -42,6 +45,7 @@ _STEPS, _STEPS_IF_NEW = 100, 300
 _DEMONSTRATION_WEIGHT = 2.0  # in training, where a guess counts 1
 # Unlabelled captures of each class, to learn without any label. Fewer do more harm than good.
 _FEWEST_ALONE, _FEWEST_WITH_NEIGHBOURS = 4, 2
+_ENOUGH_SHOWN = 3  # of each gesture, to tell strange movements by the demonstrations alone
 _SUGGESTIONS = 5
 
 
@@ -93,15 +97,26 @@ def teach(
             "few unlabelled ones seem to be such",
         )
     sharpened = guess.probabilities**2 / (guess.probabilities**2).sum(axis=1, keepdims=True)
-    inputs = model.scale(np.concatenate([model.demonstrated, unlabelled]))
+    # Each demonstration also counts as a listener would have cut it, so that streams look alike.
+    recut = [place for place, each in enumerate(model.demonstrations) if each.heard is not None]
+    heard = stacked((model.demonstrations[place].as_heard for place in recut), model.recipe.shape)
+    features = np.concatenate([model.demonstrated, unlabelled, heard])
     targets = np.vstack([np.eye(len(model.classes))[labels], sharpened])
     shares = np.repeat([_DEMONSTRATION_WEIGHT, 1.0], [len(labels), len(unlabelled)])
+    shares[recut] /= 2
+    captures = np.r_[: len(targets), recut].astype(np.intp)
     steps = max(_STEPS if known_classes else _STEPS_IF_NEW, len(labels))
+    inputs, targets, shares = model.scale(features), targets[captures], shares[captures]
     weights = fine_tuned(model, inputs, targets, shares, steps, rng, device, is_augmented)
     weights += np.float32(guess.held) * (model.weights - weights)
-    is_gesture = np.isin(np.array(model.classes)[targets.argmax(axis=1)], model.gestures)
-    embeddings = model.network.outputs(weights, inputs).embeddings[is_gesture]
-    taught = replace(model, weights=weights, embeddings=embeddings[: 2 * MOST_CAPTURES])
+    is_seen = np.isin(np.array(model.classes)[targets.argmax(axis=1)], model.gestures)
+    counts = Counter(each.label for each in model.demonstrations)
+    if has_enough := all(counts[name] >= _ENOUGH_SHOWN for name in model.gestures):
+        is_seen &= captures < len(labels)  # an unlabelled capture may be no gesture at all
+    seen = np.flatnonzero(is_seen)
+    seen = seen[:: len(seen) // (4 * MOST_CAPTURES) + 1]
+    slack = LESSON_SLACK if has_enough and recut else RUN_SLACK
+    taught = replace(model, weights=weights).knowing(features[seen], captures[seen], slack)
     if len(labels):
         taught = replace(taught, temperature=model.recipe.temperature)
     taught.check_sound()

@@ -1,19 +1,24 @@
 """A receiver's rows of a manifest, read for teaching, with a word on all that is amiss."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from psan_flwr.csi.capture import Real
 from psan_flwr.csi.doppler import FeatureSpec
-from psan_flwr.csi.timing import Radio
+from psan_flwr.csi.packets import Block
+from psan_flwr.csi.reading import parse_capture
+from psan_flwr.csi.timing import Radio, steady_times
 from psan_flwr.data import usability
+from psan_flwr.data.cache import Entry, cache_folder, cached, entry_path
 from psan_flwr.data.features import Features, load_features, survey, warm_cache
 from psan_flwr.data.listing import open_manifest, rows_of
 from psan_flwr.data.recording import Recording
 from psan_flwr.data.splits import shuffled
 from psan_flwr.errors import CaptureError, DataError
-from psan_flwr.log import LOG
+from psan_flwr.live.segmenter import Segmenter
+from psan_flwr.log import LOG, Once, filtered
 from psan_flwr.model.examples import Demonstration, stacked
 from psan_flwr.model.model import Model
 from psan_flwr.recipes.pipeline import Pipeline
@@ -38,6 +43,8 @@ class Material:
     """The labels that show no movement."""
     refused: dict[str, CaptureError]
     """The cause for each labelled capture that is unusable."""
+    heard: dict[str, Real]
+    """The features of labelled captures as a listener would have cut them, by name."""
 
     @property
     def labelled(self) -> "Material":
@@ -57,7 +64,11 @@ class Material:
     @property
     def demonstrations(self) -> list[Demonstration]:
         """The labelled captures, as a model keeps them."""
-        return [Demonstration(f.values, r.label, self.lesson) for r, f in self.captures if r.label]
+        return [
+            Demonstration(f.values, r.label, self.lesson, self.heard.get(r.name))
+            for r, f in self.captures
+            if r.label
+        ]
 
 
 def read_material(
@@ -89,7 +100,28 @@ def read_material(
     refused = {
         r.name: loaded.unusable[r.name] for r in recordings if r.label and r.name in loaded.unusable
     }
-    return Material(name, lesson, recipe, spec, radio, loaded.usable, still, refused)
+    cuts = {r.name: _as_heard(r, recipe, spec, radio.seconds) for r, _ in loaded.usable if r.label}
+    heard = {name: features for name, features in cuts.items() if features is not None}
+    return Material(name, lesson, recipe, spec, radio, loaded.usable, still, refused, heard)
+
+
+def _as_heard(
+    recording: Recording, recipe: Pipeline, spec: FeatureSpec, seconds: float
+) -> Real | None:
+    """Play a capture as a stream, and give the features of its longest movement, if any."""
+
+    def compute() -> Entry:
+        capture = parse_capture(recording.read())
+        segmenter = Segmenter(seconds, Once())
+        with filtered(lambda _: False), suppress(CaptureError):
+            block = Block.of(capture)._replace(times=steady_times(capture.times))
+            if cuts := segmenter.add(block) + segmenter.flush():
+                longest = max(cuts, key=lambda cut: cut.end - cut.start).capture
+                return {"values": recipe.analyse(longest, spec, accepts_still=True).features}, {}
+        return {}, {}
+
+    path = entry_path(cache_folder(), recording, ("heard", recipe.name, spec, seconds))
+    return (compute() if recipe.code else cached(path, compute))[0].get("values")
 
 
 def _within_limit(recordings: Sequence[Recording], seed: int) -> list[Recording]:

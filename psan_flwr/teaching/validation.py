@@ -28,6 +28,7 @@ from psan_flwr.teaching.material import Material
 from psan_flwr.text import spelled_as
 
 _MOST_FOLDS, _FOLDS_IN_ONE_SESSION = 8, 5
+_MOST_LEFT_OUT = 3  # classes, each of which costs a lesson
 _SUSPECT = 0.15  # the belief in a capture's own label, below which it looks wrong
 _FIT_TO_JUDGE = 0.7  # the accuracy below which a model accuses no label
 _SURE = 0.55  # and the belief in another, which it then needs
@@ -64,6 +65,8 @@ class Validation:
     suspects: list[Suspect]
     untested: list[str]
     """The classes that no fold could be taught, and then tested on."""
+    trade: list[dict[str, float | None]]
+    """Of misses for false events. A class that a model was not taught stands for strangers."""
 
 
 def validate(
@@ -89,10 +92,20 @@ def validate(
         )
         model = None
 
-    def taught(is_kept: Marks, is_tested: Marks) -> Real:
+    heard = stacked(
+        (material.heard.get(r.name, f.values) for r, f in material.captures), material.recipe.shape
+    )
+    needed, is_gesture = np.full(len(labels), np.inf), np.zeros(len(labels), bool)
+
+    def fit(start: Model | None, is_kept: Marks) -> Model:
         part = replace(material, captures=[material.captures[i] for i in np.flatnonzero(is_kept)])
         with filtered(lambda _: False):  # each fold would say the same
-            fitted = teach_material(model, part, None, network, seed).model
+            return teach_material(start, part, None, network, seed).model
+
+    def taught(is_kept: Marks, is_tested: Marks) -> Real:
+        fitted = fit(model, is_kept)
+        needed[is_tested] = fitted.tolerance_needed(heard[is_tested])
+        is_gesture[is_tested] = np.isin(np.array(classes)[labels[is_tested]], fitted.gestures)
         answers = [fitted.stated(row) for row in fitted.outputs(features[is_tested]).logits]
         return np.array([[each.get(name, 0.0) for name in classes] for each in answers])
 
@@ -108,6 +121,11 @@ def validate(
         scoring.score(probabilities[is_tested], labels[is_tested]),
         len(material.refused),
     )
+    strangers = [needed[is_tested & ~is_gesture]]
+    for left_out in np.unique(labels[is_gesture])[: _MOST_LEFT_OUT * (len(classes) > 2)]:
+        fitted = fit(None, (labels >= 0) & (labels != left_out))
+        strangers.append(fitted.tolerance_needed(heard[labels == left_out]))
+    gestures = int(is_gesture.sum()) + refused
     return Validation(
         material.receiver,
         split,
@@ -121,6 +139,7 @@ def validate(
         if score.accuracy >= _FIT_TO_JUDGE
         else [],
         [name for place, name in enumerate(classes) if place not in labels[is_tested]],
+        scoring.trade(needed[is_gesture & is_right], gestures, np.concatenate(strangers)),
     )
 
 

@@ -15,6 +15,7 @@ from psan_flwr.log import LOG
 from psan_flwr.model import model_file
 from psan_flwr.model.cnn import Cnn
 from psan_flwr.model.examples import Demonstration
+from psan_flwr.model.familiarity import RUN_SLACK, Familiarity
 from psan_flwr.model.model import Model
 from psan_flwr.model.network import NETWORKS, Network
 from psan_flwr.recipes.arrays import ARRAYS, ArrayPipeline
@@ -64,11 +65,10 @@ def _model_of(
         receiver = facts["receiver"]
     except (KeyError, TypeError, ValueError) as error:  # version 1 has no checksum over these
         raise ModelError(f"{path} is damaged ({error}).") from error
-    embeddings = arrays.pop(model_file.EMBEDDINGS, np.zeros((0, 0), np.float32))
-    trained_on = frozenset(arrays.pop(model_file.TRAINED_ON, np.zeros(0)).tolist())
-    demonstrations = demonstrations_in(arrays, facts)
-    arrays.pop(model_file.DEMONSTRATIONS, None)
-    if {name: array.shape for name, array in arrays.items()} != dict(built.shapes):
+    shapes = {
+        name: each.shape for name, each in arrays.items() if not name.startswith(model_file.OURS)
+    }
+    if shapes != dict(built.shapes):
         raise ModelError(
             f"The arrays in {path}, made by {facts['network']}, don't fit {built.name}."
         )
@@ -84,10 +84,10 @@ def _model_of(
         scale=Scale(**scale | {"offsets": tuple(scale["offsets"])}) if scale else Scale(),
         still=tuple(facts.get("still", ())),
         other=facts["other"],
-        trained_on=trained_on,
+        trained_on=frozenset(arrays.get(model_file.TRAINED_ON, np.zeros(0)).tolist()),
         inherited=tuple(facts["inherited"]),
-        demonstrations=demonstrations,
-        embeddings=embeddings,
+        demonstrations=demonstrations_in(arrays, facts),
+        familiarity=_familiarity_in(arrays, pipeline),
         temperature=facts.get("temperature", 1.0),
     )
     try:
@@ -108,7 +108,18 @@ def demonstrations_in(arrays: dict[str, Any], facts: dict[str, Any]) -> tuple[De
     """Give the demonstrations in what `model_file.read` gave."""
     labels = [facts["classes"][place] for place in facts.get("shown", ())]
     features = arrays.get(model_file.DEMONSTRATIONS, ())
-    return tuple(map(Demonstration, features, labels, facts["lessons"]))
+    heard = arrays.get(model_file.HEARD, [None] * len(labels))
+    return tuple(map(Demonstration, features, labels, facts["lessons"], heard))
+
+
+def _familiarity_in(arrays: dict[str, Any], recipe: Pipeline) -> Familiarity | None:
+    if (seen := arrays.get(model_file.EMBEDDINGS)) is None:
+        return None
+    profiles = arrays.get(model_file.PROFILES, seen[:, :0])
+    if model_file.LIMITS in arrays:
+        return Familiarity(seen, profiles, arrays[model_file.LIMITS])
+    # Before version 4, a file held only the plain embeddings.
+    return Familiarity.of(*Pipeline.traits(recipe, seen, seen), np.arange(len(seen)), RUN_SLACK)
 
 
 def open_network(network: str | Builder | None, classes: int, recipe: Pipeline) -> Network:
