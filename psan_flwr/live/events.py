@@ -1,10 +1,15 @@
 """What listening gives."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from psan_flwr.errors import SettingsError
+from psan_flwr.model.model import Model
+from psan_flwr.text import spelled_as
+
+_AWAKE_SECONDS = 5.0  # after the waking gesture, or a capture's length if that is more
 
 
 @dataclass(frozen=True)
@@ -21,9 +26,13 @@ class Event:
         Of the most probable class. It is 0 if the model could not be asked.
     reason : str or None
         Why it has no label: "too long", "interrupted", "unusable", "other", "unfamiliar",
-        "below threshold" or "cooldown".
+        "below threshold", "cooldown", "wake" or "asleep".
     receivers : tuple of str
         In a room, those that heard it.
+    time : str or None
+        From `psan listen` on a live source, when it began, in ISO 8601.
+    captures : tuple of str
+        Under `--record`, its paths in the manifest.
     """
 
     start: float
@@ -32,29 +41,48 @@ class Event:
     probability: float
     reason: str | None = None
     receivers: tuple[str, ...] = ()
+    time: str | None = None
+    captures: tuple[str, ...] = ()
 
 
 def as_json(event: Event) -> dict[str, Any]:
-    """Give an event's fields, the last two only where they say something."""
-    return {k: v for k, v in asdict(event).items() if v or k not in ("reason", "receivers")}
+    """Give an event's fields, the optional ones only where they say something."""
+    return {
+        k: v for k, v in asdict(event).items() if v or k in ("start", "end", "label", "probability")
+    }
 
 
 class Gate:
-    """Takes the label off events that are too unsure, or too soon after the last gesture."""
+    """Takes the label off events that are too unsure, too soon after the last, or not woken for."""
 
-    def __init__(self, threshold: float, cooldown: float) -> None:
+    def __init__(
+        self, threshold: float, cooldown: float, wake: str | None, models: Sequence[Model]
+    ) -> None:
         if not (0 <= threshold <= 1 and 0 <= cooldown < math.inf):
             raise SettingsError("threshold is from 0 to 1, and cooldown is 0 seconds or more.")
         self._threshold, self._cooldown = threshold, cooldown
-        self._last_end = -math.inf
+        self._last_end = self._woken = -math.inf
+        gestures = sorted({name for model in models for name in model.gestures})
+        self._wake = wake and spelled_as(wake, gestures)
+        if wake and not (self._wake and len(gestures) > 1):
+            raise SettingsError(
+                f"wake is one of several gestures, and there are {', '.join(gestures)}."
+            )
+        self._awake = max(_AWAKE_SECONDS, *(model.usual_seconds for model in models))
 
     def __call__(self, event: Event) -> Event:
         """Let the next event through, or give it without its label."""
+        woken, self._woken = self._woken, -math.inf  # whatever moves next uses the waking up
         if event.label is None:
             return event
         if event.probability < self._threshold:
             return replace(event, label=None, reason="below threshold")
         if self._cooldown and event.start < self._last_end + self._cooldown:
             return replace(event, label=None, reason="cooldown")
+        if self._wake and spelled_as(event.label, [self._wake]):
+            self._woken = event.end
+            return replace(event, label=None, reason="wake")
+        if self._wake and event.start > woken + self._awake:
+            return replace(event, label=None, reason="asleep")
         self._last_end = event.end
         return event

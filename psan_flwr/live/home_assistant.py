@@ -1,4 +1,4 @@
-"""Gestures and motion as the entities that Home Assistant discovers over MQTT."""
+"""Gestures, activities and motion as the entities that Home Assistant discovers over MQTT."""
 
 import hashlib
 import json
@@ -9,7 +9,11 @@ from psan_flwr import __version__
 from psan_flwr.live.events import Event, as_json
 from psan_flwr.live.mqtt import Broker, Connection
 
-NO_GESTURE = "unknown"  # the event type of a movement without a label
+
+def _no_gesture(classes: Sequence[str]) -> str:
+    """Give the event type of a movement without a label, which no class may have."""
+    names = ("unknown" + "_" * count for count in range(len(classes) + 1))
+    return next(name for name in names if name not in classes)
 
 
 class GestureSensor:
@@ -19,22 +23,36 @@ class GestureSensor:
         self, broker: Broker, name: str, classes: Sequence[str], is_available: bool
     ) -> None:
         self._name, self._root = name, f"psan/{_identifier(name)}"
-        states = gesture_states(name, classes, is_available)
+        self._classes, states = classes, gesture_states(name, classes, is_available)
         self.connection = Connection(broker, f"{self._root}/availability", states)
 
     def update(self, classes: Sequence[str], is_available: bool) -> None:
         """Announce other classes, or that the radio has stopped or come back."""
+        self._classes = classes
         self.connection.retain(gesture_states(self._name, classes, is_available))
 
     def publish(self, event: Event) -> None:
         """Send an event, unless the broker is away."""
-        payload = {"event_type": event.label or NO_GESTURE, **as_json(event)}
+        payload = {"event_type": event.label or _no_gesture(self._classes), **as_json(event)}
         self.connection.send(f"{self._root}/event", json.dumps(payload))
+
+    def show_activity(self, activity: str | None, since: str | None) -> None:
+        """Keep a `sensor` with the activity, and since when it lasts."""
+        topic = f"{self._root}/activity"
+        entity = {
+            "name": "Activity",
+            "state_topic": topic,
+            "value_template": "{{ value_json.activity or 'none' }}",
+            "json_attributes_topic": topic,
+            "availability_topic": f"{self._root}/availability",
+        }
+        state = {topic: json.dumps({"activity": activity, "since": since})}
+        self.connection.retain(_discovery("sensor", self._name, "_activity", entity) | state)
 
 
 def gesture_states(name: str, classes: Sequence[str], is_available: bool) -> dict[str, str]:
     """Give a gesture sensor's retained messages by topic."""
-    root, types = f"psan/{_identifier(name)}", list(dict.fromkeys([*classes, NO_GESTURE]))
+    root, types = f"psan/{_identifier(name)}", list(dict.fromkeys([*classes, _no_gesture(classes)]))
     topics = {"state_topic": f"{root}/event", "availability_topic": f"{root}/availability"}
     discovery = _discovery("event", name, "", {"name": "Gesture", "event_types": types, **topics})
     return discovery | {f"{root}/availability": _availability(is_available)}

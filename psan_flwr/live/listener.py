@@ -10,14 +10,13 @@ from psan_flwr.csi.capture import MAX_PACKETS, Capture
 from psan_flwr.csi.packets import Block
 from psan_flwr.csi.reading import naming
 from psan_flwr.csi.timing import Radio
-from psan_flwr.errors import CaptureError, PhaseError, RateError, RecipeError
+from psan_flwr.errors import CaptureError, PhaseError, RateError, RecipeError, SettingsError
 from psan_flwr.live.events import Event, Gate
 from psan_flwr.live.link import Link
 from psan_flwr.live.segmenter import Segment, Segmenter
 from psan_flwr.live.sources import StreamSource
 from psan_flwr.live.stream import Stream
 from psan_flwr.log import Once
-from psan_flwr.model.familiarity import is_familiar
 from psan_flwr.model.model import Model, Prediction
 
 
@@ -29,13 +28,18 @@ class Verdict:
     event: Event
     probabilities: dict[str, float]
     """Of its gestures, which need not sum to 1. It is empty if the model could not be asked."""
+    strangeness: float = 0.0
 
 
 class Judge:
     """Cuts one link's packets into movements, and has a model name them."""
 
-    def __init__(self, model: Model, troubles: Once) -> None:
-        self._troubles = troubles
+    def __init__(self, model: Model, troubles: Once, tolerance: float = 1.0) -> None:
+        if not tolerance > 0:
+            raise SettingsError(
+                "tolerance is above 0. Higher gives more labels, and more false ones."
+            )
+        self._troubles, self._tolerance = troubles, tolerance
         self.segmenter = Segmenter(model.usual_seconds, troubles)
         self.take_up(model)
 
@@ -51,10 +55,10 @@ class Judge:
                 raise PhaseError("has one antenna, and this model needs the phase between two")
             yield from map(self.judge, self.segmenter.add(block))
 
-    def step(self, stream: Stream) -> list[Verdict]:
-        """Hear a little more of a stream."""
+    def step(self, stream: Stream, blocks: Iterable[Block] | None = None) -> list[Verdict]:
+        """Hear a little more of a stream, which are `blocks` if the caller takes the step."""
         with stream.named_in_errors():
-            verdicts = list(self.hear(stream.step()))
+            verdicts = list(self.hear(stream.step() if blocks is None else blocks))
         return [*verdicts, *map(self.judge, stream.cut_short(self.segmenter))]
 
     def judge(self, segment: Segment) -> Verdict:
@@ -76,12 +80,15 @@ class Judge:
         reason: str | None = segment.flaw
         if reason is None and answer.label not in model.gestures:
             reason = "other"
-        discount = model.recipe.strength_discount
-        if reason is None and not is_familiar(outputs.embeddings[0], model.embeddings, discount):
+        strangeness = float(model.strangeness(analysis.features[None])[0])
+        if reason is None and strangeness > self._tolerance:
             reason = "unfamiliar"
         event = Event(start, end, None if reason else answer.label, answer.probability, reason)
         return Verdict(
-            segment, event, {name: answer.probabilities[name] for name in model.gestures}
+            segment,
+            event,
+            {name: answer.probabilities[name] for name in model.gestures},
+            strangeness,
         )
 
 
@@ -95,12 +102,25 @@ class Listener:
         An event with a lower probability gets no label.
     cooldown : float
         Seconds after a labelled event in which another that begins gets none.
+    tolerance : float
+        How unlike the model's gestures a movement may be. Higher gives fewer misses, and more
+        false events.
+    wake : str, optional
+        Only a gesture that soon follows this one gets a label.
     """
 
-    def __init__(self, model: Model, *, threshold: float = 0.0, cooldown: float = 0.0) -> None:
+    def __init__(
+        self,
+        model: Model,
+        *,
+        threshold: float = 0.0,
+        cooldown: float = 0.0,
+        tolerance: float = 1.0,
+        wake: str | None = None,
+    ) -> None:
         troubles = Once(f"{model.receiver}: ")
-        self._link, self._judge = Link(None, troubles), Judge(model, troubles)
-        self._gate, self._troubles = Gate(threshold, cooldown), troubles
+        self._link, self._judge = Link(None, troubles), Judge(model, troubles, tolerance)
+        self._gate, self._troubles = Gate(threshold, cooldown, wake, [model]), troubles
 
     def feed(
         self, csi: ArrayLike, timestamps: ArrayLike, frequencies: ArrayLike | None = None
@@ -144,9 +164,9 @@ class Listener:
         return [self._gate(self._judge.judge(segment).event) for segment in segments]
 
 
-def listen(model: Model, source: StreamSource, gate: Gate) -> Iterator[Event]:
+def listen(model: Model, source: StreamSource, gate: Gate, tolerance: float) -> Iterator[Event]:
     """Yield an event for each movement in a source."""
     with Stream(source) as stream:
-        judge = Judge(model, stream.troubles)
+        judge = Judge(model, stream.troubles, tolerance)
         while not stream.is_over:
             yield from (gate(verdict.event) for verdict in judge.step(stream))

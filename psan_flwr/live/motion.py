@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from psan_flwr.csi.packets import Block
+from psan_flwr.errors import SettingsError
 from psan_flwr.live.levels import Levels
 
 THRESHOLD = 5.0
@@ -31,8 +32,11 @@ class Change(NamedTuple):
 class MotionDetector:
     """Follows one link's packets."""
 
-    def __init__(self, hold: float) -> None:
-        """It stays on for `hold` seconds after the last movement."""
+    def __init__(self, hold: float, sensitivity: float = 1.0) -> None:
+        """It stays on for `hold` seconds after the last movement. `sensitivity` scales levels."""
+        if not 0 <= hold < math.inf:
+            raise SettingsError("--hold is 0 seconds or more.")
+        self._sensitivity = sensitivity
         self.is_moving = False
         self.levels: deque[float] = deque(maxlen=_OF_LAST)
         """The latest readings."""
@@ -47,7 +51,9 @@ class MotionDetector:
             for _, now, level in self._meter.add(block):
                 self.levels.append(level)
                 limit = _FIRST_THRESHOLD if len(self._counts) < _FIRST_READINGS else THRESHOLD
-                self._counts.append(sum(level > each for each in (limit, *_STRONG)))
+                self._counts.append(
+                    sum(self._sensitivity * level > each for each in (limit, *_STRONG))
+                )
                 is_raised = sum(self._counts) >= _NEEDED
                 if self.is_moving and not is_raised and now >= self._until:
                     self.is_moving = False

@@ -1,11 +1,13 @@
-"""Bytes from a serial port or a UDP socket."""
+"""Bytes from a serial port or a socket."""
 
 import errno
+import math
 import re
+import select
 import socket
 import time
 from collections.abc import Generator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -17,6 +19,7 @@ from psan_flwr.log import Once
 
 PACE = 0.1  # seconds for which bytes gather before they are decoded, which saves most of the work
 BLOCK = 2**16  # bytes
+_GONE = 5.0  # seconds of silence, after which another board may take a port
 _RETRY = 0.25  # seconds
 _PORT_NAME = re.compile(r"COM\d+|(/host)?/dev/.*|(.*/)?(tty|cu\.)[^/]*")
 
@@ -94,30 +97,82 @@ def _why_not(port: Path, code: int | None, error: Exception) -> str:
     return f"can't be opened ({error})"
 
 
-def udp_reads(url: str, troubles: Once) -> Reads:
-    """Give Nexmon's datagrams as a pcap stream. They hold no time, so their arrival is taken."""
+def socket_reads(url: str, troubles: Once) -> Reads:
+    """Listen for a board's rows over TCP or UDP, or for Nexmon's datagrams."""
     try:
         parts = urlsplit(url)
-        if parts.scheme != "udp" or not parts.hostname or not parts.port:
+        if parts.scheme not in ("udp", "tcp") or not parts.hostname or not parts.port:
             raise ValueError
     except ValueError:
         raise StreamError(
-            f"{url} is not udp://HOST:PORT. Nexmon broadcasts, so it needs udp://0.0.0.0:5500."
+            f"{url} is not udp://HOST:PORT or tcp://HOST:PORT. Nexmon broadcasts, so it needs "
+            "udp://0.0.0.0:5500."
         ) from None
     family = socket.AF_INET6 if ":" in parts.hostname else socket.AF_INET
-    with socket.socket(family, socket.SOCK_DGRAM) as listener:
-        listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 2**22)
-        listener.bind((parts.hostname, parts.port))
-        listener.settimeout(PACE)
-        yield nexmon.PCAP_OPENING
+    address = parts.hostname, parts.port
+    if parts.scheme == "tcp":
+        with socket.create_server(address, family=family) as server:
+            yield from _tcp_reads(server, troubles)
+    else:
+        with socket.socket(family, socket.SOCK_DGRAM) as listener:
+            listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 2**22)
+            listener.bind(address)
+            yield from _udp_reads(listener, troubles)
+
+
+class _OneBoard:
+    """Keeps to one board while it sends, since two boards' rows describe different rooms."""
+
+    def __init__(self, troubles: Once) -> None:
+        self._troubles, self._host, self._heard = troubles, "", -math.inf
+
+    def admits(self, host: str) -> bool:
+        if host != self._host and time.monotonic() - self._heard < _GONE:
+            self._troubles.warn(
+                f"{host} is passed over; give each board a port of its own", "boards"
+            )
+            return False
+        self._host, self._heard = host, time.monotonic()
+        return True
+
+
+def _tcp_reads(server: socket.socket, troubles: Once) -> Reads:
+    """A board that restarts never closes its old connection, so a new one takes its place."""
+    board, lines, host = _OneBoard(troubles), list[socket.socket](), ""
+    with ExitStack() as stack:
         while True:
-            records, due = [], time.monotonic() + PACE
-            with suppress(TimeoutError):
-                while time.monotonic() < due:
-                    datagram = listener.recv(BLOCK)
-                    if datagram.startswith(nexmon.DATAGRAM_OPENING):
-                        now = divmod(time.monotonic_ns() // 1000, 10**6)
-                        records.append(nexmon.pcap_record(datagram, *now))
-                    else:
-                        troubles.warn("datagrams that are not Nexmon's are passed over")
-            yield b"".join(records)
+            data, ready = b"", select.select([server, *lines], [], [], PACE)[0]
+            if lines and lines[0] in ready:
+                with suppress(OSError):
+                    data = lines[0].recv(BLOCK)
+                if not (data and board.admits(host)):
+                    lines.pop().close()
+                time.sleep(PACE if len(data) < BLOCK else 0)
+            elif server in ready:
+                line, (caller, *_) = server.accept()
+                if board.admits(caller):
+                    stack.close()
+                    data, lines, host = b"\n", [stack.enter_context(line)], caller
+                else:
+                    line.close()
+            yield data
+
+
+def _udp_reads(listener: socket.socket, troubles: Once) -> Reads:
+    """Nexmon's datagrams become a pcap stream. They hold no time, so their arrival is taken."""
+    board, opening = _OneBoard(troubles), nexmon.PCAP_OPENING
+    listener.settimeout(PACE)
+    while True:
+        records, due = [], time.monotonic() + PACE
+        with suppress(TimeoutError):
+            while time.monotonic() < due:
+                datagram, (host, *_) = listener.recvfrom(BLOCK)
+                if datagram.startswith(nexmon.DATAGRAM_OPENING):
+                    now = divmod(time.monotonic_ns() // 1000, 10**6)
+                    records.append(opening + nexmon.pcap_record(datagram, *now))
+                    opening = b""
+                elif not (opening and datagram.isascii()):
+                    troubles.warn("datagrams that are not Nexmon's or a board's are passed over")
+                elif board.admits(host):
+                    records.append(datagram)
+        yield b"".join(records)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from psan_flwr.live.events import Event
 from psan_flwr.live.listener import Judge, Verdict
@@ -35,11 +35,6 @@ class RoomListener:
         self._last_end = -math.inf
         self._zero: float | None = None  # when the first stream began: the room's own clock
 
-    def furthest_behind(self) -> Stream | None:
-        """Give the stream to step next, or None once all are over."""
-        going = [stream for stream in self._judges if not stream.is_over]
-        return min(going, key=lambda stream: stream.position, default=None)
-
     def add(self, stream: Stream, verdicts: Sequence[Verdict]) -> None:
         """Take the verdicts of a receiver's last step."""
         receiver = self._judges[stream].model.receiver
@@ -67,7 +62,11 @@ class RoomListener:
                 break
             if self._zero is None:
                 self._zero = min(s.clock_time(0) for s in self._judges if s.link.is_found)
-            events.append(_merged(self._pending[:count], self._zero))
+            group = self._pending[:count]
+            captures = tuple(path for heard in group for path in heard.event.captures)
+            events.append(
+                replace(_merged(group, self._zero), time=group[0].event.time, captures=captures)
+            )
             self._pending, self._last_end = self._pending[count:], end
         return events
 

@@ -45,8 +45,6 @@ class Segment:
     capture_start: float
     flaw: Flaw | None
     """Why it can't be a whole gesture. The capture then holds only a part of it."""
-    is_at_start: bool
-    """Whether it was under way when the stream began."""
 
 
 @dataclass
@@ -73,7 +71,6 @@ class Segmenter:
         self._movement: _Movement | None = None
         self._last: Reading | None = None
         self._last_end = -math.inf
-        self._was_interrupted = False
         self._forget_background()
 
     def _forget_background(self) -> None:
@@ -111,7 +108,7 @@ class Segmenter:
         """End the movement that is under way, though it may go on unheard."""
         movement, last = self._movement, self._last
         segments = self._cut(math.inf, bool(movement and last and movement.end == last.middle))
-        self._last, self._was_interrupted = None, True
+        self._last = None
         return segments
 
     def _hop(self, reading: Reading) -> list[Segment]:
@@ -141,7 +138,8 @@ class Segmenter:
 
     def _cut(self, now: float, is_interrupted: bool = False) -> list[Segment]:
         movement, self._movement = self._movement, None
-        if movement is None or movement.certain_hops < _CERTAIN_HOPS:
+        # A meter that is new to a radio's noise reads high at first.
+        if movement is None or movement.certain_hops < _CERTAIN_HOPS * (1 + movement.began_unseen):
             return []
         first, last = self._span(movement)
         first = max(first, self._last_end, last - _LONGEST * self.seconds - 2 * _MARGIN)
@@ -149,14 +147,12 @@ class Segmenter:
         packets = self._packets(first, min(last, now)) or self._packets(first, now)
         kept = _between_switches(joined(packets), movement)
         flaw: Flaw | None = "too long" if self._is_too_long(movement) else None
-        if is_interrupted or (movement.began_unseen and self._was_interrupted):
+        if is_interrupted or movement.began_unseen:
             flaw = flaw or "interrupted"
         capture = assemble([kept], is_live=True)
         for doubt in capture.doubts:
             self._troubles.warn(f"a movement {doubt}")
-        return [
-            Segment(movement.start, movement.end, capture, kept.time, flaw, movement.began_unseen)
-        ]
+        return [Segment(movement.start, movement.end, capture, kept.time, flaw)]
 
     def _packets(self, first: float, last: float) -> list[Block]:
         near = (block for block in self._blocks if block.times[-1] >= first and block.time <= last)

@@ -1,4 +1,4 @@
-"""Where a stream's bytes come from: a file, a FIFO, standard input, a serial port or UDP."""
+"""Where a stream's bytes come from: a file, a FIFO, standard input, a serial port or a socket."""
 
 import os
 import select
@@ -79,7 +79,9 @@ class StreamSource:
     @property
     def hint(self) -> str:
         """What to add to the word that nothing comes."""
-        return ". With rp_filter on, Linux drops Nexmon's datagrams" if "://" in self.name else ""
+        return (
+            ". With rp_filter on, Linux drops Nexmon's datagrams" if "udp://" in self.name else ""
+        )
 
     def chunks(self, troubles: Once) -> Chunks:
         """Read to the end, if there is one."""
@@ -97,7 +99,7 @@ class StreamSource:
         if self.is_stdin:
             yield from _timed(_pipe(sys.stdin.fileno(), waits_for_writers=False))
         elif "://" in self.name:
-            yield from _timed(ports.udp_reads(self.name, troubles))
+            yield from _timed(ports.socket_reads(self.name, troubles))
         elif path.is_char_device() or (not path.exists() and ports.is_port_name(self.name)):
             yield from _timed(
                 ports.serial_reads(str(path), self.baud, self.waits or self.follow, troubles)
