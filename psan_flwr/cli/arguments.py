@@ -12,7 +12,9 @@ from psan_flwr import __version__
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
 _MOST_COUNTED = 10_000
-_SOURCE_HELP = "a file, a FIFO, - for standard input, a serial port, or udp://HOST:PORT"
+_SOURCE_HELP = (
+    "a file, a FIFO, - for standard input, a serial port, udp://HOST:PORT or tcp://HOST:PORT"
+)
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -87,10 +89,27 @@ def _add_mqtt(parser: argparse.ArgumentParser, usual_name: str) -> None:
     parser.add_argument("--name", help=f"the sensor's name in MQTT (default: {usual_name})")
 
 
+def _add_motion(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--hold", type=float, default=5.0, metavar="S", help="motion stays on so long (default: 5)"
+    )
+    parser.add_argument(
+        "--sensitivity", type=_amount, default=1.0, metavar="X", help="of motion (default: 1)"
+    )
+
+
 def _add_reading(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--follow", action="store_true", help="wait for a file to grow")
     parser.add_argument("--sender", metavar="MAC", help="default: the commonest")
     parser.add_argument("--baud", type=_positive, default=921600, help="default: 921600")
+
+
+def _add_labels(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("data", type=_path, metavar="data_dir")
+    parser.add_argument("words", nargs="+", metavar="CAPTURE LABEL", help='"" clears the label')
+    parser.add_argument(
+        "--last", action="store_true", help="the newest capture, in place of CAPTURE"
+    )
 
 
 def _add_data_commands(commands: Commands) -> None:
@@ -104,12 +123,8 @@ def _add_data_commands(commands: Commands) -> None:
     summary = "list RECEIVER/LABEL/file or RECEIVER/LABEL-01.dat in a new manifest"
     _command(commands, "manifest", "inspecting", summary).add_argument("folder", type=_path)
 
-    label = _command(commands, "label", "labelling", "set, change or clear a capture's label")
-    label.add_argument("data", type=_path, metavar="data_dir")
-    label.add_argument("words", nargs="+", metavar="CAPTURE LABEL", help='"" clears the label')
-    label.add_argument(
-        "--last", action="store_true", help="the newest capture, in place of CAPTURE"
-    )
+    label = _command(commands, "label", "labelling", "set, change or clear captures' labels")
+    _add_labels(label)
 
     summary = "write simulated captures as a Widar3 folder, or a simulated stream"
     simulate = _command(commands, "simulate", "simulating", summary, config=True)
@@ -171,6 +186,13 @@ def _add_model_commands(commands: Commands) -> None:
     teach.add_argument("--seed", type=int, default=0)
     _add_own_code(teach)
 
+    summary = "relabel recorded events, and teach the model again in place"
+    correct = _command(commands, "correct", "teaching", summary)
+    correct.add_argument("model", type=_path)
+    _add_labels(correct)
+    _add_own_code(correct)
+    correct.set_defaults(new=False, receiver=None, other=None, seed=0)
+
     summary = "cross-validate teaching at one receiver, and name labels that look wrong"
     validate = _command(commands, "validate", "validating", summary)
     validate.add_argument("data", type=_path, metavar="data_dir", help="a folder with a manifest")
@@ -213,6 +235,21 @@ def _add_live_commands(commands: Commands) -> None:
     listen.add_argument(
         "--cooldown", type=float, default=0.0, metavar="S", help="no label so soon after a gesture"
     )
+    listen.add_argument(
+        "--tolerance",
+        type=_amount,
+        default=1.0,
+        metavar="T",
+        help="higher misses fewer gestures, and gives more false events (default: 1)",
+    )
+    listen.add_argument("--wake", metavar="GESTURE", help="label only what soon follows this one")
+    listen.add_argument(
+        "--activities", action="store_true", help="also say what goes on, and since when"
+    )
+    listen.add_argument(
+        "--motion", action="store_true", help="also print motion; MQTT always gets it"
+    )
+    _add_motion(listen)
     _add_mqtt(listen, "the receiver's")
     listen.add_argument(
         "--record", type=_path, metavar="DATA_DIR", help="also keep each movement, without a label"
@@ -256,9 +293,7 @@ def _add_sensing_commands(commands: Commands) -> None:
     check = _command(commands, "check", "sensing", "show how good a link is, with no model")
     check.add_argument("--seconds", type=_amount, help="end after so long (default: at Ctrl-C)")
     motion = _command(commands, "motion", "sensing", "say when movement starts and stops")
-    motion.add_argument(
-        "--hold", type=float, default=5.0, metavar="S", help="stay on so long (default: 5)"
-    )
+    _add_motion(motion)
     _add_mqtt(motion, "HOST-SOURCE")
     for parser in (check, motion):
         parser.add_argument("source", help=_SOURCE_HELP)

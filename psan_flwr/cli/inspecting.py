@@ -62,10 +62,8 @@ def _show(facts: dict[str, object]) -> None:
 
 def _model(path: Path) -> None:
     arrays, facts = model_file.read(path)
-    spec, lessons = (
-        FeatureSpec(**facts["features"]),
-        (model_file.DEMONSTRATIONS, model_file.EMBEDDINGS),
-    )
+    spec = FeatureSpec(**facts["features"])
+    layers = [array for name, array in arrays.items() if not name.startswith(model_file.OURS)]
     _show(
         {
             "receiver": facts["receiver"],
@@ -74,7 +72,7 @@ def _model(path: Path) -> None:
             "features": f"of shape {tuple(facts['shape'])}"
             if is_own(facts["recipe"])
             else f"{spec.seconds:g} s, Doppler up to {spec.band:g} Hz",
-            "parameters": f"{sum(a.size for n, a in arrays.items() if n not in lessons):,}",
+            "parameters": f"{sum(array.size for array in layers):,}",
             "network": f"{facts['network']}, recipe {facts['recipe']}",
             "shown": f"{len(facts.get('shown', ()))} demonstrations",
         }

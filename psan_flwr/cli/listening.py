@@ -3,117 +3,132 @@
 import json
 import time
 from argparse import Namespace
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
+from datetime import datetime
 from pathlib import Path
 
-from psan_flwr.cli.streams import FULL, broker_of, drawn_on_exit, say
-from psan_flwr.data.recorder import Recorder
-from psan_flwr.errors import ModelError, PSANError, SettingsError
+from psan_flwr.cli.motion_watch import MotionWatch
+from psan_flwr.cli.station import Station
+from psan_flwr.cli.streams import broker_of, drawn_on_exit, say
+from psan_flwr.csi.packets import Block
+from psan_flwr.errors import SettingsError
+from psan_flwr.live.activities import ActivityChange
 from psan_flwr.live.events import Event, Gate, as_json
-from psan_flwr.live.home_assistant import GestureSensor
-from psan_flwr.live.listener import Judge, Verdict
+from psan_flwr.live.home_assistant import GestureSensor, MotionSensor
+from psan_flwr.live.mqtt import Broker
 from psan_flwr.live.room import RoomListener
 from psan_flwr.live.sources import StreamSource
 from psan_flwr.live.stream import Stream
-from psan_flwr.log import LOG
 from psan_flwr.model.room import shared_classes
 from psan_flwr.text import items
-from psan_flwr.training.loading import load_model
 
 
-class _Station:
-    """One receiver: its stream, its model file as it is just now, and perhaps a recorder."""
+class _Sensor:
+    """What a user sees as one device: a board, or the boards of a room."""
 
-    def __init__(self, path: Path, stream: Stream, options: Namespace) -> None:
-        self._path, self._own_code = path, (options.network, options.recipe)
-        if options.follow and not path.exists():
-            LOG.warning("Waiting for the model %s", path)
-            while not path.exists():
-                time.sleep(0.5)
-        self._version = self._version_now()
-        self.stream, self.judge = stream, Judge(load_model(path, *self._own_code), stream.troubles)
-        self._recorder = None
-        if options.record:
-            if stream.source.is_finished:
-                raise SettingsError("--record is for a live source. For a file, see `psan record`.")
-            receiver = self.judge.model.receiver
-            self._recorder = Recorder(
-                options.record, receiver, options.room, options.max_size, options.session
-            )
+    def __init__(self, stations: list[Station], options: Namespace, is_alone: bool) -> None:
+        self.stations, self._options = {each.stream: each for each in stations}, options
+        models = [each.judge.model for each in stations]
+        if len(models) > 1:
+            shared_classes(models)
+        self.name = "+".join(model.receiver for model in models)
+        self._called = () if is_alone else (self.name,)
+        self._gate = Gate(options.threshold, options.cooldown, options.wake, models)
+        self._room = RoomListener({each.stream: each.judge for each in stations})
+        self._motion = MotionWatch(self.stations, options, prints=options.motion and is_alone)
+        self._mqtt: GestureSensor | None = None
 
-    def step(self) -> list[Verdict]:
-        """Hear a little more, and judge the movements that have ended."""
-        self._take_up_new_model()
-        verdicts = self.judge.step(self.stream)
-        for verdict in verdicts:
-            self._record(verdict)
-        return verdicts
+    def connect(self, broker: Broker, stack: ExitStack) -> None:
+        """Announce its entities."""
+        # A board that is alone here may have others in its room, on other machines.
+        room = self._options.room if len(self.stations) > 1 else ""
+        name = self._options.name or room or self.name
+        is_there = any(stream.source.is_finished for stream in self.stations)
+        self._mqtt = GestureSensor(broker, name, self._gestures, is_there)
+        stack.enter_context(closing(self._mqtt.connection))
+        self._motion.sensor = MotionSensor(broker, name, is_there)
+        stack.enter_context(closing(self._motion.sensor.connection))
+        if self._options.activities:
+            self._mqtt.show_activity(None, None)
 
-    def _record(self, verdict: Verdict) -> None:
-        began = self.stream.clock_time(verdict.segment.capture_start)
-        try:
-            if self._recorder and not self._recorder.add(verdict.segment.capture, began):
-                LOG.warning(FULL)
-                self._recorder = None
-        except (PSANError, OSError) as error:
-            self.stream.troubles.warn(f"listening on, but not recording: {error}", "recording")
-        else:
-            self.stream.troubles.forget("recording")
+    def step(self, stream: Stream) -> list[Event]:
+        """Hear a little more of one stream, and tell what has happened."""
+        station = self.stations[stream]
+        self._room.add(stream, station.step(self._shared_blocks(station)))
+        events = list(map(self._gate, self._room.events()))
+        self._motion.report()
+        if self._mqtt:
+            is_there = any(each.is_hearing or each.source.is_finished for each in self.stations)
+            self._mqtt.update(self._gestures, is_there or bool(events))
+        for event in events:
+            named = replace(event, receivers=event.receivers or self._called)
+            self._say(as_json(named), _line(named))
+            if self._mqtt:
+                self._mqtt.publish(event)
+        return events
 
-    def _version_now(self) -> tuple[int, int] | None:
-        with suppress(OSError):
-            status = self._path.stat()
-            return status.st_ino, status.st_mtime_ns
-        return None
+    @property
+    def _gestures(self) -> list[str]:
+        models = (station.judge.model for station in self.stations.values())
+        return list(dict.fromkeys(name for model in models for name in model.gestures))
 
-    def _take_up_new_model(self) -> None:
-        version = self._version_now()
-        if version in (self._version, None):
-            return
-        self._version = version
-        try:
-            self.judge.take_up(load_model(self._path, *self._own_code))
-        except ModelError as error:
-            LOG.warning("Going on with the old model: %s", error)
-        else:
-            LOG.warning("Took up the new model in %s", self._path)
+    def _shared_blocks(self, station: Station) -> Iterator[Block]:
+        """Take a step, and let motion and activities hear each block on its way."""
+        stream = station.stream
+        tracker = station.tracker if stream is next(iter(self.stations)) else None
+        for block in stream.step():
+            if self._options.motion or self._mqtt:
+                self._motion.hear(stream, [block])
+            if tracker:
+                self._tell(station, tracker.hear(block))
+            yield block
+        if tracker and (stream.is_over or stream.is_stopped):
+            self._tell(station, tracker.end())
+
+    def _tell(self, station: Station, changes: Iterable[ActivityChange]) -> None:
+        for seconds, activity in changes:
+            since = station.clock(seconds)
+            fields = {"time": round(seconds, 2), "activity": activity}
+            when = _of_day(since) if since else f"{seconds:.1f} s"
+            line = "\t".join([f"{activity or '(no activity)'} since {when}", *self._called])
+            self._say(fields | ({"receivers": self._called} if self._called else {}), line)
+            if self._mqtt:
+                self._mqtt.show_activity(activity, since)
+
+    def _say(self, fields: object, line: str) -> None:
+        goes_on = bool(self._mqtt or self._options.record)
+        say(json.dumps(fields) if self._options.json else line, goes_on=goes_on)
 
 
 def listen(options: Namespace) -> None:
     """Print an event for each movement, until the streams end or a signal comes."""
-    gate, broker = Gate(options.threshold, options.cooldown), broker_of(options)
+    broker = broker_of(options)
     with suppress(KeyboardInterrupt), ExitStack() as stack:
-        stations = {stack.enter_context(each.stream): each for each in _stations(options)}
-        judges = [station.judge for station in stations.values()]
-        if len(judges) > 1:
-            shared_classes([judge.model for judge in judges])
-        sensor = None
-        if broker:
-            name = options.name or options.room or "+".join(j.model.receiver for j in judges)
-            is_there = any(stream.source.is_finished for stream in stations)
-            sensor = GestureSensor(broker, name, _gestures(judges), is_there)
-            stack.enter_context(closing(sensor.connection))
-        room = RoomListener(dict(zip(stations, judges, strict=True)))
-        captions = stack.enter_context(drawn_on_exit(judges[0].segmenter, options.plot))
-        while stream := room.furthest_behind():
-            room.add(stream, stations[stream].step())
-            events = list(map(gate, room.events()))
-            if sensor:
-                is_there = any(each.is_hearing or each.source.is_finished for each in stations)
-                sensor.update(_gestures(judges), is_there or bool(events))
-            for event in events:
-                line = json.dumps(as_json(event)) if options.json else _line(event)
-                say(line, goes_on=bool(sensor or options.record))
-                captions.append((event.start, event.end, event.label or f"({event.reason})"))
-                if sensor:
-                    sensor.publish(event)
+        stations = _stations(options)
+        groups = [stations] if options.room else [[station] for station in stations]
+        sensors = [_Sensor(group, options, is_alone=len(groups) == 1) for group in groups]
+        if len(sensors) > 1 and (
+            options.name or options.motion or len({s.name for s in sensors}) < len(sensors)
+        ):
+            raise SettingsError(
+                "Without --room each board is a sensor of its own. Each then needs its own "
+                "receiver's model, and --name and --motion don't apply."
+            )
+        owners = {stack.enter_context(s): sensor for sensor in sensors for s in sensor.stations}
+        for sensor in sensors:
+            if broker:
+                sensor.connect(broker, stack)
+        captions = stack.enter_context(drawn_on_exit(stations[0].judge.segmenter, options.plot))
+        while going := [stream for stream in owners if not stream.is_over]:
+            stream = min(going, key=lambda stream: stream.position)
+            for event in owners[stream].step(stream):
+                if owners[stream] is sensors[0]:
+                    captions.append((event.start, event.end, event.label or f"({event.reason})"))
 
 
-def _gestures(judges: list[Judge]) -> list[str]:
-    return list(dict.fromkeys(name for judge in judges for name in judge.model.gestures))
-
-
-def _stations(options: Namespace) -> list[_Station]:
+def _stations(options: Namespace) -> list[Station]:
     if len(options.pairs) % 2:
         raise SettingsError("Give each receiver's model and then its source.")
     models, names = options.pairs[::2], options.pairs[1::2]
@@ -124,7 +139,7 @@ def _stations(options: Namespace) -> list[_Station]:
     for place, (model, name) in enumerate(zip(models, names, strict=True)):
         sender = senders[place % len(senders)] or None
         source = StreamSource(name, options.follow, sender, options.baud, waits=True)
-        stations.append(_Station(Path(model).expanduser(), Stream(source, now), options))
+        stations.append(Station(Path(model).expanduser(), Stream(source, now), options))
     return stations
 
 
@@ -134,5 +149,9 @@ def _line(event: Event) -> str:
         if event.label
         else f"(no gesture)\t{event.reason}"
     )
-    heard = f"\t{', '.join(event.receivers)}" if event.receivers else ""
-    return f"{event.start:.1f}-{event.end:.1f} s\t{answer}{heard}"
+    more = ", ".join(event.receivers), event.time and _of_day(event.time), *event.captures
+    return "\t".join([f"{event.start:.1f}-{event.end:.1f} s", answer, *filter(None, more)])
+
+
+def _of_day(moment: str) -> str:
+    return f"{datetime.fromisoformat(moment):%H:%M:%S}"

@@ -1,6 +1,7 @@
 """`psan predict`, `psan room` and `psan score`. They need neither torch, Flower nor pandas."""
 
 import json
+import math
 import sys
 from argparse import Namespace
 from collections import Counter
@@ -11,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from psan_flwr.cli.tables import print_columns, print_confusion
+from psan_flwr.cli.tables import print_columns, print_confusion, print_trade
 from psan_flwr.data import manifest
 from psan_flwr.data.identity import mark
 from psan_flwr.data.listing import open_manifest, rows_of
@@ -21,6 +22,7 @@ from psan_flwr.data.sheet import FILE_NAME
 from psan_flwr.errors import CaptureError, DataError, SettingsError, StreamError
 from psan_flwr.log import LOG
 from psan_flwr.model import scoring
+from psan_flwr.model.familiarity import TOLERANCES
 from psan_flwr.model.model import Model, Prediction
 from psan_flwr.model.room import predict_room
 from psan_flwr.text import spelled_as
@@ -32,6 +34,8 @@ _THRESHOLDS = (0.0, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 class _Answer(NamedTuple):
     probabilities: list[float]
     label: int
+    """-1 for a class that the model doesn't know."""
+    tolerance_needed: float
 
 
 def predict(options: Namespace) -> None:
@@ -98,7 +102,8 @@ def score(options: Namespace) -> None:
     groups = (
         dict([rows_of(catalog, options.receiver, None)]) if options.receiver else catalog.receivers
     )
-    answers = {name: _answers(model, name, recordings) for name, recordings in groups.items()}
+    heard = {name: _answers(model, name, recordings) for name, recordings in groups.items()}
+    answers = {n: [row for row in rows if not row or row.label >= 0] for n, rows in heard.items()}
     scores = {name: _score(rows) for name, rows in sorted(answers.items()) if any(rows)}
     whose = own if own in answers else None  # other receivers' rows say little of this model
     rows = answers[whose] if whose else [row for each in answers.values() for row in each]
@@ -107,9 +112,14 @@ def score(options: Namespace) -> None:
             "No capture is left to score: none is labelled, usable and new to the model."
         )
     overall = _score(rows)
+    trade = _trade(model, heard[whose] if whose else [r for each in heard.values() for r in each])
     if options.json:
         each = {name: asdict(result) for name, result in scores.items()}
-        print(json.dumps({"classes": model.classes, **asdict(overall), "receivers": each}))
+        print(
+            json.dumps(
+                {"classes": model.classes, **asdict(overall), "receivers": each, "trade": trade}
+            )
+        )
         return
     where = f" at {whose}" if whose and len(scores) > 1 else ""
     print(
@@ -121,15 +131,24 @@ def score(options: Namespace) -> None:
     for name, result in scores.items() if len(scores) > 1 else ():
         print(f"  {name}: {result.accuracy:.1%} of {result.count}")
     print_confusion(model.classes, overall.confusion)
+    print_trade(trade)
+
+
+def _trade(model: Model, rows: list[_Answer | None]) -> list[dict[str, float | None]]:
+    wanted = [model.classes.index(name) for name in model.gestures]
+    gestures = [row for row in rows if row and row.label in wanted]
+    right = [row.tolerance_needed for row in gestures if np.argmax(row.probabilities) == row.label]
+    others = [row.tolerance_needed for row in rows if row and row.label not in wanted]
+    return scoring.trade(np.array(right), len(gestures) + rows.count(None), np.array(others))
 
 
 def _score(rows: list[_Answer | None]) -> scoring.Score:
-    probabilities, labels = map(np.array, zip(*filter(None, rows), strict=True))
+    probabilities, labels, _ = map(np.array, zip(*filter(None, rows), strict=True))
     return scoring.score(probabilities, labels).with_refused(rows.count(None))
 
 
 def _score_stream(model: Model, options: Namespace) -> None:
-    """Count the labelled events in a recording without gestures, under each threshold."""
+    """Count the labelled events in a recording without gestures, under each setting."""
     from psan_flwr.live.listener import Judge  # only listening needs the ports
     from psan_flwr.live.sources import StreamSource
     from psan_flwr.live.stream import Stream
@@ -137,27 +156,34 @@ def _score_stream(model: Model, options: Namespace) -> None:
     if options.receiver:
         raise SettingsError(f"--receiver picks a manifest's rows, and {options.data} is a stream.")
     with Stream(StreamSource(str(options.data))) as stream, suppress(KeyboardInterrupt):
-        judge, events = Judge(model, stream.troubles), []
+        judge, verdicts = Judge(model, stream.troubles, math.inf), []
         while not stream.is_over:
-            events += [verdict.event for verdict in judge.step(stream)]
+            verdicts += judge.step(stream)
     seconds = stream.seconds_heard
     if not seconds:
         raise StreamError(f"{options.data} gave no packets.")
-    counts = {p: sum(bool(e.label) and e.probability >= p for e in events) for p in _THRESHOLDS}
-    rows = [
-        {"threshold": p, "events": n, "events_per_hour": round(3600 * n / seconds, 1)}
-        for p, n in counts.items()
-    ]
+
+    def row(name: str, value: float, tolerance: float, threshold: float) -> dict[str, float]:
+        labelled = (each for each in verdicts if each.event.label and each.strangeness <= tolerance)
+        count = sum(each.event.probability >= threshold for each in labelled)
+        return {name: value, "events": count, "events_per_hour": round(3600 * count / seconds, 1)}
+
+    tables = {
+        "tolerances": [row("tolerance", each, each, 0) for each in TOLERANCES],
+        "thresholds": [row("threshold", each, 1, each) for each in _THRESHOLDS],
+    }
     if options.json:
-        whole = {"seconds": round(seconds, 1), "movements": len(events)}
+        whole = {"seconds": round(seconds, 1), "movements": len(verdicts)}
         print(
-            json.dumps(whole | {"events_per_hour": rows[0]["events_per_hour"], "thresholds": rows})
+            json.dumps(
+                whole | {"events_per_hour": tables["thresholds"][0]["events_per_hour"], **tables}
+            )
         )
         return
-    print(f"{len(events)} movements in {seconds / 60:.1f} minutes. These would get a label:")
-    print_columns(
-        [["--threshold", "events", "events an hour"], *(list(row.values()) for row in rows)]
-    )
+    print(f"{len(verdicts)} movements in {seconds / 60:.1f} minutes. These would get a label:")
+    for name, rows in tables.items():
+        title = [f"--{name.removesuffix('s')}", "events", "events an hour"]
+        print_columns([title, *(list(each.values()) for each in rows)])
     # The rule of three: the upper end of a 95% interval for a count of none.
     print(
         f"A recording of this length can't tell none from {3 * 3600 / seconds:.0f} events an hour."
@@ -173,17 +199,22 @@ def _answers(model: Model, receiver: str, recordings: list[Recording]) -> list[_
         if label is None:
             unknown = f"of {recording.label!r}, which the model doesn't know"
             left_out[unknown if recording.label else "without a label"] += 1
+        if not recording.label:
             continue
         try:
             answer, features = model.predict_with_features(Path(str(recording.origin)))
         except CaptureError as error:
             LOG.warning("Unusable: %s", error)
-            rows.append(None)
+            rows += [None] if label else []
             continue
         if model.was_taught(features, mark(recording)):
             left_out["that the model was trained on"] += 1
         else:
-            rows.append(_Answer([*answer.probabilities.values()], model.classes.index(label)))
+            place, needed = (
+                model.classes.index(label) if label else -1,
+                model.tolerance_needed(features[None]),
+            )
+            rows.append(_Answer([*answer.probabilities.values()], place, float(needed[0])))
     for kind, count in left_out.items():
         LOG.warning("Not scored at %s: %d captures %s", receiver, count, kind)
     return rows

@@ -108,8 +108,7 @@ def _labelled(stream: Stream, segmenter: Segmenter, labels: list[str]) -> Labell
 def _whole(segments: Iterator[Segment]) -> Iterator[Segment]:
     """Leave out the movements that can't be one whole gesture."""
     for segment in segments:
-        flaw = segment.flaw or ("under way at the start" if segment.is_at_start else None)
-        if flaw:
+        if flaw := segment.flaw:
             span = f"{segment.start:.1f}-{segment.end:.1f} s"
             hint = " for a gesture; --seconds allows longer ones" if flaw == "too long" else ""
             LOG.warning("Passed over: the movement at %s, which was %s%s", span, flaw, hint)

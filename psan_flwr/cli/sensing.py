@@ -8,15 +8,13 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import asdict
 
-from psan_flwr.cli.streams import broker_of, say
-from psan_flwr.errors import SettingsError, StreamError
+from psan_flwr.cli.motion_watch import MotionWatch
+from psan_flwr.cli.streams import broker_of
+from psan_flwr.errors import StreamError
 from psan_flwr.live.health import Health, Monitor, Verdict
 from psan_flwr.live.home_assistant import MotionSensor
-from psan_flwr.live.motion import MotionDetector
 from psan_flwr.live.sources import StreamSource
 from psan_flwr.live.stream import Stream
-
-_DIAGNOSTICS_SECONDS = 5.0  # Home Assistant stores every one
 
 
 def check(options: Namespace) -> None:
@@ -73,32 +71,17 @@ def _conclusion(verdict: Verdict) -> str:
 
 def motion(options: Namespace) -> None:
     """Say when movement starts and stops, until the stream ends or a signal comes."""
-    if not 0 <= options.hold < float("inf"):
-        raise SettingsError("--hold is 0 seconds or more.")
-    broker, detector, sensor = broker_of(options), MotionDetector(options.hold), None
+    broker = broker_of(options)
     source = StreamSource(
         options.source, options.follow, options.sender, options.baud, waits=bool(broker)
     )
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         stream = stack.enter_context(Stream(source))
+        watch = MotionWatch([stream], options, prints=True)
         if broker:
             name = options.name or f"{socket.gethostname()}-{source.path.stem}"
-            sensor = MotionSensor(broker, name, source.is_finished)
-            stack.enter_context(closing(sensor.connection))
-        reported, packets = 0.0, 0
+            watch.sensor = MotionSensor(broker, name, source.is_finished)
+            stack.enter_context(closing(watch.sensor.connection))
         while not stream.is_over:
-            for change in detector.hear(stream.step()):
-                line = f"{change.time:.1f} s\t{'moving' if change.moving else 'still'}"
-                fields = {"time": round(change.time, 2), "moving": change.moving}
-                say(json.dumps(fields) if options.json else line, goes_on=bool(sensor))
-                if sensor:
-                    sensor.update(change.moving, is_available=True)
-            if sensor:
-                sensor.update(detector.is_moving, stream.is_hearing or source.is_finished)
-                if (span := stream.seconds_heard - reported) >= (
-                    _DIAGNOSTICS_SECONDS if reported else 1
-                ):
-                    sensor.report(
-                        (stream.link.packets - packets) / span, max(detector.levels, default=0)
-                    )
-                    reported, packets = stream.seconds_heard, stream.link.packets
+            watch.hear(stream, stream.step())
+            watch.report()

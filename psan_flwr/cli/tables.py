@@ -1,6 +1,6 @@
 """Plain tables for commands that can't count on pandas."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from rich.console import Console
 from rich.table import Table
@@ -21,3 +21,16 @@ def print_columns(rows: Sequence[Sequence[object]]) -> None:
     for row in rows[1:]:
         table.add_row(*(Text(str(cell)) for cell in row))
     Console(width=10_000).print(table)
+
+
+def print_trade(rows: Sequence[Mapping[str, float | None]]) -> None:
+    """Print what `psan listen` would give at each tolerance."""
+    cells = [
+        [
+            row["tolerance"],
+            *("-" if row[k] is None else f"{row[k]:.0%}" for k in ("right", "false")),
+        ]
+        for row in rows
+    ]
+    print()
+    print_columns([["listen --tolerance", "gestures right", "other movements labelled"], *cells])

@@ -3,6 +3,7 @@
 from argparse import Namespace
 from datetime import datetime
 
+from psan_flwr.cli.labelling import label
 from psan_flwr.errors import SettingsError
 from psan_flwr.model import model_file
 from psan_flwr.model.model import Model, Prediction
@@ -49,3 +50,11 @@ def teach(options: Namespace) -> None:
         print(f"  {recording.name}\t{when}\tperhaps {guess.label} ({guess.probability:.0%})")
     if material.demonstrations:
         print("`psan validate` says how good such a model is.")
+
+
+def correct(options: Namespace) -> None:
+    """Relabel captures, and put the model that is taught so in the old one's place."""
+    model = load_model(options.model, options.network, options.recipe)  # before anything changes
+    label(options, model.receiver)
+    options.out = options.model
+    teach(options)

@@ -12,11 +12,14 @@ from psan_flwr.data.sheet import FILE_NAME, Row, Sheet, read_sheet, tidy
 from psan_flwr.data.times import parse_times
 from psan_flwr.errors import DataError
 from psan_flwr.storage import locked
+from psan_flwr.text import spelled_as
 
 _COMPARED = 5000  # paths, for a hint
 
 
-def set_labels(folder: Path, labels: Sequence[tuple[str | None, str]]) -> list[tuple[Row, bool]]:
+def set_labels(
+    folder: Path, labels: Sequence[tuple[str | None, str]], receiver: str | None
+) -> list[tuple[Row, bool]]:
     """Label captures, where None is the newest: all of them, or none.
 
     Give each one's row as it was, and whether its label is new. It takes the recorder's lock, so
@@ -28,7 +31,7 @@ def set_labels(folder: Path, labels: Sequence[tuple[str | None, str]]) -> list[t
         for row in sheet.rows:
             by_path.setdefault(row.path, []).append(row)
         paths = [
-            _newest(sheet) if each is None else _named(sheet, {*by_path}, each)
+            _newest(sheet, receiver) if each is None else _named(sheet, {*by_path}, each)
             for each, _ in labels
         ]
         wanted = {path: tidy(label) for path, (_, label) in zip(paths, labels, strict=True)}
@@ -46,11 +49,18 @@ def set_labels(folder: Path, labels: Sequence[tuple[str | None, str]]) -> list[t
     return [(by_path[path][0], label not in known) for path, label in wanted.items()]
 
 
-def _newest(sheet: Sheet) -> str:
+def _newest(sheet: Sheet, receiver: str | None) -> str:
     if not sheet.rows:
         raise DataError(f"{sheet.path} lists no captures.")
     times = parse_times(row["time"] for row in sheet.rows)
-    return sheet.rows[max(range(len(times)), key=lambda place: (times[place] or 0, place))].path
+    own = [
+        n
+        for n, row in enumerate(sheet.rows)
+        if receiver and spelled_as(tidy(row["receiver"]), [receiver])
+    ]
+    return sheet.rows[
+        max(own or range(len(times)), key=lambda place: (times[place] or 0, place))
+    ].path
 
 
 def _named(sheet: Sheet, paths: set[str], capture: str) -> str:

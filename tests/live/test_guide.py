@@ -8,6 +8,7 @@ import sys
 import time
 import tty
 from contextlib import contextmanager, suppress
+from datetime import datetime
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +19,7 @@ from psan_flwr.live.mqtt import PASSWORD_VARIABLE
 from tests.support import logs
 from tests.support.captures import planted
 from tests.support.compose import wait_until
-from tests.support.guides import commands
+from tests.support.guides import blocks, commands
 from tests.support.streams import later
 
 SHIFTS = {"push": (12, -12), "wave": (22, 4), "other": (3, 3), "": (0, 0)}
@@ -39,9 +40,11 @@ def board(command, broker, data):
     names = {"/dev/ttyUSB0": os.ttyname(port), "mqtt://USER@BROKER": broker.url}
     words = [Path(sys.executable).with_name("psan"), *(names.get(word, word) for word in command)]
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen(
-        words, env={**os.environ, PASSWORD_VARIABLE: "sésame"}, **pipes
-    ) as process:
+    env = {**os.environ, PASSWORD_VARIABLE: "sésame"}
+    with (
+        open("stderr", "w") as log,
+        subprocess.Popen(words, env=env, stderr=log, **pipes) as process,
+    ):
         try:
             held = Path(f"/proc/{process.pid}/fd")
             wait_until(
@@ -62,7 +65,7 @@ def send(radio, data):
 
 
 def test_the_guides_commands_lead_from_a_board_to_events(broker, psan):
-    check, motion, first, second, *offline, listen = commands("docs/esp32.md")
+    check, motion, first, second, *offline, listen, correct = commands("docs/esp32.md")
     with board(check, broker, rows(["", "wave", "", "wave"], 0)) as process:
         assert "Verdict: the link is good" in process.communicate(timeout=60)[0]
 
@@ -86,8 +89,28 @@ def test_the_guides_commands_lead_from_a_board_to_events(broker, psan):
     assert Path("captures.png").exists()
     assert read_sheet(Path("recordings/manifest.csv")).rows[5]["label"] == "wave"
 
-    with board(listen, broker, rows(["wave", "other", "push"], 5)):
-        wait_until(lambda: len(broker.under("psan/hall/event")) == 3, 60)
-    events = list(map(json.loads, broker.under("psan/hall/event")))
-    assert [event["event_type"] for event in events] == ["wave", "unknown", "push"]
-    assert events[1]["reason"] == "other"
+    assert "listen --tolerance" in outcomes[0][1]
+
+    def events(count):
+        wait_until(lambda: len(broker.under("psan/hall/event")) >= count, 60)
+        return list(map(json.loads, broker.under("psan/hall/event")))
+
+    broker.under("psan/hall/motion").clear()
+    with board(listen, broker, rows(["push", "wave", "push", "other"], 5)) as process:
+        heard = events(4)
+        assert [event["event_type"] for event in heard] == ["unknown", "unknown", "push", "unknown"]
+        assert [event.get("reason") for event in heard] == ["asleep", "wake", None, "other"]
+        assert abs(datetime.fromisoformat(heard[0]["time"]).timestamp() - time.time()) < 120
+        assert "ON" in broker.under("psan/hall/motion")
+        states = [json.loads(each)["activity"] for each in broker.under("psan/hall/activity")]
+        assert {None, "wave", "push"} == set(states)
+        maps = Path(f"/proc/{process.pid}/maps").read_text()
+        assert "numpy" in maps
+        assert "libtorch" not in maps
+
+        assert f"{heard[3]['captures'][0]}: no label -> other" in psan(*correct)[1]
+        assert len(list(Path().glob("hall.before-*"))) == 1
+        wait_until(lambda: "Took up the new model" in Path("stderr").read_text(), 60)
+
+    unit = " ".join(blocks("docs/esp32.md", "ini")[0].split())
+    assert " ".join(listen[3:]) in unit

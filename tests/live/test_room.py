@@ -23,7 +23,7 @@ def test_a_room_gives_one_event_and_outvotes_its_first_receiver(model, psan):
         Path(f"{seed}.dat").write_bytes(as_dat(planted_stream(names, seed=seed)))
         replace(model, receiver=f"rx{seed}").save(f"{seed}.model")
         arguments += [f"{seed}.model", f"{seed}.dat"]
-    status, printed = psan("listen", *arguments, "--json", "--plot", "cuts.pdf")
+    status, printed = psan("listen", *arguments, "--room", "home", "--json", "--plot", "cuts.pdf")
     events = list(map(json.loads, printed.splitlines()))
     assert (status, [event["label"] for event in events]) == (0, NAMES)
     assert [len(event["receivers"]) for event in events] == [3, 3, 2]
@@ -35,7 +35,13 @@ def test_files_whose_loggers_began_apart_share_one_clock(model_file):
     late = as_dat(planted_stream(NAMES, pause=7, seed=1))[600 * RECORD :]
     for name, data in (("early", early), ("late", late)):
         Path(name).write_bytes(data)
-    command = [Path(sys.executable).with_name("psan"), "listen", "--follow", "--json"]
+    command = [
+        Path(sys.executable).with_name("psan"),
+        "listen",
+        "--follow",
+        "--json",
+        "--room=home",
+    ]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen([*command, model_file, "late", model_file, "early"], **pipes) as process:
         assert b"no packets are coming" in process.stderr.readline()

@@ -1,0 +1,52 @@
+"""Motion on the terminal and over MQTT, for `psan motion` and `psan listen`."""
+
+import json
+from argparse import Namespace
+from collections.abc import Iterable
+
+from psan_flwr.cli.streams import say
+from psan_flwr.csi.packets import Block
+from psan_flwr.live.home_assistant import MotionSensor
+from psan_flwr.live.motion import MotionDetector
+from psan_flwr.live.stream import Stream
+
+_DIAGNOSTICS_SECONDS = 5.0  # Home Assistant stores every one
+
+
+class MotionWatch:
+    """Something moves if it does at any of the streams. The diagnostics are of the first."""
+
+    def __init__(self, streams: Iterable[Stream], options: Namespace, prints: bool) -> None:
+        self.sensor: MotionSensor | None = None
+        self._detectors = {s: MotionDetector(options.hold, options.sensitivity) for s in streams}
+        self._prints, self._as_json, self._is_moving = prints, options.json, False
+        self._reported, self._packets = 0.0, 0
+
+    def hear(self, stream: Stream, blocks: Iterable[Block]) -> None:
+        """Tell the changes that these packets show."""
+        for change in self._detectors[stream].hear(blocks):
+            others = (
+                d.is_moving for s, d in self._detectors.items() if s is not stream and s.is_hearing
+            )
+            if (is_moving := change.moving or any(others)) == self._is_moving:
+                continue
+            self._is_moving = is_moving
+            if self._prints:
+                line = f"{change.time:.1f} s\t{'moving' if is_moving else 'still'}"
+                fields = {"time": round(change.time, 2), "moving": is_moving}
+                say(json.dumps(fields) if self._as_json else line, goes_on=bool(self.sensor))
+            if self.sensor:
+                self.sensor.update(is_moving, is_available=True)
+
+    def report(self) -> None:
+        """After a step, say whether packets come, and now and then how."""
+        if self.sensor is None:
+            return
+        is_there = any(each.is_hearing or each.source.is_finished for each in self._detectors)
+        self.sensor.update(self._is_moving, is_there)
+        stream, detector = next(iter(self._detectors.items()))
+        span = stream.seconds_heard - self._reported
+        if span >= (_DIAGNOSTICS_SECONDS if self._reported else 1):
+            rate = (stream.link.packets - self._packets) / span
+            self.sensor.report(rate, max(detector.levels, default=0))
+            self._reported, self._packets = stream.seconds_heard, stream.link.packets
