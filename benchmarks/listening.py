@@ -2,14 +2,13 @@
 
     python benchmarks/listening.py FOLDER
 
-FOLDER holds five-people, esp32-gestures and streams (see CONTRIBUTING.md).
+FOLDER holds the real recordings (see CONTRIBUTING.md).
 """
 
 import argparse
 import csv
 import logging
 import subprocess
-import sys
 import time
 from collections.abc import Iterator, Sequence
 from itertools import islice
@@ -18,6 +17,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import psutil
+from living import PSAN, Row, activities, activities_cost, strangers, taught
 
 import psan_flwr as psan
 from psan_flwr.app.settings import Settings
@@ -34,17 +34,7 @@ from psan_flwr.live.motion import MotionDetector
 from psan_flwr.live.segmenter import Segmenter
 from psan_flwr.live.sources import StreamSource
 from psan_flwr.live.stream import Stream
-from psan_flwr.log import LOG
-
-Row = tuple[str, str]
-PSAN = Path(sys.executable).with_name("psan")
-
-
-def taught(folder: Path, rows: Sequence[tuple[Path, str]], **options: str) -> psan.Model:
-    """Make a first model from captures and their labels, which may be empty."""
-    with (folder / "manifest.csv").open("w", newline="") as file:
-        csv.writer(file).writerows([("path", "label", "receiver"), *((*row, "r") for row in rows)])
-    return psan.teach(None, folder, **options)
+from psan_flwr.log import FLOWER_LOG, LOG
 
 
 def joined(recordings: Sequence[Recording], path: Path) -> np.ndarray:
@@ -70,7 +60,7 @@ def five_people(data: Path, scratch: Path, seeds: range) -> Iterator[Row]:
                 r for name in sorted(labels) for r in [m for m in mixed if m.label == name][:3]
             ]
             played = [recording for recording in mixed if recording not in shown]
-            model = taught(scratch, [(r.origin, r.label) for r in shown])
+            model = taught(scratch, shown)
             joins = joined(played, scratch / "joined.npz")
             events: dict[int, list[psan.Event]] = {}
             for event in model.listen(scratch / "joined.npz"):
@@ -163,7 +153,7 @@ def other_movements(data: Path, scratch: Path, seeds: range) -> Iterator[Row]:
         for seed in seeds:
             mixed = shuffled(recordings, "listening", seed)
             shown = [r for r in mixed[::2] if options or r.label != "no_gesture"]
-            model = taught(scratch, [(r.origin, r.label) for r in shown], **options)
+            model = taught(scratch, shown, **options)
             for recording in mixed[1::2]:
                 labels = {event.label for event in model.listen(recording.origin)} - {None}
                 if recording.label == "no_gesture":
@@ -240,7 +230,17 @@ def main() -> None:
     """Print the table."""
     parts = {
         part.__name__: part
-        for part in (five_people, rooms, motion, other_movements, simulated, cost)
+        for part in (
+            strangers,
+            activities,
+            activities_cost,
+            five_people,
+            rooms,
+            motion,
+            other_movements,
+            simulated,
+            cost,
+        )
     }
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path)
@@ -248,7 +248,8 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0, help="the first")
     parser.add_argument("--seeds", type=int, default=10)
     options = parser.parse_args()
-    LOG.setLevel(logging.ERROR)
+    for log in (LOG, FLOWER_LOG):
+        log.setLevel(logging.ERROR)
     print("| Stream | Measured |\n|---|---|")
     with TemporaryDirectory() as scratch:
         seeds = range(options.seed, options.seed + options.seeds)
