@@ -8,9 +8,10 @@ from psan_flwr.algorithm.distances import Real
 
 Marks = NDArray[np.bool_]
 
-DOUBTFUL, DISAGREEING = 0.8, 0.5
-"""Shares of the sources' median score, below which a source is tried again, and is named."""
+DOUBTFUL = 0.8
+"""The share of the sources' median score below which a source is tried again."""
 
+_LOW, _OWN_PART, _LOW_AT_MOST = 0.45, 0.95, 0.7  # see `disagreeing_share`
 _LEAST_GAIN = 0.06  # of the mean score, by which a width must beat a wider one
 _STANDARD_ERRORS = 1.5  # and so many of these
 _FAR = 10.0  # times the median distance from the median model
@@ -45,6 +46,14 @@ def below(scores: Real, share: float) -> Marks:
     best = scores.max(axis=1)
     marks: Marks = best < share * np.median(best)
     return marks
+
+
+def disagreeing_share(sources: int) -> float:
+    """Give the share of the median score below which a source's labels disagree.
+
+    The fewer the sources, the more the others' models have learned of this one's labels.
+    """
+    return min(_LOW + _OWN_PART / sources, _LOW_AT_MOST)
 
 
 def outlying(squared: Real, energies: Real) -> Marks:

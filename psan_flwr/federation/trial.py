@@ -56,7 +56,7 @@ def judged(
         is_out[is_heard] = sharing.below(scores, sharing.DOUBTFUL)
         # A source with wrong labels lowers the others' scores too, and so hides among them.
         again = scores_without(is_out)[is_heard] if is_out[is_heard].any() else scores
-        is_odd = sharing.below(again, sharing.DISAGREEING) & is_out[is_heard]
+        is_odd = sharing.below(again, sharing.disagreeing_share(len(again))) & is_out[is_heard]
         bests = again.max(axis=1)
         for name, best in zip(names[is_heard][is_odd].tolist(), bests[is_odd], strict=True):
             suspects[name] = (
