@@ -23,7 +23,7 @@ IDLE_MINUTES = 10
 def timed_run(server, name, keys=""):
     """Give a run's seconds, the median seconds of a round, its losses, and its warnings."""
     began, ends, warnings = time.monotonic(), {}, []
-    submit = server.start(f"""{SUBMIT}'output-dir="outputs/{name}" method="psan" {keys}'""")
+    submit = server.start(f"""{SUBMIT}'output-dir="outputs/{name}" {keys}'""")
     for line in submit.stdout:
         if found := re.search(r"Round (\d+)/", line):
             ends[int(found[1])] = time.monotonic()
@@ -58,7 +58,9 @@ def fleet(checkout, image, scratch, data, sources):
         for stack in stacks.values():
             stack.sh("docker compose up -d --no-build")
         server.wait_until_online(sources)
-        _, pace, losses, warnings = timed_run(server, "timed", "num-server-rounds=4 num-targets=0")
+        as_released = 'context-widths=""' if image == docker.IMAGE else ""  # for the same losses
+        keys = f'num-server-rounds=4 num-targets=0 method="psan" {as_released}'
+        _, pace, losses, warnings = timed_run(server, "timed", keys)
     print(f"{sources} sources: {pace:.1f} s a round, losses {losses}", *warnings, flush=True)
 
 

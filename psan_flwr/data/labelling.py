@@ -52,15 +52,12 @@ def set_labels(
 def _newest(sheet: Sheet, receiver: str | None) -> str:
     if not sheet.rows:
         raise DataError(f"{sheet.path} lists no captures.")
+    if own := [
+        row for row in sheet.rows if receiver and spelled_as(tidy(row["receiver"]), [receiver])
+    ]:
+        return own[-1].path  # its listener's last event
     times = parse_times(row["time"] for row in sheet.rows)
-    own = [
-        n
-        for n, row in enumerate(sheet.rows)
-        if receiver and spelled_as(tidy(row["receiver"]), [receiver])
-    ]
-    return sheet.rows[
-        max(own or range(len(times)), key=lambda place: (times[place] or 0, place))
-    ].path
+    return sheet.rows[max(range(len(times)), key=lambda place: (times[place] or 0, place))].path
 
 
 def _named(sheet: Sheet, paths: set[str], capture: str) -> str:

@@ -56,11 +56,11 @@ def test_simulate_writes_over_nothing(psan, tmp_path):
 
 def test_predict_takes_a_folder_or_a_manifest_and_score_agrees(psan, toy_run, toy_data):
     model = toy_run / "models/rx4.safetensors"
-    in_folder = psan("predict", model, toy_data / "rx1")[1].splitlines()
-    listed = psan("predict", model, toy_data / "manifest.csv", "--receiver", "rx1")[1].splitlines()
+    in_folder = psan("predict", model, toy_data / "rx5")[1].splitlines()
+    listed = psan("predict", model, toy_data / "manifest.csv", "--receiver", "rx5")[1].splitlines()
     assert sorted(listed) == in_folder
     right = sum(f"/{line.split()[1]}-" in line for line in listed)
-    assert f"{right / 24:.1%} of 24" in psan("score", model, toy_data, "--receiver", "rx1")[1]
+    assert f"{right / 24:.1%} of 24" in psan("score", model, toy_data, "--receiver", "rx5")[1]
     assert len(psan("predict", model, toy_data)[1].splitlines()) == 144
 
 

@@ -80,7 +80,7 @@ def test_resampling_averages_surplus_packets_instead_of_aliasing():
 UNUSABLE = {
     "only 20 usable packets": kept(CAPTURE, slice(20)),
     "clock that stands still": changed(CAPTURE, times=np.zeros(140)),
-    "limit is 600 s": changed(CAPTURE, times=CAPTURE.times * 1000),
+    "limit is 600 s": planted(rate=5, seconds=700),
     "only zeros": changed(CAPTURE, csi=0 * CAPTURE.csi),
     "shows no motion": planted((0,)),
     "has one antenna": planted(antennas=1),

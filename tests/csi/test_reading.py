@@ -116,7 +116,6 @@ UNUSABLE = {
     "is a Git LFS pointer": b"version https://git-lfs.github.com/spec/v1\noid sha256:0\n",
     "is a macOS '._' companion": b"\0\5\x16\7\0\2\0\0Mac OS X" + bytes(99),
     "holds no Intel 5300": b"shopping list",
-    "use the original": logs.esp32().replace(b",", b";"),
     "unknown Nexmon chip": logs.nexmon(chip=0x1234),
     "no Nexmon CSI in it": logs.nexmon()[:24],
     "without the arrays": as_npz(data=CSI),

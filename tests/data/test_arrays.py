@@ -120,7 +120,7 @@ def test_a_partition_deals_every_sample_as_unevenly_as_it_says(kind, fewest, mos
     [
         ({"x": np.array([[1], [1, 2]], object), "y": [0, 1]}, "ragged or holds objects"),
         ({"x": np.ones((40, 3)), "y": np.arange(39)}, "for each of 40 samples"),
-        ({"x": np.ones((40, 3)), "y": np.array([{}] * 40)}, "allow_pickle=False"),
+        ({"x": np.ones((40, 3)), "y": np.array([{}] * 40)}, "never unpickled"),
         ({"x": np.ones((40, 3), complex), "y": np.arange(40)}, "Give real numbers"),
         ({"data": np.ones((40, 3))}, "needs the arrays 'x' and 'y'"),
     ],

@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from psan_flwr import load_model
 from psan_flwr.deploy.keys import make_node_key
 from tests.support.captures import as_dat, planted_stream
 from tests.support.compose import wait_until
@@ -43,7 +44,11 @@ def test_a_deployment_equals_its_simulation_and_admits_only_its_own(fleet, psan)
     errors_of_healthy_run = fleet.server.log("superlink") + target.log("node")
     target.kill()
     model = target.volume("models") / "rx4.safetensors"
-    assert model.read_bytes() == (results / "models/rx4.safetensors").read_bytes()
+    own, copy = map(load_model, (model, results / "models/rx4.safetensors"))
+    assert (own.weights == copy.weights).all()
+    assert (own.scale, own.trained_on) == (copy.scale, copy.trained_on)
+    assert own.familiarity
+    assert copy.familiarity is None  # the traits of its captures stay at the receiver
     assert "\tpush\t" in psan("predict", model, target.folder / "data/rx4/push-0.dat")[1]
 
     (fleet.root / "radio.dat").write_bytes(as_dat(planted_stream(["wave"])))

@@ -22,7 +22,11 @@ async def check(messages):
                 if platform == "event":
                     assert json.loads(state)["event_type"] in accepted["event_types"]
                 elif platform == "sensor":
-                    float(accepted["value_template"].async_render_with_possible_json_value(state))
+                    shown = accepted["value_template"].async_render_with_possible_json_value(state)
+                    if "state_class" in config:
+                        float(shown)
+                    else:
+                        assert shown == (json.loads(state)["activity"] or "none")
                 else:
                     assert state in (accepted["payload_on"], accepted["payload_off"])
             known = accepted["payload_available"], accepted["payload_not_available"]

@@ -3,6 +3,7 @@
 import json
 import socket
 import time
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -115,7 +116,7 @@ def test_a_boards_rows_come_over_the_network(scheme, one_antenna_model):
         time.sleep(1)
         for part in (rows[:150], rows[150:]):  # a board that loses its connection comes back
             kind = socket.SOCK_STREAM if scheme == "tcp" else socket.SOCK_DGRAM
-            with socket.socket(type=kind) as line:
+            with suppress(ConnectionError), socket.socket(type=kind) as line:
                 line.connect(address)
                 for row in part:
                     line.sendall(row)

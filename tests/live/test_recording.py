@@ -77,9 +77,10 @@ def test_a_spreadsheets_manifest_keeps_its_rows_and_its_form(record):
 
 @pytest.mark.parametrize("writes", [3, 4])
 def test_dying_at_any_write_leaves_every_row_with_its_file(writes, record, monkeypatch):
-    write, left = recorder.write_file, iter(range(writes))
-    for module in (recorder, sheet):
-        monkeypatch.setattr(module, "write_file", lambda *given: (next(left), write(*given)))
+    left = iter(range(writes))
+    for module, name in ((recorder, "write_file"), (sheet, "write_file"), (sheet, "_append_whole")):
+        write = getattr(module, name)
+        monkeypatch.setattr(module, name, lambda *given, write=write: (next(left), write(*given)))
     with pytest.raises(StopIteration):
         record()
     assert [r.origin.exists() for r in recordings()] == [True]

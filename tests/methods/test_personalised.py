@@ -165,6 +165,7 @@ def test_fedbn_averages_all_but_batch_norm_whose_statistics_never_leave(toy_data
     for name, module in zip(SOURCES, modules, strict=True):
         np.testing.assert_allclose(models[name], weights_of(module), atol=1e-4)
     records = [packing._unpacked(r) for m in carried for r in m.content.array_records.values()]
+    records = [record for record in records if list(record) != ["marks"]]
     assert len(records) > 2 * 4 * ROUNDS
     assert not any(record["1.running_mean"].numpy().any() for record in records)
     assert np.abs(as_arrays(models["rx4"], network.shapes)["1.running_mean"]).max() > 0.1

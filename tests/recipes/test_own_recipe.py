@@ -133,7 +133,7 @@ def test_a_digest_follows_closures_but_not_what_the_code_logs():
 
 
 def test_phi_alone_changes_the_context_vector_and_nothing_else(toy_data):
-    keys = config(toy_data, "", method="psan", num_server_rounds=3)
+    keys = config(toy_data, "", method="psan", num_server_rounds=3, context_widths="")
     usual = psan_flwr.run(**keys)
     ours = psan_flwr.run(**keys, recipe=Recipe(phi=lambda inputs: inputs.std(axis=0)))
     assert np.array_equal(ours.models["rx0"].weights, usual.models["rx0"].weights)

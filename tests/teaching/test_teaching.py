@@ -141,7 +141,9 @@ def test_test_labels_undrawn_labels_and_test_captures_change_no_model(demo_run, 
 
 
 def test_a_doubtful_model_is_flagged_with_advice(toy_data, psan):
-    shutil.copytree(run(toy_data, "run", num_server_rounds=1, learning_rate=1e-4), "copy")
+    shutil.copytree(
+        run(toy_data, "run", num_server_rounds=1, learning_rate=1e-4, method="psan"), "copy"
+    )
     assert "unsure" in receivers_in(Path("run")).at["rx4", "doubt"]
     assert "run `psan teach`" in psan("report", "copy")[1]
     assert "Doubt the model of" in Path("copy/report.html").read_text()
@@ -161,7 +163,7 @@ def test_a_lesson_on_one_class_never_erases_the_rest(others, model, toy_data):
 def test_one_real_demonstration_keeps_what_a_zero_shot_model_knew():
     data = REAL / "five-people"
     keys = {"targets": "person1", "num_server_rounds": 40, "evaluate_every": 0, "seed": 100}
-    model = load_model(run(data, "run", **keys) / "models/person1.safetensors")
+    model = load_model(run(data, "run", method="psan", **keys) / "models/person1.safetensors")
     own = own_rows(data, receiver="person1", labelled=lambda path: "gesture6-01" in path)
     before, after = (
         accuracy(each, data, "person1") for each in (model, psan_flwr.teach(model, own))
