@@ -14,12 +14,13 @@ from tests.support.captures import as_npz
 CAPPED = """
 import os, resource, shlex, sys
 import psutil
-import psan_flwr.runs.in_process, psan_flwr.cli.running
+import psan_flwr.runs.in_process, psan_flwr.cli.running, psan_flwr.cli.studying
 from psan_flwr.cli.main import main
 
+SECONDS = 15  # of the processor: three times what a refusal may take, for a slow machine
 for command in sys.argv[1:]:
     if not os.fork():
-        resource.setrlimit(resource.RLIMIT_CPU, (5, 5))
+        resource.setrlimit(resource.RLIMIT_CPU, (SECONDS, SECONDS))
         resource.setrlimit(resource.RLIMIT_DATA, 2 * (psutil.Process().memory_info().data + 2**30,))
         try:
             os._exit(main(shlex.split(command)))

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 
 from psan_flwr import PSANError, load_model
@@ -113,7 +114,9 @@ def test_a_boards_rows_come_over_the_network(scheme, one_antenna_model):
     rows = [logs.esp32_row(each, 10_000 * n, 25) for n, each in enumerate(bins)]
 
     def send():
-        time.sleep(1)
+        wait_until(
+            lambda: address in [each.laddr for each in psutil.Process().net_connections()], 60
+        )
         for part in (rows[:150], rows[150:]):  # a board that loses its connection comes back
             kind = socket.SOCK_STREAM if scheme == "tcp" else socket.SOCK_DGRAM
             with suppress(ConnectionError), socket.socket(type=kind) as line:
