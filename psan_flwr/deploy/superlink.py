@@ -4,6 +4,7 @@ This uses Flower's control client, since `flwr supernode list` shows neither nam
 `python -m` on this module starts a SuperLink, and takes the flags of `flower-superlink`.
 """
 
+import time
 from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -17,9 +18,11 @@ from flwr.proto import control_pb2 as control
 from flwr.proto.transport_pb2 import Scalar
 from flwr.supercore.control.control_http_client import ControlHttpClient
 
-from psan_flwr.deploy.flower_internals import run_superlink
+from psan_flwr.deploy.flower_internals import run_superlink, status_of
 from psan_flwr.deploy.revoked import admitted_keys, revoked_keys
 from psan_flwr.errors import DeployError
+
+_PAUSE = 0.5  # seconds
 
 
 @dataclass(frozen=True)
@@ -114,9 +117,25 @@ class SuperLink:
         self._client.StopRun(control.StopRunRequest(run_id=int(run.id)))
 
     def log(self, run: RunState) -> Iterator[str]:
-        """Yield a run's log from its beginning, until the run ends."""
+        """Yield a run's log from its beginning, until the run ends.
+
+        A busy server breaks the log off, and is asked again. One that is gone refuses the call.
+        """
         request = control.StreamLogsRequest(run_id=int(run.id), after_timestamp=0)
-        return (reply.log_output for reply in self._client.StreamLogs(request))
+        while True:
+            try:
+                was_active = any(each.is_active for each in self.runs() if each.id == run.id)
+                for reply in self._client.StreamLogs(request):
+                    yield reply.log_output
+                    request.after_timestamp = reply.latest_timestamp
+                if not was_active:
+                    return
+            except (httpx.ConnectError, httpx.ConnectTimeout):
+                raise
+            except httpx.HTTPError as error:
+                if status_of(error) not in (None, httpx.codes.SERVICE_UNAVAILABLE):
+                    raise
+            time.sleep(_PAUSE)
 
 
 @contextmanager

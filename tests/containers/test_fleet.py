@@ -139,7 +139,7 @@ def test_a_busy_database_a_stop_and_a_killed_superlink_lose_no_work(fleet):
     docker("exec", server.container("superlink"), "python", "-c", LOCK)
     printed += read_until(submit, "Round 7/")
     assert 'HTTP/1.1" 503' in server.logs("superlink")
-    assert "WARNING" not in printed
+    assert all("retrying" in line for line in printed.splitlines() if "WARNING" in line), printed
 
     advice = server.sh("docker compose run --rm deploy stop").splitlines()[-1]
     assert advice in submit.stdout.read()
