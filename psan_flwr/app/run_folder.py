@@ -82,7 +82,7 @@ def resuming_command(typed: Mapping[str, object]) -> str:
     keys = dict(typed) if typed.get("from-run") else {**typed, "resume": True}
     if typed.get("from-run"):  # which trained nothing, and begins anew
         keys.pop("output-dir", None)
-    pairs = (line.replace(" = ", "=", 1) for line in tomli_w.dumps(keys).splitlines())
+    pairs = (line.replace(" = ", "=", 1) for line in sorted(tomli_w.dumps(keys).splitlines()))
     return f"docker compose run --rm submit -c {shlex.quote(' '.join(pairs))}"
 
 

@@ -1,6 +1,7 @@
 """The `psan deploy` commands that talk to a running SuperLink."""
 
 import json
+import re
 from argparse import Namespace
 from collections.abc import Collection
 from dataclasses import asdict
@@ -21,6 +22,9 @@ from psan_flwr.runs.local_flower import offline_environment
 from psan_flwr.text import items
 
 _STOP = "docker compose run --rm deploy stop"
+_EMPTY_RECORD = re.compile(
+    r"^\S*INFO \S*: *\n", re.MULTILINE
+)  # which Flower logs after our last line
 
 
 def register(options: Namespace) -> None:
@@ -107,7 +111,7 @@ def _follow(link: SuperLink, run_id: int | None) -> None:
     run = _chosen(link, run_id)
     try:
         for text in link.log(run):
-            print(text, end="", flush=True)
+            print(_EMPTY_RECORD.sub("", text), end="", flush=True)
         ending = _chosen(link, int(run.id)).status
     except httpx.TransportError as error:
         raise DeployError(
