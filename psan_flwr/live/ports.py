@@ -160,18 +160,19 @@ def _tcp_reads(server: socket.socket, troubles: Once) -> Reads:
 
 def _udp_reads(listener: socket.socket, troubles: Once) -> Reads:
     """Nexmon's datagrams become a pcap stream. They hold no time, so their arrival is taken."""
-    board, opening = _OneBoard(troubles), nexmon.PCAP_OPENING
+    board, opening, has_rows = _OneBoard(troubles), nexmon.PCAP_OPENING, False
     listener.settimeout(PACE)
     while True:
         records, due = [], time.monotonic() + PACE
         with suppress(TimeoutError):
             while time.monotonic() < due:
                 datagram, (host, *_) = listener.recvfrom(BLOCK)
-                if datagram.startswith(nexmon.DATAGRAM_OPENING):
+                has_rows |= bool(opening) and b"CSI_DATA" in datagram  # the first kind stays
+                if not has_rows and datagram.startswith(nexmon.DATAGRAM_OPENING):
                     now = divmod(time.monotonic_ns() // 1000, 10**6)
                     records.append(opening + nexmon.pcap_record(datagram, *now))
                     opening = b""
-                elif not (opening and datagram.isascii()):
+                elif not (has_rows and datagram.isascii()):
                     troubles.warn("datagrams that are not Nexmon's or a board's are passed over")
                 elif board.admits(host):
                     records.append(datagram)

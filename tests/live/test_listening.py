@@ -156,8 +156,8 @@ def test_nexmons_datagrams_are_heard_only_at_the_given_address(caplog):
             for index in range(20 * len(BINS)):
                 if not is_done:
                     radio.sendto(logs.datagram(BINS[index % len(BINS)], index), address)
-                    radio.sendto(b"hello", address)
                     time.sleep(0.01)
+                    radio.sendto(b"hello", address)  # which is then most likely the first
 
     later(send)
     with closing(segments("udp://{}:{}".format(*address))) as found:

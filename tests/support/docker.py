@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from io import BytesIO
 from pathlib import Path
 
+import httpx
 import yaml
 
 from psan_flwr.data.sheet import read_sheet
@@ -147,16 +148,12 @@ def machines():
 
 def usage(prefix):
     """Give the CPU seconds so far, and the anonymous memory in MB, of containers by name."""
-    found = {}
+    host = docker("context", "inspect", "-f", "{{.Endpoints.docker.Host}}")
+    found, socket = {}, host.removeprefix("unix://")
     for name in docker("ps", "--filter", f"name={prefix}", "--format", "{{.Names}}").split():
-        url = f"/containers/{name}/stats?stream=false&one-shot=true"
-        answer = subprocess.run(
-            ["docker", "system", "dial-stdio"],
-            input=f"GET {url} HTTP/1.0\r\n\r\n",
-            capture_output=True,
-            text=True,
-        ).stdout
-        stats = json.loads(answer[answer.index("{") :])
+        with httpx.Client(transport=httpx.HTTPTransport(uds=socket.strip())) as daemon:
+            url = f"http://localhost/containers/{name}/stats?stream=false&one-shot=true"
+            stats = daemon.get(url).json()
         memory = stats["memory_stats"]["stats"]
         seconds = stats["cpu_stats"]["cpu_usage"]["total_usage"] / 1e9
         found[name] = seconds, memory.get("anon", memory.get("rss")) / 1e6
