@@ -12,7 +12,6 @@ from torch.nn import functional
 import psan_flwr
 from networks import batch_norm
 from psan_flwr import load_model
-from psan_flwr.app import packing
 from psan_flwr.federation.checkpoint import load_checkpoint
 from psan_flwr.methods.registry import METHODS
 from psan_flwr.model.network import as_arrays
@@ -21,7 +20,7 @@ from psan_flwr.training.loading import open_network
 from psan_flwr.training.modules import weights_of
 from tests.support.places import ROOT
 from tests.support.receivers import receiver_at
-from tests.support.runs import assert_same_models, config, models_in, run, run_on_nodes
+from tests.support.runs import arrays_in, assert_same_models, config, models_in, run, run_on_nodes
 
 SOURCES, RATE, MU, ROUNDS = ["rx0", "rx1", "rx2", "rx3"], 0.05, 2.0, 3
 HEAD = 4 * 1024 + 4  # where the output layer's weights begin
@@ -164,7 +163,7 @@ def test_fedbn_averages_all_but_batch_norm_whose_statistics_never_leave(toy_data
     models = models_in(folder / "models", **own_code)
     for name, module in zip(SOURCES, modules, strict=True):
         np.testing.assert_allclose(models[name], weights_of(module), atol=1e-4)
-    records = [packing._unpacked(r) for m in carried for r in m.content.array_records.values()]
+    records = arrays_in(carried)
     records = [record for record in records if list(record) != ["marks"]]
     assert len(records) > 2 * 4 * ROUNDS
     assert not any(record["1.running_mean"].numpy().any() for record in records)

@@ -14,6 +14,7 @@ from psan_flwr.runs.in_process import run_in_process
 from tests.support.captures import as_dat, planted, write_manifest_folder
 from tests.support.places import REAL, needs_real_data
 from tests.support.runs import (
+    arrays_in,
     assert_same_models,
     config,
     edited_copy,
@@ -90,13 +91,13 @@ def test_no_message_carries_a_capture_or_a_captures_label(toy_data, tmp_path):
     for data in (toy_data, more):
         folder, carried = run_on_nodes(config(data, tmp_path / f"run of {data.name}"), 6)
         weights = models_in(folder / "models")["rx0"]
+        for arrays in arrays_in(carried):
+            if "marks" in arrays:  # of the labelled captures that were trained on
+                assert arrays["marks"].shape[0] <= 4 * 9
+            else:
+                assert arrays.count_bytes() == pytest.approx(weights.nbytes, rel=0.03)
         form = set()
         for message in carried:
-            for arrays in message.content.array_records.values():
-                if "marks" in arrays:  # of the labelled captures that were trained on
-                    assert arrays["marks"].shape[0] <= 4 * 9
-                else:
-                    assert arrays.count_bytes() == pytest.approx(weights.nbytes, rel=0.03)
             small = {**message.content.config_records, **message.content.metric_records}
             assert ".dat" not in repr(small)
             form |= {

@@ -8,7 +8,7 @@ import pandas as pd
 import tomli_w
 
 from psan_flwr import load_model
-from psan_flwr.app import client
+from psan_flwr.app import client, packing
 from psan_flwr.app.node import Memory
 from psan_flwr.app.server import run_federation
 from psan_flwr.runs.in_process import run_in_process
@@ -73,6 +73,15 @@ def receivers_in(folder):
 
 def summary_in(folder):
     return json.loads((folder / "summary.json").read_text())
+
+
+def arrays_in(messages):
+    """Give every record of arrays that travelled, as its handler saw it."""
+    return [
+        packing._unpacked(record)
+        for message in messages
+        for record in message.content.array_records.values()
+    ]
 
 
 def run_on_nodes(keys, count):
