@@ -47,6 +47,11 @@ class Judge:
         """Go on with this model."""
         self.model, self.segmenter.seconds = model, model.usual_seconds
         self.segmenter.lowest_rate = model.recipe.lowest_rate(model.spec)
+        if model.familiarity is None:
+            self._troubles.warn(
+                "the model has seen too few gestures at this receiver to tell a strange movement, "
+                "and so labels any. Teach it, or use the receiver's own copy"
+            )
 
     def hear(self, blocks: Iterable[Block]) -> Iterator[Verdict]:
         """Judge the movements that these packets end."""

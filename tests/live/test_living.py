@@ -47,6 +47,13 @@ def test_a_runs_models_leave_a_stranger_alone_unless_they_are_tolerant(receiver,
     assert heard(model, as_dat(STRANGER), tolerance=100)[0].label
 
 
+def test_a_model_that_cannot_tell_a_stranger_says_so(model, caplog):
+    heard(model, as_dat(STRANGER))
+    assert "labels any" not in caplog.text
+    assert heard(replace(model, familiarity=None), as_dat(STRANGER))[0].label
+    assert caplog.text.count("labels any") == 1
+
+
 def test_score_shows_the_trade(one_antenna_model, psan, tmp_path):
     rows = write_receiver(tmp_path, "hall", 2, antennas=1)
     for seed, (path, _, label) in enumerate(rows):
