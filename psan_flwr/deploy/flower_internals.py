@@ -168,13 +168,13 @@ def run_superlink() -> None:
     """Run `flower-superlink`, so that a busy database loses nothing.
 
     It waits longer for the database, and then answers 503, which Flower's own parts try again,
-    where 500 ends them. A node may go on with a reply whose first upload broke off. Neither a
-    `probe` nor a good request is logged.
+    where 500 ends them. An upload may be repeated, in whole or in part, when its answer was lost.
+    Neither a `probe` nor a good request is logged.
     """
     from flwr.server.superlink.linkstate.sql_linkstate import SqlLinkState
     from flwr.supercore import sql_mixin
     from flwr.superlink.cli import flower_superlink
-    from sqlalchemy import Engine, ExceptionContext, event
+    from sqlalchemy import Engine, ExceptionContext, event, text
     from starlette.exceptions import HTTPException
 
     @event.listens_for(Engine, "handle_error")
@@ -189,7 +189,16 @@ def run_superlink() -> None:
             return True, state.preregister_object_tree(tree, session)
         return store(state, message, tree, session)
 
+    store_part = SqlLinkState.store_object
+
+    def store_part_again(state: SqlLinkState, run: int, push: str, part: str, data: bytes) -> bool:
+        with state.session() as session:
+            # Flower's own call would report a busy database as a refusal, which nobody repeats.
+            session.execute(text("BEGIN IMMEDIATE"))
+            return store_part(state, run, push, part, data) or bool(state.object_store.get(part))
+
     SqlLinkState.store_message_and_object_tree = store_again  # type: ignore[assignment]
+    SqlLinkState.store_object = store_part_again  # type: ignore[assignment]
     pragmas = dict(vars(sql_mixin)["SQLITE_PRAGMAS"], busy_timeout=str(_BUSY_MILLISECONDS))
     vars(sql_mixin)["SQLITE_PRAGMAS"] = tuple(pragmas.items())
     logging.getLogger("flwr").addFilter(lambda record: _PROBE not in record.getMessage())

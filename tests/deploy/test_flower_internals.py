@@ -14,6 +14,7 @@ RELIED_ON = {
     "supernode.node_auth_http_interceptor": "a4f3f514",
     "supernode.runtime.run_clientapp": "fa6612aa",
     "supernode.start_client_internal": "d6342f74",
+    "supercore.corestate.sql_corestate:SqlCoreState.store_object": "903590e2",
     "supercore.inflatable.inflatable_protobuf_utils": "aeac102e",
     "supercore.inflatable.inflatable_utils": "077b26d9",
     "supercore.object_ref:load_app": "ef4c226d",

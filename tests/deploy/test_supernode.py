@@ -2,14 +2,15 @@
 
 import os
 import signal
-from threading import Thread
+import sqlite3
+from threading import Lock, Thread, Timer
 
 import httpx
 import psutil
 import pytest
 from flwr.supernode.fleet_http_client import FleetHttpClient
 
-from psan_flwr.deploy import supernode
+from psan_flwr.deploy import flower_internals, supernode
 from psan_flwr.runs.control import Control
 from tests.support.compose import wait_until
 from tests.support.fleet import fleet_in
@@ -71,6 +72,21 @@ def failing_once(monkeypatch, name, after_it_took_effect):
     return failures
 
 
+def locking_once(monkeypatch, database):
+    """Hold the database from the first upload of a part on, for longer than the SuperLink waits."""
+    call, locks, first = FleetHttpClient.PushObject, [], Lock()
+
+    def lock(client, request):
+        if first.acquire(blocking=False):  # parts go up in several threads
+            locks.append(sqlite3.connect(database, timeout=30, check_same_thread=False))
+            locks[0].execute("BEGIN IMMEDIATE")
+            Timer(flower_internals._BUSY_MILLISECONDS / 1000 + 2, locks[0].close).start()
+        return call(client, request)
+
+    monkeypatch.setattr(FleetHttpClient, "PushObject", lock)
+    return locks
+
+
 def test_one_worker_serves_a_run_through_faults_and_then_rests(toy_data, tmp_path, monkeypatch):
     (app := tmp_path / "counting").mkdir()
     (app / "pyproject.toml").write_text(PROJECT)
@@ -78,12 +94,13 @@ def test_one_worker_serves_a_run_through_faults_and_then_rests(toy_data, tmp_pat
     failures = [
         failing_once(monkeypatch, "GetFab", False),
         failing_once(monkeypatch, "PushMessages", True),
-        failing_once(monkeypatch, "PushObject", False),
+        failing_once(monkeypatch, "PushObject", True),
     ]
     printed = []
     with fleet_in(tmp_path, toy_data) as fleet:
         fleet.add("rx0")
         fleet.server.start_server()
+        failures.append(locking_once(monkeypatch, fleet.server.volume("state") / "superlink.db"))
         monkeypatch.setenv("FLWR_HOME", fleet.environment["FLWR_HOME"])
         keys, pulse = fleet.machines["rx0"].folder / "keys", tmp_path / "pulse"
         proxy, link = (f"127.0.0.1:{fleet.server.port(port)}" for port in ("8443", "8000"))
@@ -105,7 +122,9 @@ def test_one_worker_serves_a_run_through_faults_and_then_rests(toy_data, tmp_pat
         with pytest.raises(KeyboardInterrupt):
             supernode.SuperNode(proxy, keys / "ca.crt", keys / "node.key", {}, pulse).run()
         assert fleet.status()[0] == {"rx0": "offline"}
-        assert "ERROR" not in fleet.server.log("superlink")
+        log = fleet.server.log("superlink")
+        assert 'push-object HTTP/1.1" 503' in log
+        assert log.count("ERROR") == log.count("in _stream_logs")  # which the lock may break off
 
     first, second, death, third, rest = (line.split() for line in printed)
     assert [first[1], second[1], third[1]] == ["1", "2", "3"]
