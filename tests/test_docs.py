@@ -43,9 +43,9 @@ def test_the_guides_diff_applies_to_its_stock_app_and_lowers_the_error(capsys, m
 
 def test_the_docstrings_explain_every_argument_and_result_field():
     for name in [*inspect.signature(PSAN).parameters, *inspect.signature(Engine).parameters][:-1]:
-        assert re.search(rf"^ +[\w*, ]*\b{name}\b", PSAN.__doc__, re.M)
+        assert re.search(rf"^[\w*, ]*\b{name}\b[\w, ]*( : |$)", inspect.getdoc(PSAN), re.M), name
     for name in PSANResult.__annotations__:
-        assert f"    {name} : " in PSANResult.__doc__
+        assert f"\n{name} : " in inspect.getdoc(PSANResult)
 
 
 def test_the_readmes_python_example_runs(toy_data, capsys):
