@@ -26,6 +26,7 @@ from tests.support.docker import (
     machines,
     psan_of,
     read_until,
+    read_until_round,
     unpack_release,
 )
 from tests.support.guides import blocks
@@ -135,9 +136,9 @@ def test_a_wrong_setting_gives_its_message_alone(fleet):
 def test_a_busy_database_a_stop_and_a_killed_superlink_lose_no_work(fleet):
     server = fleet.stacks["server"]
     submit = server.start(SUBMIT + """'output-dir="outputs/broken"'""")
-    printed = read_until(submit, "Round 2/")
+    printed = read_until_round(submit, 2)
     docker("exec", server.container("superlink"), "python", "-c", LOCK)
-    printed += read_until(submit, "Round 7/")
+    printed += read_until_round(submit, 7)
     assert 'HTTP/1.1" 503' in server.logs("superlink")
     assert all("retrying" in line for line in printed.splitlines() if "WARNING" in line), printed
 
@@ -162,9 +163,8 @@ def test_a_crashed_node_comes_back_and_one_cut_off_at_the_end_gets_its_model(fle
     submit = server.start(SUBMIT + keys)
     read_until(submit, "Round 1/")
     os.kill(hall.state("node")["State"]["Pid"], signal.SIGKILL)
-    printed = read_until(submit, "hall is back")
-    while "Round 10/" not in printed and "Round 11/" not in printed:
-        printed += read_until(submit, "Round ")
+    read_until(submit, "hall is back")
+    read_until_round(submit, 10)
     docker("network", "disconnect", WAN, study.container("node"))
     read_until(submit, "Waiting for study to come back")
     docker("network", "connect", WAN, study.container("node"))

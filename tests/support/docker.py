@@ -121,6 +121,14 @@ def read_until(process, text):
     raise AssertionError(f"It ended without {text!r}:\n{''.join(lines)}")
 
 
+def read_until_round(process, least):
+    """Read up to that round or a later one, since quick rounds don't each get a line."""
+    printed = ""
+    while max(map(int, re.findall(r"Round (\d+)/", printed)), default=0) < least:
+        printed += read_until(process, "Round ")
+    return printed
+
+
 def deal(data, name, folder, new_name, is_labelled):
     """Give one receiver of a manifest folder a data folder of its own."""
     lines = ["path,receiver,label"]
