@@ -37,7 +37,8 @@ class _Sensor:
         self._called = () if is_alone else (self.name,)
         self._gate = Gate(options.threshold, options.cooldown, options.wake, models)
         self._room = RoomListener({each.stream: each.judge for each in stations})
-        self._motion = MotionWatch(self.stations, options, prints=options.motion and is_alone)
+        meters = {each.stream: each.meter for each in stations}
+        self._motion = MotionWatch(meters, options, prints=options.motion and is_alone)
         self._mqtt: GestureSensor | None = None
 
     def connect(self, broker: Broker, stack: ExitStack) -> None:

@@ -2,11 +2,12 @@
 
 import json
 from argparse import Namespace
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from psan_flwr.cli.streams import say
 from psan_flwr.csi.packets import Block
 from psan_flwr.live.home_assistant import MotionSensor
+from psan_flwr.live.levels import Levels
 from psan_flwr.live.motion import MotionDetector
 from psan_flwr.live.stream import Stream
 
@@ -16,9 +17,12 @@ _DIAGNOSTICS_SECONDS = 5.0  # Home Assistant stores every one
 class MotionWatch:
     """Something moves if it does at any of the streams. The diagnostics are of the first."""
 
-    def __init__(self, streams: Iterable[Stream], options: Namespace, prints: bool) -> None:
+    def __init__(self, meters: Mapping[Stream, Levels], options: Namespace, prints: bool) -> None:
         self.sensor: MotionSensor | None = None
-        self._detectors = {s: MotionDetector(options.hold, options.sensitivity) for s in streams}
+        self._detectors = {
+            stream: MotionDetector(options.hold, options.sensitivity, meter)
+            for stream, meter in meters.items()
+        }
         self._prints, self._as_json, self._is_moving = prints, options.json, False
         self._reported, self._packets = 0.0, 0
 

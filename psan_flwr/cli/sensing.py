@@ -13,6 +13,7 @@ from psan_flwr.cli.streams import broker_of
 from psan_flwr.errors import StreamError
 from psan_flwr.live.health import Health, Monitor, Verdict
 from psan_flwr.live.home_assistant import MotionSensor
+from psan_flwr.live.levels import Levels
 from psan_flwr.live.sources import StreamSource
 from psan_flwr.live.stream import Stream
 
@@ -77,7 +78,7 @@ def motion(options: Namespace) -> None:
     )
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         stream = stack.enter_context(Stream(source))
-        watch = MotionWatch([stream], options, prints=True)
+        watch = MotionWatch({stream: Levels()}, options, prints=True)
         if broker:
             name = options.name or f"{socket.gethostname()}-{source.path.stem}"
             watch.sensor = MotionSensor(broker, name, source.is_finished)

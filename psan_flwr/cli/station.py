@@ -31,7 +31,8 @@ class Station:
         self._version = self._version_now()
         model = load_model(path, *self._own_code)
         self.stream, self.judge = stream, Judge(model, stream.troubles, options.tolerance)
-        self.tracker = ActivityTracker(model) if options.activities else None
+        self.meter = self.judge.segmenter.meter
+        self.tracker = ActivityTracker(model, self.meter) if options.activities else None
         self._recorder = None
         if options.record:
             if stream.source.is_finished:

@@ -34,8 +34,8 @@ class ActivityChange(NamedTuple):
 class ActivityTracker:
     """Follows one link's packets. A still room has no activity, whatever the model would say."""
 
-    def __init__(self, model: Model) -> None:
-        self.model, self._meter = model, Levels()
+    def __init__(self, model: Model, meter: Levels | None = None) -> None:
+        self.model, self._meter = model, meter or Levels()
         self.activity: str | None = None
         self._blocks: deque[Block] = deque()
         self._readings: deque[Reading] = deque()

@@ -25,10 +25,15 @@ class Reading(NamedTuple):
 
 
 class Levels:
-    """Measures packets that come in blocks of any size, and starts afresh after a break."""
+    """Measures packets that come in blocks of any size, and starts afresh after a break.
+
+    Several users may share one, if each has a block before any has the next. It is measured once.
+    """
 
     def __init__(self) -> None:
         self._last: Block | None = None
+        self._was_break = False
+        self._readings: list[Reading] = []
         self._begin()
 
     def _begin(self) -> None:
@@ -41,15 +46,22 @@ class Levels:
     def is_break(self, block: Block) -> bool:
         """Tell whether a pause or a change of link lies before this block."""
         last = self._last
+        if block is last:
+            return self._was_break
         return bool(
             last and (block.time - last.times[-1] > LONGEST_PAUSE or block.link != last.link)
         )
 
     def add(self, block: Block) -> list[Reading]:
         """Take the next packets, and give the readings of the windows that they complete."""
-        if self.is_break(block):
-            self._begin()
-        self._last = block
+        if block is not self._last:
+            self._was_break, self._last = self.is_break(block), block
+            if self._was_break:
+                self._begin()
+            self._readings = self._measure(block)
+        return self._readings
+
+    def _measure(self, block: Block) -> list[Reading]:
         self._fresh.append(block)
         if block.times[-1] < self._next_hop:
             return []

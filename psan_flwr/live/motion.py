@@ -32,7 +32,7 @@ class Change(NamedTuple):
 class MotionDetector:
     """Follows one link's packets."""
 
-    def __init__(self, hold: float, sensitivity: float = 1.0) -> None:
+    def __init__(self, hold: float, sensitivity: float = 1.0, meter: Levels | None = None) -> None:
         """It stays on for `hold` seconds after the last movement. `sensitivity` scales levels."""
         if not 0 <= hold < math.inf:
             raise SettingsError("--hold is 0 seconds or more.")
@@ -41,7 +41,7 @@ class MotionDetector:
         self.levels: deque[float] = deque(maxlen=_OF_LAST)
         """The latest readings."""
         self._counts: deque[int] = deque(maxlen=_OF_LAST)
-        self._hold, self._meter, self._until = hold, Levels(), -math.inf
+        self._hold, self._meter, self._until = hold, meter or Levels(), -math.inf
 
     def hear(self, blocks: Iterable[Block]) -> Iterator[Change]:
         """Yield the changes that these packets show."""

@@ -66,7 +66,7 @@ class Segmenter:
         """The packets per second that a model needs."""
         self.trace: list[tuple[float, float, float]] | None = None
         """If set, it is given each hop's time, level and threshold."""
-        self._troubles, self._meter = troubles, Levels()
+        self._troubles, self.meter = troubles, Levels()
         self._blocks: deque[Block] = deque()
         self._movement: _Movement | None = None
         self._last: Reading | None = None
@@ -85,12 +85,12 @@ class Segmenter:
     def add(self, block: Block) -> list[Segment]:
         """Take the next packets, and give the movements that are thereby over."""
         segments = []
-        if self._meter.is_break(block):
+        if self.meter.is_break(block):
             segments = self.interrupt()
             self._blocks.clear()
             self._forget_background()
         self._blocks.append(block)
-        readings = self._meter.add(block)
+        readings = self.meter.add(block)
         for reading in readings:
             segments += self._hop(reading)
         if readings:

@@ -15,6 +15,7 @@ from psan_flwr import PSANError, load_model
 from psan_flwr.csi.packets import Block
 from psan_flwr.live import home_assistant
 from psan_flwr.live.events import Event, Gate
+from psan_flwr.live.levels import Levels
 from psan_flwr.live.motion import MotionDetector
 from psan_flwr.live.mqtt import PASSWORD_VARIABLE
 from psan_flwr.live.segmenter import Segmenter
@@ -106,6 +107,17 @@ def test_a_router_that_switches_antennas_is_no_motion(run):
     assert not motion_in(switching(planted([0], seconds=20, antennas=1)))
     assert motion_in(moving := switching(planted_stream(["wave"], antennas=1)))
     assert not motion_in(moving, sensitivity=1e-6)
+
+
+def test_users_of_one_meter_get_what_their_own_would_give():
+    whole = Block.of(planted_stream(["wave", "push"]))
+    blocks = [whole.part(slice(first, first + 7)) for first in range(0, len(whole.times), 7)]
+    del blocks[len(blocks) // 3 : 2 * len(blocks) // 3]  # a break
+    own, shared = Levels(), Levels()
+    expected = [(own.is_break(block), own.add(block)) for block in blocks]
+    assert sum(is_break for is_break, _ in expected) == 1
+    for block, answer in zip(blocks, expected, strict=True):
+        assert [(shared.is_break(block), shared.add(block)) for _ in range(3)] == [answer] * 3
 
 
 def test_quick_movement_is_found_on_a_sparse_link():
