@@ -28,6 +28,7 @@ from psan_flwr.log import FLOWER_LOG, Once
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.2, 3.0
 _PAUSE_SHARE = 0.3  # of the time since the last message
 _REST_AFTER = 300.0
+_RESTING_PAUSE = 8.0  # between runs, so a run may begin that much later
 _BEAT_EVERY = 10.0
 _REFUSED_PAUSE = 15.0  # each refusal is a line in the SuperLink's log
 
@@ -98,7 +99,9 @@ class SuperNode:
             idle = time.monotonic() - last
             if idle > _REST_AFTER:
                 self._rest()
-            time.sleep(min(max(_PAUSE_SHARE * idle, _SHORTEST_PAUSE), _LONGEST_PAUSE))
+            is_resting = self._worker is None or idle > _REST_AFTER
+            longest = _RESTING_PAUSE if is_resting else _LONGEST_PAUSE
+            time.sleep(min(max(_PAUSE_SHARE * idle, _SHORTEST_PAUSE), longest))
 
     def _answer_next(self) -> bool:
         if (message := self._fleet.pull()) is None:
