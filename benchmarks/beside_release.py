@@ -56,6 +56,25 @@ def default_run(data):
     return time.perf_counter() - began
 
 
+def teaching(data):
+    """Give the seconds of teaching from ten times a run's unlabelled captures, with reading."""
+    import psan_flwr as psan
+    from psan_flwr.app.settings import parse_settings
+    from psan_flwr.data.catalog import open_catalog
+
+    name = "room1-rx1"
+    model = psan.run(method="psan", targets=[name], evaluate_every=0).models[name]
+    settings = parse_settings({"simulation-repetitions": 40})  # 960 captures
+    lines = ["path,receiver,label"]
+    for number, recording in enumerate(open_catalog(settings.data).receivers[name]):
+        Path(f"{number}.dat").write_bytes(recording.read())
+        lines.append(f"{number}.dat,{name},")
+    Path("manifest.csv").write_text("\n".join(lines))
+    began = time.perf_counter()
+    psan.teach(model, ".")
+    return time.perf_counter() - began
+
+
 def peak_memory(data):
     """Give the GB that the strategy takes for a large model, with stand-in clients."""
     import numpy as np
@@ -84,7 +103,9 @@ def peak_memory(data):
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
 
 
-ROWS = {row.__name__: row for row in (csiread, reading, a_round, default_run, peak_memory)}
+ROWS = {
+    row.__name__: row for row in (csiread, reading, a_round, default_run, teaching, peak_memory)
+}
 
 
 def measured(row, checkout, data):
@@ -113,7 +134,7 @@ def main():
     with TemporaryDirectory() as scratch:
         checkouts = unpack_release(Path(scratch)), ROOT
         for row in options.rows:
-            turns = range(1 if row == "peak_memory" else TURNS)
+            turns = range(1 if row in ("teaching", "peak_memory") else TURNS)
             figures = [[measured(row, each, options.data) for each in checkouts] for _ in turns]
             release, today = map(statistics.median, zip(*figures, strict=True))
             print(f"{row}: the release {release:.3g}, today {today:.3g}", flush=True)
