@@ -170,7 +170,7 @@ def _extract(recording: Recording, recipe: Pipeline, spec: FeatureSpec) -> Entry
     if analysis.channel:
         arrays["static"], arrays["moving"] = estimate_paths(analysis.channel, spec.use_phase)
     doubts = [*timing.doubts(capture), *analysis.doubts]
-    return arrays, {"radio": asdict(radio), "doubts": doubts, "still": analysis.is_still}
+    return arrays, {"radio": asdict(radio), "doubts": doubts, "still": analysis.is_still()}
 
 
 def warm_cache(recordings: Sequence[Recording], recipe: Pipeline, spec: FeatureSpec) -> None:

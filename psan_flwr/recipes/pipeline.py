@@ -26,7 +26,8 @@ class Analysis(NamedTuple):
     """What a recipe makes of one capture."""
 
     features: Real
-    is_still: bool = False
+    is_still: Callable[[], bool] = lambda: False
+    """Worked out when asked, which a listener never does."""
     doubts: tuple[str, ...] = ()
     channel: Channel | None = None
     """The cleaned channel, if paths can be estimated from it."""

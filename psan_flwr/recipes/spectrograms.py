@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache, partial
 from statistics import median_low
 
 import numpy as np
@@ -40,8 +41,8 @@ class FirstRecipe(Pipeline):
             capture, doubt = self._without_odd(capture, is_odd)
             doubts += (doubt,)
         channel = doppler.clean_for(capture, spec)
-        is_still = movement.is_still(capture)
-        if is_still and not accepts_still:
+        is_still = cache(partial(movement.is_still, capture))
+        if not accepts_still and is_still():
             raise StillError("shows no motion")
         return Analysis(self._image(doppler.spectrogram(channel, spec)), is_still, doubts, channel)
 
