@@ -105,6 +105,7 @@ def test_the_pins_are_the_tested_ones_whatever_is_installed(init, tmp_path, monk
     pins = dict(line.split("==") for line in (app / pinned).read_text().splitlines()[1:])
     pins = {canonicalize_name(name): version for name, version in pins.items()}
     wanted, seen = [Requirement("psan-flwr")], set()
+    are_all_tested = True
     while wanted:
         need = wanted.pop()
         if str(need) not in seen:
@@ -113,12 +114,13 @@ def test_the_pins_are_the_tested_ones_whatever_is_installed(init, tmp_path, monk
             installed = metadata.distribution(need.name).version.partition("+")[0]
             # Another version than the pinned one may need what that one doesn't.
             is_tested = pins.get(canonicalize_name(need.name), installed) == installed
+            are_all_tested &= is_tested
             for each in map(Requirement, metadata.requires(need.name) or []):
                 extras = ({"extra": extra} for extra in need.extras or [""])
                 is_needed = not each.marker or any(map(each.marker.evaluate, extras))
                 if is_needed and is_tested and not UNPINNED.match(each.name):
                     wanted.append(each)
-    assert len(seen) > 40
+    assert len(seen) > (70 if are_all_tested else 40)
 
 
 def test_every_service_runs_with_the_least_that_it_needs(init, tmp_path):

@@ -16,6 +16,7 @@ from tests.support.compose import wait_until
 from tests.support.fleet import fleet_in
 
 STEPS = ("first", "second", "die", "third")
+BUSY = 'push-object HTTP/1.1" 503'
 PROJECT = """
 [project]
 name = "counting"
@@ -94,6 +95,7 @@ def test_one_worker_serves_a_run_through_faults_and_then_rests(toy_data, tmp_pat
     failures = [
         failing_once(monkeypatch, "GetFab", False),
         failing_once(monkeypatch, "PushMessages", True),
+        failing_once(monkeypatch, "PushObject", False),
         failing_once(monkeypatch, "PushObject", True),
     ]
     printed = []
@@ -109,6 +111,8 @@ def test_one_worker_serves_a_run_through_faults_and_then_rests(toy_data, tmp_pat
             try:
                 wait_until(pulse.exists, 60)
                 Control.connect(fleet.environment, link, keys / "ca.crt").submit(app, {})
+                # Not before the lock is nearly over, which would break the log off with an error.
+                wait_until(lambda: BUSY in fleet.server.log("superlink"), 120)
                 lines = fleet.server.operate("logs").splitlines()
                 printed.extend(line for line in lines if line.startswith(STEPS))
                 monkeypatch.setattr(supernode, "_REST_AFTER", 0)
@@ -122,9 +126,8 @@ def test_one_worker_serves_a_run_through_faults_and_then_rests(toy_data, tmp_pat
         with pytest.raises(KeyboardInterrupt):
             supernode.SuperNode(proxy, keys / "ca.crt", keys / "node.key", {}, pulse).run()
         assert fleet.status()[0] == {"rx0": "offline"}
-        log = fleet.server.log("superlink")
-        assert 'push-object HTTP/1.1" 503' in log
-        assert log.count("ERROR") == log.count("in _stream_logs")  # which the lock may break off
+        assert BUSY in fleet.server.log("superlink")
+        assert "ERROR" not in fleet.server.log("superlink")
 
     first, second, death, third, rest = (line.split() for line in printed)
     assert [first[1], second[1], third[1]] == ["1", "2", "3"]
