@@ -63,10 +63,8 @@ def main() -> None:
         logger.setLevel(logging.ERROR)
     for seed in range(10):
         with TemporaryDirectory() as scratch:
-            memory, keys = (
-                Memory(),
-                {"seed": seed, "method": "psan", "evaluate-every": 0, "output-dir": scratch},
-            )
+            memory = Memory()
+            keys = {"seed": seed, "method": "psan", "evaluate-every": 0, "output-dir": scratch}
             folder, rng = run_in_process(config | keys, memory), np.random.default_rng(seed)
             for each in memory.receivers.values():
                 if each.name in load_run(folder).plan.targets:

@@ -22,9 +22,8 @@ from psan_flwr.runs.local_flower import offline_environment
 from psan_flwr.text import items
 
 _STOP = "docker compose run --rm deploy stop"
-_EMPTY_RECORD = re.compile(
-    r"^\S*INFO \S*: *\n", re.MULTILINE
-)  # which Flower logs after our last line
+# Flower logs one after our last line.
+_EMPTY_RECORD = re.compile(r"^\S*INFO \S*: *\n", re.MULTILINE)
 
 
 def register(options: Namespace) -> None:

@@ -97,9 +97,9 @@ class SuperNode:
                     "Dropped a message: %s", "its run has ended" if has_ended else error
                 )
             idle = time.monotonic() - last
-            if idle > _REST_AFTER:
-                self._rest()
             is_resting = self._worker is None or idle > _REST_AFTER
+            if is_resting:
+                self._rest()
             longest = _RESTING_PAUSE if is_resting else _LONGEST_PAUSE
             time.sleep(min(max(_PAUSE_SHARE * idle, _SHORTEST_PAUSE), longest))
 

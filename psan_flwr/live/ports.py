@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 
 import serial
 
-from psan_flwr.csi.formats import nexmon
+from psan_flwr.csi.formats import esp32, nexmon
 from psan_flwr.errors import StreamError
 from psan_flwr.log import Once
 
@@ -167,7 +167,7 @@ def _udp_reads(listener: socket.socket, troubles: Once) -> Reads:
         with suppress(TimeoutError):
             while time.monotonic() < due:
                 datagram, (host, *_) = listener.recvfrom(BLOCK)
-                has_rows |= bool(opening) and b"CSI_DATA" in datagram  # the first kind stays
+                has_rows |= bool(opening) and esp32.ROW_WORD in datagram  # the first kind stays
                 if not has_rows and datagram.startswith(nexmon.DATAGRAM_OPENING):
                     now = divmod(time.monotonic_ns() // 1000, 10**6)
                     records.append(opening + nexmon.pcap_record(datagram, *now))

@@ -18,8 +18,8 @@ from psan_flwr.csi.formats.decoder import LONGEST_RECORD, Decoder, Places, in_bl
 from psan_flwr.csi.formats.esp32_tones import Packing
 from psan_flwr.csi.packets import Block, carrier_of
 
-_WORD = b"CSI_DATA"
-_START = re.compile(_WORD + rb"[\"']? ?[,;\t]")
+ROW_WORD = b"CSI_DATA"
+_START = re.compile(ROW_WORD + rb"[\"']? ?[,;\t]")
 _ROW = re.compile(
     rb"(CSI_DATA,(?:(?!CSI_DATA)[^\[\]\"]){20,400}?),\"?"
     rb"(?:\[ {0,3}+((?:-?\d{1,5}(?:, {0,3}| {1,4}|(?=\]))){52,2048}+)\]"
@@ -101,7 +101,7 @@ class Esp32Decoder(Decoder):
     def feed(self, data: bytes, is_last: bool = False) -> list[Block]:
         """Give the packets of the rows that `data` completes, by a line's end or a new row."""
         text = (self._pending + data).replace(b"\r", b"\n")
-        settled = len(text) if is_last else max(text.rfind(b"\n"), text.rfind(_WORD + b","), 0)
+        settled = len(text) if is_last else max(text.rfind(b"\n"), text.rfind(ROW_WORD + b","), 0)
         self._pending, rows = text[settled:][-LONGEST_RECORD:], []
         for line in text[:settled].split(b"\n"):
             line = _with_commas(line) if _SAVED_AGAIN.match(line) else line
