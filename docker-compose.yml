@@ -30,7 +30,8 @@ x-node: &node
   command:
     - >-
       exec psan deploy node --server proxy:8443 --authority /keys/ca.crt --key /keys/node.key
-      --pulse /tmp/pulse --node-config "name='$$NAME' data-dir='/data' model-dir='/models'"
+      --pulse /tmp/pulse --node-config "name='$$NAME' data-dir='/data' model-dir='/models'
+      neighbour-key='/keys/neighbours.key'"
   networks: [fleet]
   restart: unless-stopped
   depends_on:

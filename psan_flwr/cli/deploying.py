@@ -20,7 +20,10 @@ def init(options: Namespace) -> None:
     print("\n".join(f"  {folder}" for folder in (server, *receivers)))
     if moved := [folder.name for folder in receivers if not (folder / "keys/node.key").exists()]:
         print(f"Copy these over the old ones, which have their keys: {', '.join(moved)}")
-    print(f"Keep {options.folder / 'authority.key'} here. It signs the server's certificate.")
+    print(
+        f"Keep {options.folder / 'authority.key'} here, and off the server. It signs the server's "
+        "certificate, and the receivers' neighbour key is derived from it."
+    )
 
 
 def keys(options: Namespace) -> None:

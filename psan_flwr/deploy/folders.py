@@ -1,6 +1,5 @@
 """One folder for the server and one for each receiver, ready for `docker compose up`."""
 
-import hashlib
 import os
 import re
 import shutil
@@ -15,7 +14,7 @@ from packaging.requirements import Requirement
 
 from psan_flwr import __version__
 from psan_flwr.app.settings import DEFAULTS
-from psan_flwr.deploy.keys import make_node_key, make_server_keys
+from psan_flwr.deploy.keys import make_neighbour_key, make_node_key, make_server_keys
 from psan_flwr.deploy.record import LOCAL_NAMES, Record, is_local_name, load_record
 from psan_flwr.errors import DeployError
 from psan_flwr.log import LOG
@@ -23,7 +22,7 @@ from psan_flwr.model.model_file import model_path
 
 _PACKAGE = Path(__file__).parent.parent
 _TEMPLATES = _PACKAGE / "deploy" / "templates"
-_COMPOSE = "docker-compose.yml"
+_COMPOSE, _NEIGHBOUR_KEY = "docker-compose.yml", "neighbours.key"
 # Names go into file names, YAML and command lines, so they are held to what is plain in all.
 _PLAIN = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}")
 
@@ -63,8 +62,7 @@ def _write_receiver(root: Path, name: str, record: Record) -> Path:
         _open_to_containers(folder / "data")
     if (folder / _COMPOSE).exists() and f"name: {project}\n" not in (folder / _COMPOSE).read_text():
         LOG.warning("%s shared its compose project, and now has volumes of its own", name)
-    # The receivers share it, and the server can't work it out.
-    secret = hashlib.sha256(b"neighbours" + (root / "authority.key").read_bytes()).hexdigest()[:32]
+    make_neighbour_key(root / "authority.key", folder / "keys" / _NEIGHBOUR_KEY)
     _write_compose(
         folder,
         "receiver.yml",
@@ -74,7 +72,6 @@ def _write_receiver(root: Path, name: str, record: Record) -> Path:
         project=project,
         address=record.address,
         dataset=record.dataset,
-        secret=secret,
     )
     return folder
 
@@ -103,6 +100,7 @@ def write_one_machine_keys(
     shutil.copyfile(server / "ca.crt", public / "ca.crt")
     for name in receivers:
         make_node_key(private / name / "node.key", public / f"{name}.pub")
+        make_neighbour_key(private / "authority" / "authority.key", private / name / _NEIGHBOUR_KEY)
         shutil.copyfile(server / "ca.crt", private / name / "ca.crt")
     user = server.stat()  # this runs as root, and the volumes are the image's user's
     for folder in (server, public, private):

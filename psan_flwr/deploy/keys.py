@@ -9,6 +9,7 @@ from pathlib import Path
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat, PublicFormat
 
 from psan_flwr.errors import DeployError
@@ -22,15 +23,19 @@ _AUTHORITY = "psan-flwr authority"
 def _private_key(path: Path, ssh: bool = False) -> ec.EllipticCurvePrivateKey:
     """Load the key at `path`, making it first if there is none."""
     if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
         text = ec.generate_private_key(ec.SECP384R1()).private_bytes(
             Encoding.PEM,
             PrivateFormat.OpenSSH if ssh else PrivateFormat.PKCS8,
             serialization.NoEncryption(),
         )
-        with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-            file.write(text)
+        _write_secret(path, text)
     return load_private_key(path, ssh)
+
+
+def _write_secret(path: Path, content: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+        file.write(content)
 
 
 def load_private_key(path: Path, ssh: bool) -> ec.EllipticCurvePrivateKey:
@@ -54,6 +59,18 @@ def make_node_key(private: Path, public: Path) -> None:
         key = _private_key(private, ssh=True).public_key()
         public.parent.mkdir(parents=True, exist_ok=True)
         public.write_bytes(key.public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH) + b"\n")
+
+
+def make_neighbour_key(authority_key: Path, path: Path) -> None:
+    """Write the secret with which receivers encrypt for each other.
+
+    It is derived from the authority's key, which the server never gets. So every receiver has the
+    same one whenever it is added, and there is nothing more to back up.
+    """
+    if not path.exists():
+        number = load_private_key(authority_key, ssh=False).private_numbers().private_value
+        secret = HKDF(hashes.SHA256(), 32, None, b"psan-flwr neighbours").derive(b"%x" % number)
+        _write_secret(path, secret.hex().encode() + b"\n")
 
 
 def make_server_keys(authority_key: Path, folder: Path, hosts: Iterable[str]) -> None:

@@ -50,6 +50,18 @@ def test_each_folder_has_only_its_own_key_and_keeps_it_private(init, tmp_path):
     assert {stat.S_IMODE((tmp_path / "d" / name).stat().st_mode) for name in found} == {0o600}
 
 
+def test_receivers_share_a_neighbour_key_that_the_server_never_gets(init, tmp_path):
+    init("hall")
+    hall = tmp_path / "d/receivers/hall/keys/neighbours.key"
+    key = hall.read_bytes()
+    hall.unlink()  # as in a folder of an earlier release
+    init("lab")
+    files = [path for path in (tmp_path / "d").rglob("*") if path.is_file()]
+    holders = {path for path in files if key.strip() in path.read_bytes()}
+    assert holders == {hall, tmp_path / "d/receivers/lab/keys/neighbours.key"}
+    assert {path.stat().st_mode & 0o777 for path in holders} == {0o600}
+
+
 def test_running_again_adds_a_receiver_and_an_address_and_overwrites_no_key(init, tmp_path):
     init("hall,gone")
     (tmp_path / "d/receivers/gone/keys/node.key").unlink()

@@ -35,7 +35,7 @@ services:
       - sh
       - -c
       - >-
-        install -o psan -m 600 -t /keys /host/node.key /host/ca.crt &&
+        install -o psan -m 600 -t /keys /host/node.key /host/neighbours.key /host/ca.crt &&
         rm -f /secrets/mqtt-password &&
         find /host/ -name mqtt-password -exec install -o psan -m 600 -t /secrets {} +
     volumes: ["./keys:/host:ro", "keys:/keys", "secrets:/secrets"]
@@ -45,7 +45,7 @@ services:
     command: >-
       psan deploy node --server {{ address }} --authority /keys/ca.crt --key /keys/node.key
       --pulse /tmp/pulse --node-config 'name="{{ name }}" data-dir="/data" model-dir="/models"
-      neighbour-secret="{{ secret }}"'
+      neighbour-key="/keys/neighbours.key"'
     volumes: ["keys:/keys:ro", "${DATA_DIR:-./data}:/data:ro", "models:/models", "state:/state"]
     restart: unless-stopped
     depends_on: {keys: {condition: service_completed_successfully}}
