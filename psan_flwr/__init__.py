@@ -6,7 +6,7 @@ The names in `__all__` are the stable Python API. All modules below are internal
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 
 if TYPE_CHECKING:
     from psan_flwr.algorithm.context import context_vector as context_vector

@@ -1,23 +1,21 @@
 """The server's steps after delivery: targets learn, rooms answer, and everyone reports."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
-import numpy as np
-from flwr.app import ArrayRecord, RecordDict
+from flwr.app import ArrayRecord, ConfigRecord, RecordDict
 from flwr.serverapp import Grid
 
 from psan_flwr.app import wire
+from psan_flwr.app.rooms import key_problems, neighbourhoods
 from psan_flwr.app.run_folder import RunRecord
-from psan_flwr.app.ties import neighbourhoods
-from psan_flwr.app.wire import Hello, Review
-from psan_flwr.data.timeline import could_be_off
+from psan_flwr.app.wire import Encrypted, Hello, Learned, Review
 from psan_flwr.federation import messages
 from psan_flwr.federation.arrays import ArrayLayout
-from psan_flwr.federation.messages import BadReplyError, Parsed
+from psan_flwr.federation.messages import Parsed
 from psan_flwr.federation.roster import Roster
-from psan_flwr.teaching import votes
-from psan_flwr.teaching.votes import Votes
+
+Records = dict[str, ArrayRecord | ConfigRecord]
 
 
 @dataclass
@@ -25,8 +23,10 @@ class Outcome:
     """Each receiver's final model, its report, and what a reader should know about it."""
 
     models: dict[str, ArrayRecord]
-    trained_on: frozenset[int]
+    trained_on: frozenset[int] = frozenset()
     reviews: dict[str, Review] = field(default_factory=dict)
+    teachers: dict[str, list[str]] = field(default_factory=dict)
+    """For each target that learned from neighbours, their names."""
     notes: dict[str, list[str]] = field(default_factory=dict)
 
     def note(self, name: str, text: str) -> None:
@@ -36,165 +36,151 @@ class Outcome:
 
 
 class AfterDelivery:
-    """Runs those steps with the receivers of `roster`."""
+    """Runs those steps with the receivers of `roster`, once."""
 
     def __init__(self, grid: Grid, roster: Roster[Hello], run: RunRecord, timeout: float) -> None:
         self._grid, self._roster, self._run, self._timeout = grid, roster, run, timeout
-        self._config = run.for_nodes()
+        self._config, self._outcome = run.for_nodes(), Outcome({})
 
     def finish(
-        self, delivered: Mapping[str, ArrayRecord], sources: Mapping[str, ArrayRecord]
+        self,
+        delivered: Mapping[str, ArrayRecord],
+        sources: Mapping[str, ArrayRecord],
+        suspects: Collection[str],
     ) -> Outcome:
-        """Finish the `delivered` receivers. Earlier `sources` that are online only vote."""
-        run, hellos = self._run, self._roster.answers
-        outcome = Outcome(dict(delivered), self._trained_on(delivered))
-        for name, cause in run.ties.strays.items():
-            outcome.note(
-                name, f"{cause}. It has no neighbours, and may be tested on what they train on"
-            )
-        learners = [name for name in delivered if run.is_taught(name)]
-        teaches = bool(run.settings.switched_on("neighbours"))
+        """Finish the `delivered` receivers. Earlier `sources` only vote, and `suspects` don't."""
+        run, hellos, outcome = self._run, self._roster.answers, self._outcome
+        outcome.models, outcome.trained_on = dict(delivered), self._trained_on(delivered)
+        for name, text in (run.ties.corrected | run.ties.strays | key_problems(hellos)).items():
+            outcome.note(name, text)
         targets = delivered.keys() - set(run.plan.sources)
-        rooms = [room for room in neighbourhoods(hellos, run.ties) if targets.intersection(room)]
-        if not teaches and any(hello.is_deployed for hello in hellos.values()):
-            for name in targets.intersection(name for room in rooms for name in room):
-                outcome.note(
-                    name, "has no room's answer: deployed nodes vote only with neighbours=true"
-                )
-            rooms = []
-
-        heard = {}
-        if teaches or any(name in run.ties.rooms for room in rooms for name in room):
-            ballots = self._ballots(rooms, {**sources, **delivered}, outcome, on_test=False)
-            rooms = [self._trusted(room, ballots, outcome) for room in rooms]
-            heard = _from_neighbours(rooms, ballots, targets) if teaches else {}
-        self._teach(learners, heard, outcome)
-
-        ballots = self._ballots(rooms, {**sources, **outcome.models}, outcome, on_test=True)
-        heard = _from_neighbours(rooms, ballots, targets)
-        outcome.reviews, problems = self._ask(
-            wire.REVIEW,
-            outcome.models,
-            heard,
-            _review_in,
-            {"marks": wire.marks_record(outcome.trained_on)},
-        )
-        for name, cause in problems.items():
-            outcome.note(name, f"gave no report: it {cause}")
-        for name, review in outcome.reviews.items():
-            for note in review.notes:
-                outcome.note(name, note)
+        neighbours = {
+            name: [peer for peer in room if peer != name]
+            for room in neighbourhoods(hellos, run.ties)
+            for name in targets.intersection(room)
+        }
+        learners = [name for name in delivered if run.is_taught(name)]
+        votes: dict[str, Encrypted] = {}
+        if run.settings.switched_on("neighbours"):
+            models = {**sources, **delivered}
+            teachers = {n: models[n] for n in run.plan.sources if n in models and n not in suspects}
+            votes = self._votes_to_learn_from(
+                {n: neighbours.get(n, []) for n in learners}, teachers
+            )
+        elif any(hello.is_deployed for hello in hellos.values()):
+            neighbours = {}  # predictions leave a deployed receiver only if neighbours may learn
+        self._teach(learners, votes)
+        self._review(neighbours, {**sources, **outcome.models})
         return outcome
 
     def _trained_on(self, names: Iterable[str]) -> frozenset[int]:
         """Gather the marks of all labels in use, since every model draws on others' too."""
-        marks = self._roster.query(
-            self._grid,
-            self._timeout,
+        marks = self._ask(
             wire.TRAINED_ON,
             {name: {} for name in names},
-            self._config,
             lambda content: wire.marks_in(messages.only_arrays(content)),
-        )[0]
+        )
         return frozenset(self._run.trained_on).union(*marks.values())
 
-    def _teach(self, learners: list[str], heard: Mapping[str, Votes], outcome: Outcome) -> None:
-        settings = self._run.settings
-        if settings.switched_on("neighbours"):
-            alone = [name for name in learners if name not in heard]
-            for name in alone:
-                outcome.note(
-                    name, "shares no performance with a neighbour, and was not taught by one"
-                )
-            if not (settings.switched_on("adapt") or settings.switched_on("target-labels")):
-                learners = [name for name in learners if name in heard]
+    def _votes_to_learn_from(
+        self, neighbours: Mapping[str, list[str]], teachers: Mapping[str, ArrayRecord]
+    ) -> dict[str, Encrypted]:
+        """Tell the sources which movements their targets have, and collect the predictions."""
+        teachers_of = {t: [n for n in peers if n in teachers] for t, peers in neighbours.items()}
+        for name, its_teachers in teachers_of.items():
+            has_source_nearby = set(neighbours[name]) & set(self._run.plan.sources)
+            if not its_teachers and (has_source_nearby or self._run.settings.neighbours):
+                self._outcome.note(name, "has no labelled neighbour that it could learn from")
+        asking = [name for name, its_teachers in teachers_of.items() if its_teachers]
+        wanted = self._ask(
+            wire.MOVEMENTS, {name: {} for name in asking}, _encrypted_in, "asked no neighbour"
+        )
+        pupils: dict[str, list[str]] = {}
+        for name in wanted:
+            for teacher in teachers_of[name]:
+                pupils.setdefault(teacher, []).append(name)
+        requests = {
+            name: {"arrays": teachers[name], **_relayed(each)}
+            for name, each in _gathered(pupils, wanted).items()
+        }
+        votes = self._ask(wire.VOTE, requests, _encrypted_in, "taught no neighbour")
+        return _gathered({name: teachers_of[name] for name in wanted}, votes)
+
+    def _teach(self, learners: list[str], votes: Mapping[str, Encrypted]) -> None:
+        settings, outcome = self._run.settings, self._outcome
+        if not (settings.switched_on("adapt") or settings.switched_on("target-labels")):
+            learners = [name for name in learners if name in votes]
         if not learners:
             return
         layout = ArrayLayout.of(outcome.models[learners[0]])
 
-        def lesson_in(content: RecordDict) -> tuple[ArrayRecord, object]:
+        def lesson_in(content: RecordDict) -> tuple[ArrayRecord, Learned]:
             model = layout.restore(layout.flatten(messages.only_arrays(content)))
-            return model, next((r.get("declined") for r in content.config_records.values()), "")
+            return model, Learned.parse(content.config_records.get("learned", ConfigRecord()))
 
-        models = {name: outcome.models[name] for name in learners}
-        lessons, problems = self._ask(wire.LEARN, models, heard, lesson_in)
-        for name, (model, declined) in lessons.items():
+        requests = {n: {"arrays": outcome.models[n], **_relayed(votes.get(n))} for n in learners}
+        lessons = self._ask(wire.LEARN, requests, lesson_in, "keeps its zero-shot model")
+        for name, (model, learned) in lessons.items():
             outcome.models[name] = model
-            if declined:
-                outcome.note(name, f"declined to learn: {declined}")
-        for name, cause in problems.items():
-            outcome.note(name, f"keeps its zero-shot model: it {cause}")
+            if learned.teachers:
+                outcome.teachers[name] = learned.teachers
+            for note in learned.notes:
+                outcome.note(name, note)
 
-    def _ballots(
-        self,
-        rooms: list[list[str]],
-        models: Mapping[str, ArrayRecord],
-        outcome: Outcome,
-        on_test: bool,
-    ) -> dict[str, Votes]:
-        def ballot_in(content: RecordDict) -> Votes:
-            ballot = wire.votes_in(messages.only_arrays(content), len(self._run.plan.classes))
-            return Votes.of_one_receiver(ballot.ids, np.minimum(ballot.totals, 0))
-
-        voters = {name: models[name] for room in rooms for name in room if name in models}
-        ballots, problems = self._ask(
-            wire.VOTE, voters, {}, ballot_in, None, **{"on-test": on_test}
+    def _review(
+        self, neighbours: Mapping[str, list[str]], models: Mapping[str, ArrayRecord]
+    ) -> None:
+        """Have each receiver score its model, and each labelled target its room's answer too."""
+        outcome, hellos = self._outcome, self._roster.answers
+        tested = {name: peers for name, peers in neighbours.items() if hellos[name].classes}
+        voters = {peer for peers in tested.values() for peer in peers if peer in models}
+        ballots = self._ask(
+            wire.VOTE, {n: {"arrays": models[n]} for n in voters}, _encrypted_in, "cast no votes"
         )
-        for name, cause in problems.items():
-            outcome.note(name, f"cast no votes: it {cause}")
-        return ballots
-
-    def _trusted(
-        self, room: list[str], ballots: Mapping[str, Votes], outcome: Outcome
-    ) -> list[str]:
-        timed = {
-            name: ballots[name] for name in room if name in ballots and name in self._run.ties.rooms
+        votes, marks = _gathered(tested, ballots), wire.marks_record(outcome.trained_on)
+        requests = {
+            name: {"arrays": model, "marks": marks, **_relayed(votes.get(name))}
+            for name, model in outcome.models.items()
         }
-        ties, hellos = self._run.ties, self._roster.answers
-        named = [
-            name
-            for name in votes.disagreeing(timed)
-            if could_be_off(hellos[name].times, ties.timelines[ties.rooms[name]])
-        ]
-        for name in named:
-            outcome.note(
-                name,
-                "agrees with its neighbours no better than chance, so it neither teaches nor is "
-                "taught. Its clock may be off, or its model poor",
-            )
-        return [name for name in room if name not in named]
+        outcome.reviews = self._ask(wire.REVIEW, requests, _review_in, "gave no report")
+        for name, review in outcome.reviews.items():
+            for note in review.notes:
+                outcome.note(name, note)
 
     def _ask(
         self,
         action: str,
-        models: Mapping[str, ArrayRecord],
-        heard: Mapping[str, Votes],
+        requests: Mapping[str, Records],
         parse: Callable[[RecordDict], Parsed],
-        for_all: Mapping[str, ArrayRecord] | None = None,
-        **options: bool,
-    ) -> tuple[dict[str, Parsed], dict[str, str]]:
-        arrays = {name: {"arrays": model, **(for_all or {})} for name, model in models.items()}
-        for name in heard.keys() & arrays.keys():
-            arrays[name]["votes"] = wire.votes_record(heard[name])
-        config = messages.copied(self._config, **options)
-        return self._roster.query(self._grid, self._timeout, action, arrays, config, parse)
+        consequence: str = "",
+    ) -> dict[str, Parsed]:
+        """Return the good answers. A receiver that fails gets a note with the `consequence`."""
+        answers, problems = self._roster.query(
+            self._grid, self._timeout, action, requests, self._config, parse
+        )
+        for name, cause in problems.items() if consequence else ():
+            self._outcome.note(name, f"{consequence}: it {cause}")
+        return answers
 
 
-def _from_neighbours(
-    rooms: list[list[str]], ballots: Mapping[str, Votes], targets: set[str]
-) -> dict[str, Votes]:
-    """Give each target the others' votes on its own performances, if they have any."""
-    heard: dict[str, Votes] = {}
-    for room in rooms:
-        voters = [name for name in room if name in ballots]
-        if len(voters) > 1:
-            everyone = votes.gathered([ballots[name] for name in voters])
-            others = {n: everyone.without(ballots[n]) for n in voters if n in targets}
-            heard |= {name: each for name, each in others.items() if each.voters.any()}
-    return heard
+def _gathered(
+    senders_of: Mapping[str, list[str]], sent: Mapping[str, Encrypted]
+) -> dict[str, Encrypted]:
+    """Collect for each receiver what its senders encrypted. Those who get nothing are left out."""
+    gathered = {
+        name: {peer: sent[peer].by_receiver.get(peer, "") for peer in senders if peer in sent}
+        for name, senders in senders_of.items()
+    }
+    return {name: Encrypted(by_receiver=texts) for name, texts in gathered.items() if texts}
+
+
+def _relayed(encrypted: Encrypted | None) -> Records:
+    return {"neighbours": encrypted.record()} if encrypted else {}
+
+
+def _encrypted_in(content: RecordDict) -> Encrypted:
+    return Encrypted.parse(content.config_records.get("neighbours", ConfigRecord()))
 
 
 def _review_in(content: RecordDict) -> Review:
-    if "review" not in content.config_records:
-        raise BadReplyError("sent no review")
-    return Review.parse(content.config_records["review"])
+    return Review.parse(content.config_records.get("review", ConfigRecord()))

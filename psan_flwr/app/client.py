@@ -11,23 +11,26 @@ from flwr.clientapp import ClientApp
 
 from psan_flwr.app import wire
 from psan_flwr.app.idle_keys import warn_of_idle_columns
+from psan_flwr.app.neighbourhood import Neighbourhood
 from psan_flwr.app.node import Memory, Node
 from psan_flwr.app.packing import packing_mod
 from psan_flwr.app.plan import misfit
+from psan_flwr.app.rooms import ROOMS, Ties
 from psan_flwr.app.tasks import recipe_of
-from psan_flwr.app.ties import TIMELINES
-from psan_flwr.app.wire import Greeting, Job, Review
+from psan_flwr.app.wire import Encrypted, Greeting, Job, Learned, Review
 from psan_flwr.csi.capture import Real
 from psan_flwr.data.features import warm_cache
 from psan_flwr.data.identity import mark
+from psan_flwr.data.recording import movement_ids
 from psan_flwr.errors import DataError
 from psan_flwr.federation import messages
 from psan_flwr.federation.messages import PROBLEM, SAVED_ROUND, Profile
 from psan_flwr.log import LOG
+from psan_flwr.receiver import neighbours
 from psan_flwr.receiver.capture_table import write_capture_table
 from psan_flwr.receiver.receiver import Receiver, Trained, train_together
 from psan_flwr.receiver.state_folder import StateFolder
-from psan_flwr.teaching.votes import Votes
+from psan_flwr.teaching.neighbours import Votes
 from psan_flwr.training.devices import select_device
 from psan_flwr.training.local import Local
 
@@ -80,9 +83,17 @@ class _Request:
         return weights
 
     @property
-    def votes(self) -> Votes | None:
-        record = self.message.content.array_records.get("votes")
-        return None if record is None else wire.votes_in(record, len(self.job.plan.classes))
+    def neighbourhood(self) -> Neighbourhood:
+        return self.node.neighbourhood(self.receiver.name)
+
+    @property
+    def from_neighbours(self) -> Encrypted:
+        record = self.message.content.config_records.get("neighbours")
+        return Encrypted.parse(record) if record else Encrypted(by_receiver={})
+
+    @property
+    def votes(self) -> dict[str, Votes]:
+        return self.neighbourhood.decrypt_votes(self.from_neighbours, self.job.id)
 
     def reply(self, **records: ArrayRecord | ConfigRecord | MetricRecord) -> Message:
         return Message(RecordDict(records), reply_to=self.message)
@@ -92,6 +103,7 @@ def build_app(memory: Memory) -> ClientApp:
     """Make the ClientApp. It keeps what it has read in `memory`."""
     app = ClientApp(mods=[packing_mod])
     app.query(wire.HANDSHAKE)(partial(_handshake, memory))
+    app.query(wire.ALIGN)(partial(_align, memory))
     app.query(messages.DESCRIBE)(partial(_describe, memory))
     for register, answer in (
         (app.train(), _train),
@@ -101,6 +113,7 @@ def build_app(memory: Memory) -> ClientApp:
         (app.query(messages.DELIVER), _deliver),
         (app.query(wire.RESTORE), _restore),
         (app.query(wire.TRAINED_ON), _trained_on),
+        (app.query(wire.MOVEMENTS), _movements),
         (app.query(wire.VOTE), _vote),
         (app.query(wire.LEARN), _learn),
         (app.query(wire.REVIEW), _review),
@@ -127,12 +140,24 @@ def _handshake(memory: Memory, message: Message, context: Context) -> Message:
         problem = ConfigRecord({PROBLEM: f"has no data: {error}"})
         return Message(RecordDict({name: problem}), reply_to=message)
     # Said by one node of a simulation, and not again when the split calls for another handshake.
-    is_first = TIMELINES not in message.content and greeting.division is None
+    is_first = ROOMS not in message.content and greeting.division is None
     is_first &= greeting.kind == "random"
     if is_first and not context.node_config.get("partition-id"):
         _warn_of_skipped(skipped)
         warn_of_idle_columns(settings, node.catalog)
     return _reply_for_each(message, node.hosted, lambda name: node.hello(name, greeting).record())
+
+
+def _align(memory: Memory, message: Message, context: Context) -> Message:
+    records = message.content.config_records
+    greeting = Greeting.parse(records["config"])
+    node = Node(greeting.settings, greeting.sizes, message, context, memory)
+    aligned = node.neighbourhood(str(messages.client_named_in(message))).align(
+        Encrypted.parse(records["inventories"]),
+        Ties.parse(records["earlier"]),
+        greeting.settings.link_receivers,
+    )
+    return Message(RecordDict({"aligned": aligned.record()}), reply_to=message)
 
 
 def _warn_of_skipped(skipped: Mapping[str, str]) -> None:
@@ -259,20 +284,40 @@ def _trained_on(request: _Request) -> Message:
     return request.reply(marks=wire.marks_record(map(mark, used)))
 
 
+def _movements(request: _Request) -> Message:
+    ids = movement_ids(request.receiver.local_data.shareable)
+    return request.reply(
+        neighbours=request.neighbourhood.encrypt_movements(ids, request.job.id).record()
+    )
+
+
 def _vote(request: _Request) -> Message:
-    votes = request.receiver.vote(request.weights, on_test=bool(request.config["on-test"]))
-    return request.reply(votes=wire.votes_record(votes))
+    receiver, neighbourhood, run = request.receiver, request.neighbourhood, request.job.id
+    if request.from_neighbours.by_receiver:
+        wanted = neighbourhood.decrypt_movements(request.from_neighbours, run)
+        votes = neighbours.vote(receiver, request.weights, wanted)
+    else:
+        votes = neighbours.vote_on_test(receiver, request.weights)
+    return request.reply(neighbours=neighbourhood.encrypt_votes(votes, run).record())
 
 
 def _learn(request: _Request) -> Message:
+    """Learn from the neighbours if any can be used, and otherwise as the settings say."""
     receiver, job = request.receiver, request.job
-    start = None if job.method.forgets else request.weights
-    lesson = receiver.learn(start, job.settings.switched_on("target-labels"), request.votes)
-    receiver.keep(lesson.model, request.node.model_folder)
-    told = request.came if job.method.personalise else lesson.model.weights
+    per_class, taught = job.settings.switched_on("target-labels"), neighbours.Taught(None)
+    if votes := request.votes:
+        is_timed = request.node.is_timed(receiver.name)
+        taught = neighbours.learn(receiver, request.weights, per_class, votes, is_timed)
+    lesson, notes, weights = taught.lesson, list(taught.notes), request.came
+    if lesson is None and (per_class or job.settings.switched_on("adapt")):
+        lesson = receiver.learn(None if job.method.forgets else request.weights, per_class)
+    if lesson:
+        receiver.keep(lesson.model, request.node.model_folder)
+        weights = weights if job.method.personalise else lesson.model.weights
+        notes += [f"declined to learn: {lesson.declined}"] if lesson.declined else []
     return request.reply(
-        arrays=wire.model_record(told, receiver.task.network),
-        config=ConfigRecord({"declined": lesson.declined}),
+        arrays=wire.model_record(weights, receiver.task.network),
+        learned=Learned(teachers=taught.teachers, notes=notes).record(),
     )
 
 
@@ -289,7 +334,7 @@ def _review(request: _Request) -> Message:
             "was taught its earlier demonstrations again. Its figures are of that model, which "
             "only the receiver has, on the test captures that are new to it"
         )
-    room = None if votes is None else receiver.evaluate(model, votes)
+    room = receiver.evaluate(model, votes.values()) if votes else None
     review = Review(
         score=receiver.evaluate(model),
         room_accuracy=room.accuracy if room else None,

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
+from psan_flwr.app.rooms import Ties, neighbourhoods
 from psan_flwr.app.settings import Settings
-from psan_flwr.app.ties import Ties, neighbourhoods
 from psan_flwr.app.wire import Hello
 from psan_flwr.data.splits import AUTOMATIC, Division, Kind, in_turn
 from psan_flwr.errors import SettingsError
@@ -23,26 +23,19 @@ def automatic_split(hellos: Mapping[str, Hello]) -> Kind:
     return "random"
 
 
-def divide(
-    settings: Settings, hellos: Mapping[str, Hello], ties: Ties, earlier: Division
-) -> Division:
-    """Settle which sessions or people are tested, and where neighbours cut their classes.
-
-    What an `earlier` run settled stays.
-    """
-    kind = settings.rule(earlier).kind
-    _refuse(kind, {name: hello.obstacle for name, hello in hellos.items() if hello.obstacle})
+def divide(settings: Settings, hellos: Mapping[str, Hello], earlier: Division) -> Division:
+    """Settle which sessions or people are tested. What an `earlier` run settled stays."""
+    check_no_obstacles(settings.rule(earlier).kind, hellos)
     cuts = dict(earlier.cuts)
-    for room in neighbourhoods(hellos, ties):
-        # That of whoever heard the most: one who missed a performance might cut right through it.
-        offers = sorted(
-            (*offer, label) for name in room for label, offer in hellos[name].cuts.items()
-        )
-        agreed = {label: cut for _, cut, label in offers}
-        for name in room:
-            agreed |= earlier.cuts.get(name, {})
-        cuts |= dict.fromkeys(room, agreed) if agreed else {}
+    for room in neighbourhoods(hellos, Ties()):  # a late target follows a stored run's cuts
+        if stored := next((cuts[name] for name in room if name in cuts), None):
+            cuts = dict.fromkeys(room, stored) | cuts
     return Division(_draw_groups(settings, hellos, earlier.held_out), cuts, earlier.kind)
+
+
+def check_no_obstacles(kind: Kind, hellos: Mapping[str, Hello]) -> None:
+    """Refuse a split that some receiver can't make."""
+    _refuse(kind, {name: hello.obstacle for name, hello in hellos.items() if hello.obstacle})
 
 
 def _draw_groups(

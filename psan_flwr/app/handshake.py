@@ -6,12 +6,12 @@ from typing import NamedTuple
 from flwr.serverapp import Grid
 
 from psan_flwr.app import run_folder, wire
-from psan_flwr.app.division import automatic_split, divide
+from psan_flwr.app.division import automatic_split, check_no_obstacles, divide
 from psan_flwr.app.plan import check_no_copies, make_plan
+from psan_flwr.app.rooms import RoomGrid, Ties, key_problems, neighbourhoods
 from psan_flwr.app.run_folder import RunRecord
 from psan_flwr.app.settings import Settings
 from psan_flwr.app.tasks import app_digest, own_code_of
-from psan_flwr.app.ties import TellingGrid, Ties, neighbourhoods
 from psan_flwr.app.wire import Greeting, Hello
 from psan_flwr.data.splits import Division
 from psan_flwr.errors import FederationError, InapplicableError, SettingsError
@@ -47,20 +47,8 @@ def agree_on_run(
     if is_deployed:
         check_deployable(settings)
 
-    division = earlier.division if earlier else Division(kind=automatic_split(roster.answers))
-    greeting = _greeting(settings, earlier).model_copy(update={"kind": division.kind})
-    if division.kind != "random":
-        roster.ask_everyone_again(grid, timeout, greeting.record())
-    ties = earlier.ties if earlier else Ties()
-    if earlier is None or (settings.from_run and earlier.id):  # version 1 split without times
-        ties = ties.extended(roster.answers)
-    if ties.rooms:  # times decide the split, and so which classes lie outside it
-        grid = TellingGrid(grid, ties, roster.nodes)
-        roster.ask_everyone_again(grid, timeout)
-    if settings.rule(division).kind != "random":
-        division = divide(settings, roster.answers, ties, division)
-        greeting = greeting.model_copy(update={"division": division})
-        roster.ask_everyone_again(grid, timeout, greeting.record())
+    grid = RoomGrid(grid, roster, earlier.ties if earlier else Ties())
+    division, ties = _agree_on_split(grid, roster, settings, earlier, timeout), grid.ties
     hellos = roster.answers
     fingerprints = {name: hello.fingerprint for name, hello in hellos.items()}
     sketches = {name: hello.sketch for name, hello in hellos.items()}
@@ -85,6 +73,39 @@ def agree_on_run(
         run = run.model_copy(update={"grown": _grown(earlier.sizes, hellos)})
     _check_feasible(run, roster)
     return Handshake(run, roster, grid, _to_serve(run, roster) if settings.from_run else [])
+
+
+def _agree_on_split(
+    grid: RoomGrid,
+    roster: Roster[Hello],
+    settings: Settings,
+    earlier: RunRecord | None,
+    timeout: float,
+) -> Division:
+    """Settle the split step by step. After each step the receivers describe themselves again."""
+    greeting = _greeting(settings, earlier)
+    # Format 1 split without times, and a resumed run keeps its split.
+    may_align = earlier is None or bool(settings.from_run and earlier.id)
+
+    def align() -> bool:
+        return may_align and grid.align(greeting.record(), timeout, settings.link_receivers)
+
+    if align() or grid.ties.groups or grid.ties.rooms:  # merged sessions decide what is possible
+        roster.ask_everyone_again(grid, timeout)
+    division = earlier.division if earlier else Division(kind=automatic_split(roster.answers))
+    kind = settings.rule(division).kind
+    if kind == "random":  # a hash of each movement decides, so there is nothing to agree on
+        return division
+    if settings.split == "auto":
+        greeting = greeting.model_copy(update={"kind": kind})
+        roster.ask_everyone_again(grid, timeout, greeting.record())
+    division = divide(settings, roster.answers, division)
+    greeting = greeting.model_copy(update={"division": division})
+    roster.ask_everyone_again(grid, timeout, greeting.record())
+    if settings.link_receivers and align():  # the inventories now hold each receiver's sides
+        roster.ask_everyone_again(grid, timeout)
+        check_no_obstacles(kind, roster.answers)
+    return division
 
 
 def _greeting(settings: Settings, earlier: RunRecord | None) -> Greeting:
@@ -131,12 +152,12 @@ def _check_feasible(run: RunRecord, roster: Roster[Hello]) -> None:
         raise SettingsError(
             f"min-replies={settings.min_replies}, but only {learners} can train in a round."
         )
-    wants_neighbours = settings.switched_on("neighbours") and method.learners != "everyone"
+    wants_neighbours = settings.neighbours and method.learners != "everyone"
     if wants_neighbours and not neighbourhoods(roster.answers, run.ties):
         raise InapplicableError(
-            "Neighbours teach each other only if they heard the same performances, and none here "
-            "did. In a manifest, tie captures together with `room` and `time`, or with `instance`."
-            + listed(run.ties.strays)
+            "neighbours=true needs receivers that recorded the same movements, and there are none. "
+            "Match their captures with the columns `room` and `time`, or with `instance`."
+            + listed(run.ties.strays | key_problems(roster.answers))
         )
 
 

@@ -1,23 +1,27 @@
 """A node's receivers: one when deployed, or several in a small simulation."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from itertools import chain
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 from flwr.app import Context, Message
 
+from psan_flwr.app.encryption import pseudonym, read_secret
+from psan_flwr.app.neighbourhood import Neighbourhood
 from psan_flwr.app.plan import feature_spec, misfit
+from psan_flwr.app.rooms import ROOMS, Ties
 from psan_flwr.app.settings import Settings
 from psan_flwr.app.tasks import app_digest, own_code_of, recipe_of, task_of
-from psan_flwr.app.ties import TIMELINES
-from psan_flwr.app.wire import Greeting, Hello, Job, Timelines
+from psan_flwr.app.wire import Greeting, Hello, Job
 from psan_flwr.code_digest import PACKAGE
 from psan_flwr.csi.timing import Radio
-from psan_flwr.data import identity, splits, timeline, usability
+from psan_flwr.data import identity, splits, usability
+from psan_flwr.data.alignment import Entry, Inventory, tolerance_for
 from psan_flwr.data.catalog import DataSpec, open_catalog
 from psan_flwr.data.features import Loaded, load_features, survey
-from psan_flwr.data.recording import Catalog, Place, Recording, Sample
-from psan_flwr.data.splits import Division, Rule
+from psan_flwr.data.recording import Catalog, Place, Recording, Sample, movement_id
+from psan_flwr.data.splits import Division, Rule, Split
 from psan_flwr.errors import DataError, SettingsError
 from psan_flwr.receiver.receiver import Receiver
 from psan_flwr.receiver.state_folder import StateFolder
@@ -36,7 +40,7 @@ class Memory:
     def __init__(self) -> None:
         self.catalogs: dict[DataSpec, Catalog] = {}
         self.tasks: dict[Hashable, Task] = {}
-        self.receivers: dict[tuple[DataSpec, Hashable, str, bool], Receiver] = {}
+        self.receivers: dict[tuple[Hashable, ...], Receiver] = {}
 
 
 class Node:
@@ -55,8 +59,8 @@ class Node:
         self._settings, self._config, self._memory = settings, context.node_config, memory
         folder = self._config.get("data-dir")
         self._data = (settings.changed({"data-dir": folder}) if folder else settings).data
-        record = message.content.config_records.get(TIMELINES)
-        self._timelines = Timelines.parse(record).by_receiver if record else {}
+        record = message.content.config_records.get(ROOMS)
+        self._ties = Ties.parse(record) if record else Ties()
         self.is_deployed = "name" in self._config
 
     @property
@@ -91,6 +95,23 @@ class Node:
         root = self._config.get("model-dir") or job.settings.from_run or job.settings.output_dir
         return StateFolder(Path(str(root), "state", job.id, as_file_stem(name)), self.is_deployed)
 
+    @cached_property
+    def _secret(self) -> bytes | None:
+        """The neighbour key. A simulation needs none, since its server can read the data anyway."""
+        if path := self._config.get("neighbour-key"):
+            return read_secret(Path(str(path)))
+        return None if self.is_deployed else b""
+
+    def neighbourhood(self, name: str) -> Neighbourhood:
+        """Return a receiver's channel to its neighbours."""
+        return Neighbourhood(name, self.catalog.places[self._spelled(name)].room, self._secret)
+
+    def is_timed(self, name: str) -> bool:
+        """Return whether a receiver's captures are matched with its neighbours' by time."""
+        place = self.catalog.places[self._spelled(name)]
+        has_times = any(recording.time is not None for recording in self._own(name))
+        return bool(place.room and has_times and not place.names_performances)
+
     def hello(self, name: str, greeting: Greeting) -> Hello:
         """Say what a receiver has. Which classes it can train on may have to await the division."""
         settings, recordings = self._settings, self._recordings(name)
@@ -98,25 +119,32 @@ class Node:
         radio, rule = survey(own), settings.rule(greeting.division or Division(kind=greeting.kind))
         shape = own[0].origin.shape if isinstance(own[0].origin, Sample) else ()
         is_settled = greeting.division is not None or rule.kind == "random"
-        rest = splits.split(name, recordings, rule).rest if is_settled else []
-        stillness, unusable = _try_each_class(rest, settings, radio, shape)
+        split = splits.split(name, recordings, rule) if is_settled else Split([], [], [])
+        stillness, unusable = _try_each_class(split.rest, settings, radio, shape)
         groups: dict[str, set[str]] = {}
         for recording in recordings if rule.kind in ("session", "person") else ():
             groups.setdefault(splits.group_of(recording, rule), set()).add(recording.label or "")
         is_open = settings.split == "auto" and settings.dataset in ("manifest", "arrays")
-        is_timed = place.room and not place.names_performances
+        is_timed = self.is_timed(name)
+        is_random = not is_open and settings.split in ("auto", "random")
+        inventory = ""
+        if self._secret is not None and (is_timed or (place.names_performances and not is_random)):
+            sides = Split([], [], []) if rule.kind == "random" else split
+            inventory = self._inventory(name, sides, radio, is_timed)
         return Hello(
             classes=sorted(stillness),
             unusable_classes=unusable,
             stillness=stillness,
             splits=splits.possible(recordings, rule, not self.catalog.is_dealt) if is_open else {},
             groups={group: sorted(labels - {""}) for group, labels in groups.items() if group},
-            cuts=splits.class_cuts(recordings, rule),
-            obstacle="" if is_settled else self._obstacle(recordings, place, rule),
+            obstacle=splits.conflict(recordings, rule)
+            or ("" if is_settled else self._obstacle(recordings, place, rule)),
             shape=shape,
             radio=radio,
             place=place,
-            times=sorted(r.time for r in own if r.time is not None) if is_timed else [],
+            is_timed=is_timed,
+            key_id="" if self._secret is None else pseudonym(self._secret, "key"),
+            inventory=inventory,
             size=len(self.catalog.receivers[self._spelled(name)]),
             fingerprint=identity.fingerprint(own, settings.split),
             sketch=identity.sketch(own),
@@ -125,6 +153,23 @@ class Node:
             app=app_digest(own_code_of(settings)),
             home="" if self.is_deployed else str(PACKAGE.parent),
         )
+
+    def _inventory(self, name: str, split: Split, radio: Radio, is_timed: bool) -> str:
+        """Describe a receiver's captures for its neighbours, encrypted."""
+        sides = {r.name: False for r in split.rest if r.label} | {r.name: True for r in split.test}
+        recordings = self._pseudonymised(name)
+        entries = [
+            Entry(
+                movement_id(each.performance),
+                each.time if is_timed else None,
+                each.session,
+                sides.get(each.name),
+            )
+            for each in recordings
+        ]
+        tolerance = tolerance_for(radio.seconds if self._settings.link_receivers else 0)
+        inventory = Inventory(entries, any(each.label for each in recordings), tolerance)
+        return self.neighbourhood(name).encrypt_inventory(inventory)
 
     def _obstacle(self, recordings: list[Recording], place: Place, rule: Rule) -> str:
         has_times = any(recording.time is not None for recording in recordings)
@@ -136,25 +181,18 @@ class Node:
             and not place.position
         ):
             return "needs a column `time`, since its rows' order means nothing to its neighbours"
-        if rule.kind in splits.COLUMNS and place.names_performances and not place.position:
-            groups = {r.performance: splits.group_of(r, rule) for r in recordings}
-            for other in chain(*self.catalog.receivers.values()):
-                if groups.get(other.performance) not in (None, splits.group_of(other, rule)):
-                    column = splits.COLUMNS[rule.kind]
-                    return f"has {other.name} of {other.label!r} in another {column}"
         is_strict = not self.catalog.is_dealt and self._settings.split != "auto"
         return splits.obstacle(recordings, rule, needs_every_class=is_strict)
 
     def receiver(self, name: str, job: Job) -> Receiver:
         """Give a hosted receiver, set up for `job`."""
-        tasks, task_key, is_tied = self._memory.tasks, job.task_key, name in self._timelines
+        tasks, task_key = self._memory.tasks, job.task_key
         if task_key not in tasks:
             tasks[task_key] = task_of(job)
-        key = self._data, task_key, name, is_tied
+        ties = self._ties.for_receivers([name])
+        key = self._data, task_key, name, *ties.alignments.values(), *ties.timelines.values()
         if key not in self._memory.receivers:
-            secret = None if is_tied else str(self._config.get("neighbour-secret", ""))
-            receiver = Receiver(name, self._recordings(name), tasks[task_key], secret)
-            self._memory.receivers[key] = receiver
+            self._memory.receivers[key] = Receiver(name, self._recordings(name), tasks[task_key])
         return self._memory.receivers[key]
 
     def _spelled(self, name: str) -> str:
@@ -167,11 +205,21 @@ class Node:
     def _own(self, name: str) -> list[Recording]:
         return self.catalog.receivers[self._spelled(name)][: self._sizes.get(name)]
 
-    def _recordings(self, name: str) -> list[Recording]:
-        if name not in self._timelines:
+    def _pseudonymised(self, name: str) -> list[Recording]:
+        """Hide the names of sessions from a deployment's server, since they often hold a time."""
+        if not (self.is_deployed and self._settings.link_receivers):
             return self._own(name)
-        room = self.catalog.places[self._spelled(name)].room
-        return timeline.tied(self._own(name), room, self._timelines[name])
+        secret = self._secret or b""
+        return [
+            replace(each, session=each.session and pseudonym(secret, each.session.casefold()))
+            for each in self._own(name)
+        ]
+
+    def _recordings(self, name: str) -> list[Recording]:
+        ties, recordings = self._ties.for_receivers([name]), self._pseudonymised(name)
+        if not (ties.groups or ties.rooms):
+            return recordings
+        return self.neighbourhood(name).alignment_in(ties).applied(name, recordings)
 
 
 def _try_each_class(

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from psan_flwr.app.idle_keys import unused_under
+from psan_flwr.app.rooms import Ties, neighbourhoods
 from psan_flwr.app.settings import Settings
 from psan_flwr.app.tasks import recipe_of
 from psan_flwr.app.wire import Hello, Plan
@@ -34,7 +35,9 @@ def make_plan(settings: Settings, hellos: Mapping[str, Hello], problems: Mapping
         hints += f" test-fraction={settings.test_fraction:g} leaves few captures to train on."
     _check_spellings(hellos)
     left_out = f"Some receivers can't take part:{listed(problems)}\n" if problems else ""
-    _check_enough_sources(settings, len(sources), len(targets), left_out, hints)
+    has_pupils = any(sources.keys() & set(room) for room in neighbourhoods(hellos, Ties()))
+    if not (len(sources) == 1 and has_pupils and settings.switched_on("neighbours")):
+        _check_enough_sources(settings, len(sources), len(targets), left_out, hints)
     if len(classes) < 2:
         raise SettingsError(
             f"The sources have only one class, {classes[0]!r}.{hints} Label a second, or widen "

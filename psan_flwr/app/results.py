@@ -82,6 +82,7 @@ def write_results(
         "context-width": result.context_width,
         "suspects": sorted(result.suspects),
         "choices": {name: choice for name, choice in result.choices.items() if name not in sources},
+        "taught-by": outcome.teachers,
         "skipped-captures": {name: r.skipped for name, r in reviews.items() if r.skipped},
         "undelivered": without_model | result.undelivered | left_out,
         "notes": outcome.notes,

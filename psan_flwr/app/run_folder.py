@@ -12,9 +12,9 @@ from typing import Any
 import tomli_w
 from pydantic import Field, ValidationError
 
-from psan_flwr.app.settings import DEFAULTS, Settings, Use, use_of
+from psan_flwr.app.rooms import Ties
+from psan_flwr.app.settings import DEFAULTS, Settings, Use, use_of, without_switched_off
 from psan_flwr.app.tasks import own_code_of
-from psan_flwr.app.ties import Ties
 from psan_flwr.app.wire import Job
 from psan_flwr.code_digest import has_changed
 from psan_flwr.errors import DataError, SettingsError, StorageError
@@ -38,6 +38,7 @@ _EARLIER_DEFAULTS = {
     "context-widths": "",
     "split": "random",
     "in-turn": False,
+    "link-receivers": False,
 }
 RELEASED_DEFAULTS = DEFAULTS | _EARLIER_DEFAULTS
 """What stored work means by a key that it lacks."""
@@ -224,6 +225,7 @@ def _served(stored: RunRecord, typed: Mapping[str, object]) -> RunRecord:
     """Lay the keys that were typed over those of the run that `from-run` names."""
     fresh = {key: DEFAULTS[key] for key in ("output-dir", "resume", "targets", "wait-for")}
     settings = stored.settings.changed({**fresh, **typed, "preset": stored.settings.preset})
+    settings = without_switched_off(settings, typed)
     before, after = stored.settings.model_dump(), settings.model_dump()
     changed = [key for key in after if after[key] != before[key]]
     if clashes := [key for key in changed if use_of(key) == Use.TRAINING]:

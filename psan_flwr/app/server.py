@@ -111,7 +111,9 @@ def run_federation(
             raise FederationError(f"No model was delivered.{listed(result.undelivered)}")
 
         roster.refresh(grid, timeout)
-        outcome = AfterDelivery(grid, roster, run, timeout).finish(delivered, voters)
+        outcome = AfterDelivery(grid, roster, run, timeout).finish(
+            delivered, voters, result.suspects
+        )
         run = run.model_copy(update={"trained_on": tuple(sorted(outcome.trained_on))})
         run_folder.save_run(run)
         timings = {"handshake": ready - started, "federation": time.monotonic() - ready}

@@ -145,7 +145,7 @@ class Settings(BaseModel):
     )
 
     preset: Serving[Literal["default", "paper", "deployment"]] = "default"
-    method: Serving[Annotated[str, AfterValidator(_check_method)]] = "psan-adapt"
+    method: Serving[Annotated[str, AfterValidator(_check_method)]] = "psan-neighbours"
     seed: Splitting[int] = Field(default=0, ge=0)
     output_dir: Operating[Folder] = ""
     resume: Operating[bool] = False
@@ -176,6 +176,7 @@ class Settings(BaseModel):
     labels_per_class: Splitting[int] = Field(default=3, ge=0)
     split: Splitting[Literal["auto", splits.Kind]] = "auto"
     in_turn: Splitting[bool] = True
+    link_receivers: Splitting[bool] = True
     test_fraction: Splitting[float] = Field(default=0.4, ge=0, lt=1)
     other: Serving[str] = "other"
     class_ratio: Splitting[float] = Field(default=1.0, ge=0.01, le=1)
@@ -240,6 +241,7 @@ class Settings(BaseModel):
                 self.dirichlet_alpha,
                 self.classes_per_receiver,
             ),
+            self.link_receivers,
         )
 
     def rule(self, division: splits.Division) -> splits.Rule:
@@ -272,8 +274,7 @@ def parse_settings(typed: Mapping[str, object]) -> Settings:
     if typed.get("from-run") and "dataset" not in typed:  # which says what `gestures` may name
         typed = {key: value for key, value in typed.items() if key != "gestures"}
     adam = {"learning-rate": _ADAM_RATE} if typed.get("optimizer") == "adam" else {}
-    as_delivered = {"method": "psan"} if typed.get("adapt") is False else {}
-    settings = _checked({**PRESETS[preset], **adam, **as_delivered, **typed})
+    settings = without_switched_off(_checked({**PRESETS[preset], **adam, **typed}), typed)
     if settings.resume and not settings.output_dir:
         raise SettingsError("resume=true needs output-dir, the folder of the run to carry on.")
     if settings.resume and settings.from_run:
@@ -293,6 +294,18 @@ def parse_settings(typed: Mapping[str, object]) -> Settings:
             f"That would simulate {settings.data.simulation.captures:,} captures, and the limit is "
             f"{_MOST_SIMULATED:,}. Lower simulation-rooms or simulation-repetitions."
         )
+    return settings
+
+
+def without_switched_off(settings: Settings, typed: Mapping[str, object]) -> Settings:
+    """Drop the ending of a method that the user did not name, if `typed` switches its help off."""
+    base, _, ending = settings.method.partition("-")
+    if "method" in typed or base not in ("psan", "fedavg") or ending not in ("adapt", "neighbours"):
+        return settings
+    if typed.get("adapt") is False:
+        return settings.changed({"method": base})
+    if typed.get("neighbours") is False:
+        return settings.changed({"method": f"{base}-adapt"})
     return settings
 
 

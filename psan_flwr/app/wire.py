@@ -14,6 +14,7 @@ from psan_flwr.csi.doppler import FeatureSpec
 from psan_flwr.csi.timing import Radio
 from psan_flwr.data.recording import Place
 from psan_flwr.data.splits import Division, Kind
+from psan_flwr.data.timeline import ClockOffset
 from psan_flwr.federation.arrays import as_array, values_of
 from psan_flwr.federation.messages import EXTRA, BadReplyError
 from psan_flwr.methods.method import TEACHING_KEYS, Method
@@ -22,10 +23,10 @@ from psan_flwr.model.network import Network, as_arrays
 from psan_flwr.model.scoring import Score
 from psan_flwr.recipes.scale import Scale
 from psan_flwr.storage import Arrays
-from psan_flwr.teaching.votes import Votes
 
 HANDSHAKE, VOTE, LEARN, REVIEW = "psan_handshake", "psan_vote", "psan_learn", "psan_review"
 RESTORE, TRAINED_ON = "psan_restore", "psan_trained_on"
+ALIGN, MOVEMENTS = "psan_align", "psan_movements"
 
 
 class Checked(BaseModel):
@@ -78,16 +79,18 @@ class Hello(Checked):
     """Under `split="auto"`, those that its data allows, and whether each tests all its classes."""
     groups: dict[str, list[str]]
     """The classes of each session or person, if the split goes by those."""
-    cuts: dict[str, tuple[int, float]]
-    """If it goes by rank, each class's count, and where this receiver would cut it."""
     obstacle: str
     """Why its captures can't be split as asked."""
     shape: tuple[int, ...]
     """Of its samples, if they are arrays."""
     radio: Radio
     place: Place
-    times: list[float]
-    """When its captures began, if those times are what ties them to its neighbours'."""
+    is_timed: bool
+    """Whether start times are what matches its captures with its neighbours'."""
+    key_id: str
+    """Equal at receivers that have the same neighbour key, and empty if it has none."""
+    inventory: str
+    """Its `Inventory`, encrypted for its room. It is empty if there is nothing to agree on."""
     size: int
     """How many captures it has."""
     fingerprint: str
@@ -176,10 +179,28 @@ def without_lists(settings: Settings) -> Settings:
     return settings.model_copy(update={"targets": "", "wait_for": ""})
 
 
-class Timelines(Checked):
-    """When the performances in a room began, for the receivers that are tied by their clocks."""
+class Encrypted(Checked):
+    """Messages between neighbours, which the server only passes on."""
 
-    by_receiver: dict[str, tuple[float, ...]]
+    by_receiver: dict[str, str]
+    """By the receiver that wrote each."""
+
+
+class Aligned(Checked):
+    """What the receiver that aligned a room reports."""
+
+    alignment: str
+    """Encrypted."""
+    clocks: dict[str, ClockOffset]
+    """Those that differ from their neighbours'."""
+
+
+class Learned(Checked):
+    """What a target reports of its fine-tuning."""
+
+    teachers: list[str]
+    """The neighbours whose predictions it learned from."""
+    notes: list[str]
 
 
 class Review(Checked):
@@ -225,21 +246,3 @@ def marks_in(record: ArrayRecord) -> frozenset[int]:
     if "marks" not in record or record["marks"].dtype != "int64":
         raise BadReplyError("sent no marks")
     return frozenset(record["marks"].numpy().ravel().tolist())
-
-
-def votes_record(votes: Votes) -> ArrayRecord:
-    """Put votes on the wire."""
-    return ArrayRecord({name: Array(array) for name, array in vars(votes).items()})
-
-
-def votes_in(record: ArrayRecord, classes: int) -> Votes:
-    """Check a `votes_record`."""
-    try:
-        votes = Votes(**{name: array.numpy() for name, array in record.items()})
-        count = len(votes.ids)
-        shapes = votes.ids.shape, votes.totals.shape, votes.voters.shape
-        if shapes == ((count,), (count, classes), (count,)) and np.isfinite(votes.totals).all():
-            return votes
-    except (TypeError, ValueError):
-        pass
-    raise BadReplyError("sent unusable votes")

@@ -10,7 +10,7 @@ import numpy as np
 
 from psan_flwr.data.array_files import column_in, count_in, samples_in, values_in
 from psan_flwr.data.partitions import Partition, deal
-from psan_flwr.data.recording import Catalog, Place, Recording, Sample
+from psan_flwr.data.recording import Catalog, Place, Recording, Sample, places_of
 from psan_flwr.data.screening import screened
 from psan_flwr.data.sensefi import sensefi_recordings
 from psan_flwr.data.sheet import tidy
@@ -20,12 +20,20 @@ FILE_NAME = "data.npz"
 _MOST_HELD = 2**26  # numbers in a set that is held in memory
 
 
-def array_catalog(folder: Path, classes: Collection[str], partition: Partition) -> Catalog:
-    """List the samples in `folder`, of only some `classes` if any are named."""
+def array_catalog(
+    folder: Path, classes: Collection[str], partition: Partition, links_receivers: bool = True
+) -> Catalog:
+    """List the samples in `folder`, of only some `classes` if any are named.
+
+    Without `links_receivers`, the arrays `room` and `instance` are ignored.
+    """
     catalog = Catalog(columns=["split"])
     receivers: list[str] = []
+    places: dict[str, Place] = {}
     if (folder / FILE_NAME).exists():
         recordings, receivers, catalog.columns = _archived(folder / FILE_NAME, catalog.skipped)
+        if links_receivers:
+            recordings, places = _linked(folder / FILE_NAME, recordings, receivers, catalog)
     elif not (recordings := sensefi_recordings(folder, catalog.skipped)):
         raise DataError(f"{folder} has no {FILE_NAME}, and is not in one of SenseFi's layouts.")
     if receivers and (partition.receivers or partition.kind != "iid"):
@@ -40,12 +48,12 @@ def array_catalog(folder: Path, classes: Collection[str], partition: Partition) 
             f"{odd.file} has samples of {odd.shape}, but {samples[0].file} of {samples[0].shape}."
         )
     many = len(samples) * math.prod(samples[0].shape) > _MOST_HELD
-    for place, (receiver, recording, sample) in enumerate(
-        zip(receivers, recordings, samples, strict=True)
-    ):
+    first_rows: dict[str, int] = {}
+    for receiver, recording, sample in zip(receivers, recordings, samples, strict=True):
+        order = first_rows.setdefault(recording.performance, len(first_rows))
         if not classes or not recording.label or recording.label.casefold() in classes:
-            listed = replace(recording, origin=replace(sample, is_one_of_many=many), order=place)
-            catalog.add(receiver, listed, Place())
+            listed = replace(recording, origin=replace(sample, is_one_of_many=many), order=order)
+            catalog.add(receiver, listed, places.get(receiver, Place()))
     return screened(catalog)
 
 
@@ -82,6 +90,24 @@ def _archived(path: Path, skipped: dict[str, str]) -> tuple[list[Recording], lis
     ]
     further = [name for name in names if name not in ("x", "y", "receiver")]
     return recordings, receivers if "receiver" in names else [], further
+
+
+def _linked(
+    path: Path, recordings: list[Recording], receivers: list[str], catalog: Catalog
+) -> tuple[list[Recording], dict[str, Place]]:
+    """Apply the arrays `room` and `instance`. Return the samples, and each receiver's place."""
+    count = len(recordings)
+    rooms, instances = (
+        list(map(tidy, column_in(path, name, count))) if name in catalog.columns else [""] * count
+        for name in ("room", "instance")
+    )
+    used = {"room", "instance"} if receivers else {"instance"}
+    catalog.columns = [name for name in catalog.columns if name not in used]
+    linked = [
+        replace(recording, performance=instance or recording.performance)
+        for recording, instance in zip(recordings, instances, strict=True)
+    ]
+    return linked, places_of(zip(receivers, rooms, instances, strict=False), catalog.skipped)
 
 
 def _without_marker(labels: list[str], skipped: dict[str, str]) -> list[str]:

@@ -23,6 +23,7 @@ class DataSpec:
     filters: Filters = field(default_factory=Filters)
     simulation: Simulation = field(default_factory=Simulation)
     partition: Partition = field(default_factory=Partition)
+    links_receivers: bool = True
 
     @property
     def existing_folder(self) -> Path:
@@ -39,7 +40,7 @@ DATASETS: dict[str, Callable[[DataSpec], Catalog]] = {
     "widar3": lambda spec: widar3_catalog(spec.existing_folder, spec.filters, profiles=False),
     "widar3-bvp": lambda spec: widar3_catalog(spec.existing_folder, spec.filters, profiles=True),
     "arrays": lambda spec: array_catalog(
-        spec.existing_folder, spec.filters.gestures, spec.partition
+        spec.existing_folder, spec.filters.gestures, spec.partition, spec.links_receivers
     ),
     "manifest": lambda spec: manifest_catalog(spec.existing_folder, spec.filters.gestures),
 }

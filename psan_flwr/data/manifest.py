@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from psan_flwr.data.recording import Catalog, Place, Recording
+from psan_flwr.data.recording import Catalog, Recording, places_of
 from psan_flwr.data.sheet import FILE_NAME, REQUIRED, Sheet, read_sheet, tidy
 from psan_flwr.data.times import parse_times
 from psan_flwr.errors import DataError
@@ -44,7 +44,8 @@ def manifest_catalog(
         raise DataError(f"gestures names none of {manifest}'s labels: {', '.join(sorted(labels))}.")
     wanted = {name.casefold() for name in classes} or labels
 
-    places, times = _places(rows, catalog.skipped), _times(rows, catalog.skipped)
+    located = ((row.cells["receiver"], row.cells["room"], row.cells["instance"]) for row in rows)
+    places, times = places_of(located, catalog.skipped), _times(rows, catalog.skipped)
     for row, time in zip(rows, times, strict=True):
         path, receiver, label = (row.cells[column] for column in REQUIRED)
         if not label or label.casefold() in wanted:
@@ -109,22 +110,6 @@ def _distinct_rows(sheet: Sheet, skipped: dict[str, str]) -> Iterator[Row]:
             yield row
         else:
             skipped[f"{FILE_NAME}, line {line}"] = f"repeats line {earlier.line}"
-
-
-def _places(rows: list[Row], skipped: dict[str, str]) -> dict[str, Place]:
-    rooms: dict[str, set[str]] = {}
-    spellings: dict[str, str] = {}
-    for row in rows:
-        room = spellings.setdefault(row.cells["room"].casefold(), row.cells["room"])
-        rooms.setdefault(row.cells["receiver"], set()).update({room} - {""})
-    with_instances = {row.cells["receiver"] for row in rows if row.cells["instance"]}
-    places = {}
-    for receiver, named in rooms.items():
-        if len(named) > 1:
-            skipped[f"The room of {receiver}"] = f"is not one but {', '.join(sorted(named))}"
-        room = named.pop() if len(named) == 1 else ""
-        places[receiver] = Place(room, names_performances=receiver in with_instances)
-    return places
 
 
 def _times(rows: list[Row], skipped: dict[str, str]) -> list[float | None]:

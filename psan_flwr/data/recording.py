@@ -1,11 +1,15 @@
 """What every data set provides: a catalogue of recordings by receiver."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
+from numpy.typing import NDArray
+
 from psan_flwr.csi.capture import Real
 from psan_flwr.csi.reading import read_bytes
+from psan_flwr.seeds import stable_hash
 
 
 @dataclass(frozen=True)
@@ -49,12 +53,24 @@ class Recording:
     person: str = ""
     split: str = ""
     """The side that the data itself puts it on, "train" or "test"."""
+    is_test: bool | None = None
+    """The side that its room's receivers agreed on for its movement, if they did."""
 
     def read(self) -> bytes:
         """Give the content."""
         if isinstance(self.origin, Simulated):
             return self.origin.make()
         return read_bytes(self.origin.file if isinstance(self.origin, Sample) else self.origin)
+
+
+def movement_id(performance: str) -> int:
+    """Return a number that stands for a movement at every receiver that recorded it."""
+    return stable_hash("movement", performance) >> 1  # fits a signed 64-bit integer
+
+
+def movement_ids(recordings: Iterable[Recording]) -> NDArray[np.int64]:
+    """Return the `movement_id` of each recording."""
+    return np.array([movement_id(recording.performance) for recording in recordings], np.int64)
 
 
 @dataclass(frozen=True)
@@ -66,6 +82,28 @@ class Place:
     """Its place in a layout that several rooms share."""
     names_performances: bool = False
     """Whether its captures' names or instances tie them to other receivers' captures."""
+
+
+def places_of(rows: Iterable[tuple[str, str, str]], skipped: dict[str, str]) -> dict[str, Place]:
+    """Return each receiver's place, from rows of (receiver, room, instance).
+
+    A receiver that is listed in several rooms gets none, and is reported in `skipped`.
+    """
+    rooms: dict[str, set[str]] = {}
+    spellings: dict[str, str] = {}
+    with_instances = set()
+    for receiver, room, instance in rows:
+        rooms.setdefault(receiver, set()).update({spellings.setdefault(room.casefold(), room)})
+        if instance:
+            with_instances.add(receiver)
+    places = {}
+    for receiver, named in rooms.items():
+        named.discard("")
+        if len(named) > 1:
+            skipped[f"The room of {receiver}"] = f"is not one but {', '.join(sorted(named))}"
+        room = named.pop() if len(named) == 1 else ""
+        places[receiver] = Place(room, names_performances=receiver in with_instances)
+    return places
 
 
 @dataclass

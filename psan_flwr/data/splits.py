@@ -26,7 +26,7 @@ class Division:
     held_out: dict[str, bool] = field(default_factory=dict)
     """For each session or person, whether it is for testing."""
     cuts: dict[str, dict[str, float]] = field(default_factory=dict)
-    """For receivers with neighbours, by class, the rank above which captures are for testing."""
+    """Only in runs stored before format 5: by receiver and class, the rank where testing begins."""
     kind: Kind = "random"
     """What `split="auto"` stands for."""
 
@@ -48,7 +48,7 @@ class Split:
     test: list[Recording]
     rest: list[Recording]
     shared: list[Recording]
-    """Those of `rest` that no neighbour is tested on either."""
+    """Those whose movements neither this receiver nor a neighbour is tested on."""
 
 
 def split(receiver: str, recordings: Iterable[Recording], rule: Rule) -> Split:
@@ -57,16 +57,20 @@ def split(receiver: str, recordings: Iterable[Recording], rule: Rule) -> Split:
     The random split is the exception: its sides are alike, so all unlabelled captures are used.
     """
     mixed = shuffled(recordings, rule.seed, receiver)
-    is_held = _test_side(receiver, mixed, rule)
-    test = [r for r, held in zip(mixed, is_held, strict=True) if held and r.label]
-    shared = [r for r, held in zip(mixed, is_held, strict=True) if not held]
     keeps_unlabelled = rule.kind in ("random", "stratified") or not any(r.label for r in mixed)
-    rest = [
-        r
-        for r, held in zip(mixed, is_held, strict=True)
-        if not held or (keeps_unlabelled and not r.label)
-    ]
-    return Split(test, rest, shared)
+    parts = Split([], [], [])
+    for recording, is_held in zip(mixed, _test_side(receiver, mixed, rule), strict=True):
+        if recording.is_test is not None:  # but a row that the user marked as test stays so
+            is_held = recording.is_test or (is_held and rule.kind == "manifest")
+        if is_held and recording.label:
+            parts.test.append(recording)
+            continue
+        if not is_held or keeps_unlabelled:
+            parts.rest.append(recording)
+        # Time and session only guess the side of a movement that nobody has labelled.
+        if not is_held or (recording.is_test is None and rule.kind in ("time", "session")):
+            parts.shared.append(recording)
+    return parts
 
 
 def _test_side(receiver: str, recordings: list[Recording], rule: Rule) -> list[bool]:
@@ -76,8 +80,7 @@ def _test_side(receiver: str, recordings: list[Recording], rule: Rule) -> list[b
         return [group_of(recording, rule) == "test" for recording in recordings]
     if rule.kind not in _ORDERED:  # a capture that names none might be of any
         return [rule.division.held_out.get(group_of(r, rule), True) for r in recordings]
-    cuts = {label: cut for label, (_, cut) in class_cuts(recordings, rule).items()}
-    cuts |= rule.division.cuts.get(receiver, {})
+    cuts = _class_cuts(recordings, rule) | rule.division.cuts.get(receiver, {})
     ranks = _ranks(recordings, rule)
     is_held = ranks > np.array([cuts.get(r.label or "", np.inf) for r in recordings])
     labelled = np.flatnonzero([bool(recording.label) for recording in recordings])
@@ -100,8 +103,8 @@ def _ranks(recordings: Sequence[Recording], rule: Rule) -> Real:
     return np.array([r.time if has_times else r.order for r in recordings], float)
 
 
-def class_cuts(recordings: Sequence[Recording], rule: Rule) -> dict[str, tuple[int, float]]:
-    """For a split by rank, give each class's count, and the rank that sets its last ones aside.
+def _class_cuts(recordings: Sequence[Recording], rule: Rule) -> dict[str, float]:
+    """For a split by rank, return for each class the rank above which its captures are tested.
 
     A class that can't be divided is left out.
     """
@@ -116,7 +119,7 @@ def class_cuts(recordings: Sequence[Recording], rule: Rule) -> dict[str, tuple[i
         distinct, counts = np.unique(ranks[labels == label], return_counts=True)
         if len(distinct) > 1 and not np.isnan(distinct).any():
             last = np.abs(np.cumsum(counts)[:-1] - (1 - rule.test_fraction) * counts.sum()).argmin()
-            cuts[label] = int(counts.sum()), float(distinct[last : last + 2].mean())
+            cuts[label] = float(distinct[last : last + 2].mean())
     return cuts
 
 
@@ -135,7 +138,7 @@ def obstacle(recordings: Sequence[Recording], rule: Rule, needs_every_class: boo
             return f"has no {column} for {each.name} of the class {each.label!r}"
     if not needs_every_class or rule.kind == "random":
         return ""
-    cuts = class_cuts(recordings, rule)
+    cuts = _class_cuts(recordings, rule)
     for label in sorted({str(recording.label) for recording in labelled}):
         if rule.kind in _ORDERED:
             if rule.test_fraction and label not in cuts:
@@ -150,6 +153,17 @@ def obstacle(recordings: Sequence[Recording], rule: Rule, needs_every_class: boo
             hint = ". Whole receivers are held out as targets: use another split, with num-targets"
             cause = f"has {label!r} for one {column} only, {groups.pop()!r}"
             return cause + hint if column == "person" else cause
+    return ""
+
+
+def conflict(recordings: Sequence[Recording], rule: Rule) -> str:
+    """Name a row that the data puts on another side than a neighbour's row of its movement."""
+    for each in recordings if rule.kind == "manifest" else ():
+        if each.label and each.is_test == (group_of(each, rule) != "test"):
+            return (
+                f"has the split {each.split!r} for {each.name}, but a neighbour's capture of the "
+                "same movement is on the other side"
+            )
     return ""
 
 

@@ -1,95 +1,94 @@
-"""Which captures of a room are of one performance, going by their receivers' clocks."""
+"""Matching the captures of a room's receivers by their start times. All times are in seconds."""
 
 from bisect import bisect
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
-from psan_flwr.csi.capture import Real
-from psan_flwr.data.recording import Recording
+TOLERANCE = 1.0
+"""The least time by which two receivers' captures of one movement may differ."""
 
-TOLERANCE = 1.0  # seconds between the first and the last start of one performance
-_PROBES = 200  # captures that stand for a receiver when clocks are compared
-_IN_STEP = 0.6  # of the captures that would coincide under the best offset between two clocks
+_WINDOW = 1.0  # time differences this close together support the same clock offset
+_LARGEST_OFFSET = 86_400.0  # covers a wrong time zone
+_MOST_PROBES = 200  # captures that represent a receiver when clocks are compared
+_FEWEST_MATCHES = 8  # needed to claim an offset
+_LEAST_MATCHED_SHARE = 0.5  # of the probes, also needed to claim an offset
+_CLEAR_LEAD = 1.15  # factor by which an offset must beat all others to be corrected
+_NOISE = 2.5  # times the root of the unmatched probes: what a wrong offset can gain by chance
 
 
-def extend_timeline(known: Sequence[float], times: Mapping[str, Sequence[float]]) -> list[float]:
-    """Give the middle of each performance's starts: those `known`, and those of other `times`."""
+@dataclass(frozen=True)
+class ClockOffset:
+    """How far one clock seems to be ahead of another."""
+
+    seconds: float = 0.0
+    is_certain: bool = True
+    """False if other offsets fit almost as well, as they do when movements have a steady pace."""
+
+
+def clock_offset(ours: Sequence[float], theirs: Sequence[float], tolerance: float) -> ClockOffset:
+    """Find the offset under which most captures coincide. Without clear evidence it is zero."""
+    sign, probes, others = (1, ours, theirs) if len(ours) <= len(theirs) else (-1, theirs, ours)
+    probes = probes[:: len(probes) // _MOST_PROBES + 1]
+    differences = sign * np.subtract.outer(probes, others).ravel()
+    differences = np.sort(differences[np.abs(differences) <= _LARGEST_OFFSET])
+    if not len(differences):
+        return ClockOffset()
+    starts, ends = np.arange(len(differences)), np.searchsorted(differences, differences + _WINDOW)
+    matches, offsets = ends - starts, differences[(starts + ends) // 2]
+    best, offset = matches.max(), float(offsets[matches.argmax()])
+    if best < max(_FEWEST_MATCHES, _LEAST_MATCHED_SHARE * len(probes)):
+        return ClockOffset()
+
+    def coinciding(centre: float) -> int:
+        """Count in a wider window, so that differently cut captures add no noise."""
+        return int(np.sum(np.abs(differences - centre) <= _WINDOW))
+
+    with_offset, without = coinciding(offset), coinciding(0.0)
+    noise = _NOISE * np.sqrt(max(1, len(probes) - (with_offset + without) / 2))
+    if abs(offset) <= tolerance or without >= with_offset - noise:
+        return ClockOffset()
+    runner_up = matches[np.abs(offsets - offset) > 2 * _WINDOW].max(initial=0)
+    lead = _NOISE * np.sqrt(max(1, len(probes) - best))
+    return ClockOffset(offset, bool(best >= max(_CLEAR_LEAD * runner_up, runner_up + lead)))
+
+
+def coincidences(times: Mapping[str, Sequence[float]]) -> dict[str, int]:
+    """Count, for each receiver, the other receivers' captures that began together with its own."""
+
+    def count(own: Sequence[float], among: Sequence[float]) -> int:
+        edges = np.searchsorted(among, np.add.outer([-_WINDOW / 2, _WINDOW / 2], own))
+        return int(np.diff(edges, axis=0).sum())
+
+    pooled = sorted(time for own in times.values() for time in own)
+    return {name: count(own, pooled) - count(own, sorted(own)) for name, own in times.items()}
+
+
+def extend_timeline(
+    known: Sequence[float], times: Mapping[str, Sequence[float]], tolerance: float
+) -> list[float]:
+    """Return the start of each movement: those `known`, and new ones from receivers' `times`."""
     events = sorted(
         (time, receiver)
         for receiver, own in times.items()
         for time in own
-        if _nearest(known, time) is None
+        if nearest(known, time, tolerance) is None
     )
-    performances: list[dict[str, float]] = []
+    movements: list[dict[str, float]] = []
     for time, receiver in events:
-        last = performances[-1] if performances else {}
-        if last and receiver not in last and time - min(last.values()) <= TOLERANCE:
+        last = movements[-1] if movements else {}
+        if last and receiver not in last and time - min(last.values()) <= tolerance:
             last[receiver] = time
         else:
-            performances.append({receiver: time})
-    middles = ((min(each.values()) + max(each.values())) / 2 for each in performances)
+            movements.append({receiver: time})
+    middles = ((min(each.values()) + max(each.values())) / 2 for each in movements)
     return sorted({*known, *middles})
 
 
-def tied(recordings: Sequence[Recording], room: str, timeline: Sequence[float]) -> list[Recording]:
-    """Name each timed recording's performance after its place on the room's timeline."""
-    renamed = []
-    for recording in recordings:
-        time = None if recording.time is None else _nearest(timeline, recording.time)
-        if time is None:
-            renamed.append(recording)
-        else:
-            renamed.append(replace(recording, performance=f"{room} at {time:.3f}", time=time))
-    return renamed
-
-
-def out_of_step(times: Mapping[str, Sequence[float]]) -> dict[str, str]:
-    """Name the receivers of a room whose captures coincide with no other's, with the cause."""
-    strays = {}
-    for receiver, own in times.items():
-        probes = np.array(own[:: len(own) // _PROBES + 1])
-        offsets = []
-        for other, theirs in times.items():
-            if other != receiver:
-                offsets.append(_offset(probes, np.array(theirs)))
-                if offsets[-1] == 0:
-                    break
-        if offsets and offsets[-1] != 0:
-            strays[receiver] = (
-                "has times that fit no other receiver's in its room. Its clock may be off by "
-                f"{np.median(offsets):+.1f} s"
-            )
-    return strays
-
-
-def could_be_off(ours: Sequence[float], theirs: Sequence[float]) -> bool:
-    """Tell whether another offset would fit about as well, as it does at a steady pace."""
-    differences, alike = _differences(np.array(ours[:: len(ours) // _PROBES + 1]), np.array(theirs))
-    elsewhere = alike[np.abs(differences) > 2 * TOLERANCE].max(initial=0)
-    return bool(elsewhere >= _IN_STEP * np.sum(np.abs(differences) <= TOLERANCE))
-
-
-def _differences(ours: Real, theirs: Real) -> tuple[Real, NDArray[np.intp]]:
-    """Give all differences in order, and for each how many lie within one tolerance above it."""
-    differences = np.sort(np.subtract.outer(ours, theirs).ravel())
-    ends = np.searchsorted(differences, differences + TOLERANCE)
-    return differences, ends - np.arange(len(differences))
-
-
-def _offset(ours: Real, theirs: Real) -> float:
-    """Give the seconds by which our clock seems ahead of theirs, or 0 if they are in step."""
-    differences, alike = _differences(ours, theirs)
-    if np.sum(np.abs(differences) <= TOLERANCE) >= _IN_STEP * alike.max():
-        return 0.0
-    best = alike.argmax()
-    return float(np.median(differences[best : best + alike[best]]))
-
-
-def _nearest(timeline: Sequence[float], time: float) -> float | None:
+def nearest(timeline: Sequence[float], time: float, tolerance: float) -> float | None:
+    """Return the closest time on a sorted timeline, or None if none is within `tolerance`."""
     place = bisect(timeline, time)
     around = timeline[max(place - 1, 0) : place + 1]
-    nearest = min(around, key=lambda each: abs(each - time), default=None)
-    return nearest if nearest is not None and abs(nearest - time) <= TOLERANCE else None
+    closest = min(around, key=lambda each: abs(each - time), default=None)
+    return closest if closest is not None and abs(closest - time) <= tolerance else None

@@ -84,7 +84,7 @@ class Roster(Generic[Parsed]):
         self,
         name: str,
         kind: str,
-        arrays: Mapping[str, ArrayRecord],
+        arrays: Mapping[str, ArrayRecord | ConfigRecord],
         config: ConfigRecord,
         timeout: float,
     ) -> Message:
@@ -97,7 +97,7 @@ class Roster(Generic[Parsed]):
         grid: Grid,
         timeout: float,
         action: str,
-        arrays: Mapping[str, Mapping[str, ArrayRecord]],
+        arrays: Mapping[str, Mapping[str, ArrayRecord | ConfigRecord]],
         config: ConfigRecord,
         parse: Callable[[RecordDict], Answer],
     ) -> tuple[dict[str, Answer], dict[str, str]]:

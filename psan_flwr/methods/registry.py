@@ -11,6 +11,8 @@ from psan_flwr.methods.fedbn import FEDBN
 from psan_flwr.methods.method import Method
 from psan_flwr.methods.scaffold import SCAFFOLD
 
+_BEST_HELP = {"neighbours": True, "adapt": True}  # a target without neighbours adapts alone
+
 METHODS: dict[str, Method] = {
     "psan": Method(),
     "fedavg": FEDAVG,
@@ -23,8 +25,8 @@ METHODS: dict[str, Method] = {
     "psan-demo": Method(keys={"target-labels": 1}, trained_as="psan"),
     "fedavg-demo": replace(FEDAVG, keys={"target-labels": 1}, trained_as="fedavg"),
     "scratch-demo": Method(keys={"target-labels": 1}, trained_as="psan", forgets=True),
-    "psan-neighbours": Method(keys={"neighbours": True}, trained_as="psan"),
-    "fedavg-neighbours": replace(FEDAVG, keys={"neighbours": True}, trained_as="fedavg"),
+    "psan-neighbours": Method(keys=_BEST_HELP, trained_as="psan"),
+    "fedavg-neighbours": replace(FEDAVG, keys=_BEST_HELP, trained_as="fedavg"),
     "fedavg-finetune": baselines.FINETUNE,
     "fedprox": baselines.FEDPROX,
     "central": baselines.CENTRAL,
@@ -36,7 +38,7 @@ METHODS: dict[str, Method] = {
     "fedadam": FEDADAM,
     "still-room": controls.STILL_ROOM,
 }
-USUAL_METHODS = (*tuple(METHODS)[:10], "fedavg-finetune")
+USUAL_METHODS = (*tuple(METHODS)[:10], "psan-neighbours", "fedavg-neighbours", "fedavg-finetune")
 """What a study runs unless it is told otherwise."""
 
 

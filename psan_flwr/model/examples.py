@@ -12,6 +12,8 @@ from psan_flwr.csi.capture import Real
 
 NUMBERS_AT_ONCE = 2**22
 """Of features, that are worth holding or running a network on in one go."""
+FROM_NEIGHBOURS = "neighbours"
+"""The `lesson` of a demonstration whose label is a neighbour's prediction."""
 _ROUNDING = 0.01  # of the features' deviation: another processor's bits differ by less
 
 

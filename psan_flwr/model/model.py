@@ -204,7 +204,7 @@ class Model:
             "temperature": self.temperature,
             "probe": self.probe().tolist() if self.network.name != "cnn" else [],
             "inherited": self.inherited,
-            "shown": [self.classes.index(each.label) for each in self.demonstrations],
+            "shown": self.demonstrated_labels.tolist(),
             "lessons": [each.lesson for each in self.demonstrations],
         }
         model_file.write(Path(path).expanduser(), arrays, facts)
@@ -223,6 +223,11 @@ class Model:
     def demonstrated(self) -> Real:
         """The features of its demonstrations, as (captures, ...)."""
         return stacked((each.features for each in self.demonstrations), self.recipe.shape)
+
+    @property
+    def demonstrated_labels(self) -> NDArray[np.int64]:
+        """The class index of each demonstration."""
+        return np.array([self.classes.index(each.label) for each in self.demonstrations], np.int64)
 
     def was_taught(self, features: Real, mark: int = 0) -> bool:
         """Tell whether it learned from the label of the capture with these features or mark."""

@@ -1,6 +1,6 @@
 """One receiver's captures, divided as a task needs them. Each part is read when first used."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from psan_flwr.csi.doppler import FeatureSpec
 from psan_flwr.data import splits
 from psan_flwr.data.features import Features, load_features
-from psan_flwr.data.recording import Recording
+from psan_flwr.data.recording import Recording, movement_ids
 from psan_flwr.errors import CaptureError, DataError
 from psan_flwr.model.examples import Batch, OnDisk, stacked
 from psan_flwr.recipes.pipeline import Pipeline
@@ -116,11 +116,20 @@ class LocalData:
         """The captures that were read so far, usable or not."""
         return [r for r in self.recordings if r.name in self._read or r.name in self.unusable]
 
-    @cached_property
-    def shared_sample(self) -> Part:
-        """A sample that is of the same performances at every receiver that heard them."""
+    @property
+    def shareable(self) -> list[Recording]:
+        """The captures that neighbours may label for each other, in an order that all share."""
         seed = self._selection.seed
-        return self._usable(self._sampled(splits.shuffled(self.split.shared, "neighbours", seed)))
+        return splits.thinned(
+            splits.shuffled(self.split.shared, "neighbours", seed), self.shares, seed
+        )
+
+    def shared_with(self, movements: Iterable[NDArray[np.int64]], most: int) -> Part:
+        """Read the first `most` of the captures that it shares with each set of `movements`."""
+        shareable = self.shareable
+        own = movement_ids(shareable)
+        places = {place for ids in movements for place in np.flatnonzero(np.isin(own, ids))[:most]}
+        return self._usable([shareable[place] for place in sorted(places)])
 
     @cached_property
     def test(self) -> Part:

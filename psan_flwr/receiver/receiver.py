@@ -1,7 +1,7 @@
 """A receiver's part in a federation: describe, train, choose, learn and evaluate."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -14,18 +14,18 @@ from psan_flwr.csi.capture import Real
 from psan_flwr.csi.timing import Radio
 from psan_flwr.data import usability
 from psan_flwr.data.features import survey
-from psan_flwr.data.recording import Recording
+from psan_flwr.data.recording import Recording, movement_ids
 from psan_flwr.errors import DataError, ModelError
 from psan_flwr.model import model_file, scoring
 from psan_flwr.model.examples import Demonstration, Examples, mapped
 from psan_flwr.model.model import Model
 from psan_flwr.receiver.local_data import LocalData, Part
 from psan_flwr.receiver.task import Task
-from psan_flwr.seeds import seeded, stable_hash
+from psan_flwr.seeds import seeded
 from psan_flwr.storage import Arrays
 from psan_flwr.teaching import confidence, keeping
 from psan_flwr.teaching.lesson import Lesson, teach
-from psan_flwr.teaching.votes import Votes
+from psan_flwr.teaching.neighbours import Votes, room_answer
 from psan_flwr.training import modules, sgd
 from psan_flwr.training.devices import select_device
 from psan_flwr.training.loading import reload_model
@@ -51,11 +51,8 @@ class Receiver:
     Models go in and out as flat vectors of `task.network`'s weights.
     """
 
-    def __init__(
-        self, name: str, recordings: list[Recording], task: Task, secret: str | None = ""
-    ) -> None:
-        """`secret` keys the ids of performances. With None, their times serve as their ids."""
-        self.name, self.task, self._secret = name, task, secret
+    def __init__(self, name: str, recordings: list[Recording], task: Task) -> None:
+        self.name, self.task = name, task
         self.local_data = LocalData(name, recordings, task.selection)
 
     @cached_property
@@ -160,41 +157,30 @@ class Receiver:
         model.save(path)
         return model
 
-    def vote(self, weights: Real, on_test: bool = False) -> Votes:
-        """Say what it makes of performances that neighbours heard too. It uses no label."""
-        part = self.local_data.test if on_test else self.local_data.shared_sample
-        ids = self._performance_ids(part)
-        log_probabilities = self.model(weights).log_probabilities(part.values, as_stated=True)
-        return Votes.of_one_receiver(ids[ids > 0], log_probabilities[ids > 0])
+    def demonstrations(self, per_class: int) -> tuple[Demonstration, ...]:
+        """Return `per_class` labelled captures of each class, or with 0 all of them."""
+        drawn = self.local_data.labelled(per_class)
+        labels = [str(recording.label) for recording in drawn.recordings]
+        return tuple(map(Demonstration, drawn.values[:], labels))
 
-    def learn(
-        self, weights: Real | None, per_class: int = 0, neighbours: Votes | None = None
-    ) -> Lesson:
-        """Learn from `per_class` demonstrations, `neighbours`' votes and unlabelled captures.
-
-        Without `weights` it starts from random ones.
-        """
+    def learn(self, weights: Real | None, per_class: int = 0) -> Lesson:
+        """Learn from `per_class` labels and unlabelled captures, from `weights` or random ones."""
         rng, is_new = seeded("learn", self.task.selection.seed, self.name), weights is None
         model = self.model(self.task.network.initial_weights(rng) if weights is None else weights)
-        unlabelled = self.local_data.sample if neighbours is None else self.local_data.shared_sample
+        unlabelled = self.local_data.sample
         if per_class:
-            drawn = self.local_data.labelled(per_class)
-            labels = [str(recording.label) for recording in drawn.recordings]
-            model = replace(
-                model, demonstrations=tuple(map(Demonstration, drawn.values[:], labels))
-            )
-            unlabelled = unlabelled.without(drawn)
-        return teach(
-            model,
-            unlabelled.values[:],
-            rng,
-            select_device(self.task.device),
-            known_classes=0 if is_new else len(model.classes),
-            is_augmented=self.task.sgd.augment is not None,
-            votes=None if neighbours is None else neighbours.on(self._performance_ids(unlabelled)),
-        )
+            model = replace(model, demonstrations=self.demonstrations(per_class))
+            unlabelled = unlabelled.without(self.local_data.labelled(per_class))
+        return self.fine_tune(model, unlabelled, rng, 0 if is_new else len(model.classes))
 
-    def evaluate(self, model: Model, neighbours: Votes | None = None) -> scoring.Score | None:
+    def fine_tune(
+        self, model: Model, unlabelled: Part, rng: np.random.Generator, known_classes: int
+    ) -> Lesson:
+        """Run `lesson.teach` under the task's settings."""
+        device, is_augmented = select_device(self.task.device), self.task.sgd.augment is not None
+        return teach(model, unlabelled.values[:], rng, device, known_classes, is_augmented)
+
+    def evaluate(self, model: Model, neighbours: Collection[Votes] = ()) -> scoring.Score | None:
         """Score on the test captures, if any. With `neighbours`' votes, score the room's answer."""
         test, classes = self.local_data.test, self.task.selection.classes
         if model.demonstrations:  # an earlier lesson may have held test captures
@@ -202,11 +188,10 @@ class Receiver:
             test = test.only(np.flatnonzero(is_new).tolist())
         if not test.recordings:
             return None
-        log_probabilities = model.log_probabilities(test.values, as_stated=neighbours is not None)
-        probabilities = np.exp(log_probabilities)
-        if neighbours is not None:
-            votes = neighbours.on(self._performance_ids(test))
-            probabilities = votes.pooled_with(log_probabilities[:, : len(classes)])
+        probabilities = np.exp(model.log_probabilities(test.values, as_stated=bool(neighbours)))
+        if neighbours:
+            ids = movement_ids(test.recordings)
+            probabilities = room_answer(probabilities[:, : len(classes)], ids, neighbours)
         shares = np.array([self.local_data.shares[name] for name in classes])
         return scoring.score(probabilities, test.labels(classes), shares)
 
@@ -245,14 +230,6 @@ class Receiver:
                 f"has {counts[label]} captures of {label!r}, a class that no source can train. "
                 f"The {in_test[label]} in its test split are not scored"
             )
-
-    def _performance_ids(self, part: Part) -> np.ndarray:
-        """Give ids that neighbours arrive at too, and that hold no name. 0 means none."""
-        if self._secret is None:
-            ids = [max(0, round(1e3 * (recording.time or 0))) for recording in part.recordings]
-        else:
-            ids = [stable_hash(self._secret, r.performance) >> 1 for r in part.recordings]
-        return np.array(ids, np.int64)
 
 
 def train_together(

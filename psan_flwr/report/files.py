@@ -31,7 +31,7 @@ COLUMNS = {
 """A run's tables."""
 FEATURE_COLUMNS = ["view", "receiver", "label", "x", "y"]
 
-_VERSION = 4  # of a results folder as a whole
+_VERSION = 5  # of a results folder as a whole
 # By table, the columns that a version added, and what stands in for each before it.
 _ADDED: dict[str, dict[str, tuple[int, Any]]] = {
     "receivers": {

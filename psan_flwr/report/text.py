@@ -74,6 +74,7 @@ def remarks(results: Results) -> list[str]:
     return [
         *legend,
         *(f"Mean accuracy of the {role}s: {accuracy:.1%}" for role, accuracy in means.items()),
+        *(f"{n} learned from {', '.join(by)}." for n, by in summary.get("taught-by", {}).items()),
         *_traffic(summary.get("bytes", {})),
         *(f"Unusable captures skipped at {n}: {c}" for n, c in summary["skipped-captures"].items()),
         *cautions(results),

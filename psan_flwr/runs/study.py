@@ -125,7 +125,7 @@ def _check(study: Study) -> None:
         raise SettingsError(f"Vary a key over some values, but not {', '.join(_NEVER_VARIED)}.")
     if study.typed.get("from-run"):
         raise SettingsError("A study trains its own models, so it takes no from-run.")
-    if study.typed.get("method", "psan") not in ("psan", "psan-adapt"):
+    if study.typed.get("method", "psan") not in ("psan", "psan-adapt", "psan-neighbours"):
         LOG.warning("method has no effect in a study, which takes --methods")
     for key in study.grid.keys() & study.typed.keys():
         LOG.warning("The value of %s has no effect, since the study varies it", key)

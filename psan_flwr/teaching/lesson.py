@@ -8,12 +8,11 @@ from scipy.special import log_softmax
 from threadpoolctl import threadpool_limits
 
 from psan_flwr.csi.capture import Real
-from psan_flwr.model.examples import stacked
+from psan_flwr.model.examples import FROM_NEIGHBOURS, stacked
 from psan_flwr.model.familiarity import LESSON_SLACK, RUN_SLACK
 from psan_flwr.model.model import Model
 from psan_flwr.teaching.clusters import crispness, named_clusters
 from psan_flwr.teaching.labelling import Balance, guess_labels, unevenness, worth_labelling
-from psan_flwr.teaching.votes import Votes
 from psan_flwr.training.devices import Device
 from psan_flwr.training.fine_tuning import fine_tuned
 
@@ -34,7 +33,6 @@ _CLUSTERS_NAMED = Balance(similarity_weight=4, model_weight=0.35, evenness=3, gu
 _CLUSTERS_SHARE = 0.55  # of the opinion, beside the model's own, if they are crisp
 # Nats from even shares: of the model's own answers, and of guesses that lean toward even ones.
 _UNEVEN_ANSWERS, _UNEVEN_GUESSES = 0.25, 0.05
-_WITH_NEIGHBOURS = Balance(similarity_weight=3, model_weight=2, evenness=1, guess_weight=1)
 _MODEL_WEIGHT_IF_TRUSTED = 0.6  # that a model gains by naming every demonstration for sure
 # The share of its weights that a model keeps.
 _HELD_IF_TRUSTED = 0.35
@@ -44,7 +42,7 @@ _HELD_WITHOUT_LABELS_IF_UNEVEN = 0.7  # a lopsided model and uneven use then loo
 _STEPS, _STEPS_IF_NEW = 100, 300
 _DEMONSTRATION_WEIGHT = 2.0  # in training, where a guess counts 1
 # Unlabelled captures of each class, to learn without any label. Fewer do more harm than good.
-_FEWEST_ALONE, _FEWEST_WITH_NEIGHBOURS = 4, 2
+_FEWEST_ALONE = 4
 _ENOUGH_SHOWN = 3  # of each gesture, to tell strange movements by the demonstrations alone
 _SUGGESTIONS = 5
 
@@ -77,19 +75,16 @@ def teach(
     rng: np.random.Generator,
     device: Device,
     known_classes: int,
-    votes: Votes | None = None,
     is_augmented: bool = True,
 ) -> Lesson:
-    """Learn from the model's demonstrations, `unlabelled` features, and `votes` on those.
+    """Learn from the model's demonstrations and from `unlabelled` features.
 
     The model's own guess counts for its first `known_classes` classes. With 0 it is a new model.
     """
-    per_class = _FEWEST_ALONE if votes is None else _FEWEST_WITH_NEIGHBOURS
-    labels = np.array([model.classes.index(each.label) for each in model.demonstrations], np.int64)
-    fewest = per_class * len(model.classes)
+    labels, fewest = model.demonstrated_labels, _FEWEST_ALONE * len(model.classes)
     if not len(labels) and len(unlabelled) < fewest:
         return Lesson(model, f"it has no labels, and only {len(unlabelled)} of {fewest} captures")
-    guess = _guess_unlabelled(model, labels, unlabelled, rng, known_classes, votes)
+    guess = guess_unlabelled(model, unlabelled, rng, known_classes)
     if forgotten := _unrehearsed(model, labels, guess.probabilities, known_classes):
         return Lesson(
             model,
@@ -103,15 +98,19 @@ def teach(
     features = np.concatenate([model.demonstrated, unlabelled, heard])
     targets = np.vstack([np.eye(len(model.classes))[labels], sharpened])
     shares = np.repeat([_DEMONSTRATION_WEIGHT, 1.0], [len(labels), len(unlabelled)])
+    has_neighbours = any(each.lesson == FROM_NEIGHBOURS for each in model.demonstrations)
+    if has_neighbours:  # nobody chose how often each class occurs, so rare ones are drawn more
+        counts = np.bincount(labels)[labels]
+        shares[: len(labels)] *= np.sqrt(counts.mean() / counts)
     shares[recut] /= 2
     captures = np.r_[: len(targets), recut].astype(np.intp)
-    steps = max(_STEPS if known_classes else _STEPS_IF_NEW, len(labels))
+    steps = max(_STEPS if known_classes and not has_neighbours else _STEPS_IF_NEW, len(labels))
     inputs, targets, shares = model.scale(features), targets[captures], shares[captures]
     weights = fine_tuned(model, inputs, targets, shares, steps, rng, device, is_augmented)
     weights += np.float32(guess.held) * (model.weights - weights)
     is_seen = np.isin(np.array(model.classes)[targets.argmax(axis=1)], model.gestures)
-    counts = Counter(each.label for each in model.demonstrations)
-    if has_enough := all(counts[name] >= _ENOUGH_SHOWN for name in model.gestures):
+    shown = Counter(each.label for each in model.demonstrations)
+    if has_enough := all(shown[name] >= _ENOUGH_SHOWN for name in model.gestures):
         is_seen &= captures < len(labels)  # an unlabelled capture may be no gesture at all
     seen = np.flatnonzero(is_seen)
     seen = seen[:: len(seen) // (4 * MOST_CAPTURES) + 1]
@@ -131,15 +130,9 @@ def _unrehearsed(model: Model, labels: np.ndarray, guessed: Real, known: int) ->
     return [model.classes[place] for place in missing]
 
 
-def _guess_unlabelled(
-    model: Model,
-    labels: np.ndarray,
-    unlabelled: Real,
-    rng: np.random.Generator,
-    known: int,
-    votes: Votes | None,
-) -> Guess:
-    """Weigh the demonstrations, the model's own guess and `votes`. Nothing is trained."""
+def guess_unlabelled(model: Model, unlabelled: Real, rng: np.random.Generator, known: int) -> Guess:
+    """Pseudo-label captures from the demonstrations and the model's own predictions."""
+    labels = model.demonstrated_labels
     if not len(unlabelled):
         return Guess(np.zeros((0, len(model.classes))))
     compared = np.sort(rng.permutation(len(labels))[:MOST_CAPTURES])
@@ -154,11 +147,7 @@ def _guess_unlabelled(
     of_labels, log_probabilities = scores[np.arange(len(labels)), labels], scores[len(labels) :]
 
     held = 0.0
-    if votes is not None:
-        stated = log_softmax(log_probabilities / model.temperature, axis=-1)
-        sharpened = model.temperature * np.log(votes.pooled_with(stated))
-        log_probabilities, balance = log_softmax(sharpened, axis=-1), _WITH_NEIGHBOURS
-    elif np.isin(classes, labels).all():
+    if np.isin(classes, labels).all():
         trust = (
             np.exp(of_labels[labels < known]).mean() ** model.recipe.trust_exponent
             if known

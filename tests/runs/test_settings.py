@@ -58,7 +58,7 @@ def test_a_key_that_has_no_effect_is_named(keys, warning, toy_data, caplog):
         ("mixing-step=1e308", "eq. 14 overflows"),
         ("min-replies=99", "min-replies=99, but only 4 can train"),
         ("test-fraction=0.99", "test-fraction=0.99 leaves few captures"),
-        ("neighbours=true", "only if they heard the same performances"),
+        ("neighbours=true", "needs receivers that recorded the same movements"),
         ('targets="" hold-out="room"', "the data gives none for rx0"),
         ('gestures="clap"', "gestures names none of"),
         ('network="nowhere:build"', "can't be imported"),

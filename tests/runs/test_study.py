@@ -96,8 +96,7 @@ def test_a_study_refuses_what_does_not_fit_it(change, message, psan, toy_data, f
 def test_all_means_all_that_the_data_allows_and_a_grid_can_grow(psan, toy_data):
     status, printed = psan(*arguments(toy_data, "all", "--seeds=1", "--methods=all", "--workers=1"))
     ran = set(pd.read_csv("all/results.csv")["method"])
-    assert (status, set(METHODS) - ran) == (0, {"psan-neighbours", "fedavg-neighbours"})
-    assert "Left out of all methods: psan-neighbours" in printed
+    assert (status, ran) == (0, set(METHODS)), printed
     grid = arguments(
         toy_data, "grid", "--seeds=1", "--methods=fedavg", "--workers=1", "--vary=batch-size=2,3"
     )

@@ -1,0 +1,157 @@
+"""The server's view of rooms. It knows who belongs together, but can't read what they agree on."""
+
+from collections.abc import Iterable, Mapping
+
+from flwr.app import ConfigRecord, Message, RecordDict
+from flwr.serverapp import Grid
+from pydantic import Field
+
+from psan_flwr.app import wire
+from psan_flwr.app.wire import Aligned, Checked, Encrypted, Hello
+from psan_flwr.data.alignment import describe_clock
+from psan_flwr.errors import FederationError
+from psan_flwr.federation.messages import client_named_in, listed
+from psan_flwr.federation.partial_grid import WrappingGrid
+from psan_flwr.federation.roster import Roster
+
+ROOMS = "rooms"  # a record's key in a message
+
+
+class Ties(Checked):
+    """The alignments of a run's rooms."""
+
+    alignments: dict[str, str] = Field(default_factory=dict)
+    """By group, encrypted."""
+    groups: dict[str, str] = Field(default_factory=dict)
+    """By receiver. See `group_of`."""
+    strays: dict[str, str] = Field(default_factory=dict)
+    """The receivers whose times can't be matched with their neighbours', with the cause."""
+    corrected: dict[str, str] = Field(default_factory=dict)
+    """The receivers whose clocks were corrected, with a description."""
+    timelines: dict[str, tuple[float, ...]] = Field(default_factory=dict)
+    """Only in runs stored before format 5: by room, when each movement began."""
+    rooms: dict[str, str] = Field(default_factory=dict)
+    """The receivers on those timelines, with their rooms."""
+
+    def for_receivers(self, names: Iterable[str]) -> "Ties":
+        """Return only what these receivers need."""
+        groups = {name: self.groups[name] for name in names if name in self.groups}
+        rooms = {name: self.rooms[name] for name in names if name in self.rooms}
+        return Ties(
+            alignments={group: self.alignments[group] for group in groups.values()},
+            groups=groups,
+            timelines={room: self.timelines[room] for room in rooms.values()},
+            rooms=rooms,
+        )
+
+
+def group_of(hello: Hello) -> str:
+    """Return a key that is equal for receivers that can share movements, or "" for none."""
+    if not hello.key_id or not (hello.place.names_performances or hello.is_timed):
+        return ""
+    return f"{hello.place.room}/{'time' if hello.is_timed else 'instance'}/{hello.key_id}"
+
+
+def neighbourhoods(hellos: Mapping[str, Hello], ties: Ties) -> list[list[str]]:
+    """Group the receivers that may have recorded the same movements."""
+    groups = _grouped({name: hello for name, hello in hellos.items() if name not in ties.strays})
+    return [names for names in groups.values() if len(names) > 1]
+
+
+def key_problems(hellos: Mapping[str, Hello]) -> dict[str, str]:
+    """Name the receivers that a missing or different key keeps apart from their neighbours."""
+    rooms: dict[str, dict[str, str]] = {}
+    for name, hello in hellos.items():
+        if hello.place.names_performances or hello.is_timed:
+            rooms.setdefault(hello.place.room, {})[name] = hello.key_id
+    problems = {}
+    for key_ids in (each for each in rooms.values() if len(each) > 1):
+        ids = list(key_ids.values())
+        for name, key_id in key_ids.items():
+            if not key_id or (2 * ids.count(key_id) <= len(ids) and set(ids) - {key_id, ""}):
+                problems[name] = (
+                    f"has {'a different' if key_id else 'no'} neighbour key, so its captures are "
+                    "not matched with its neighbours'. Run `psan deploy init`, and copy its folder "
+                    "to it again"
+                )
+    return problems
+
+
+def _grouped(hellos: Mapping[str, Hello]) -> dict[str, list[str]]:
+    groups: dict[str, list[str]] = {}
+    for name, hello in hellos.items():
+        if group := group_of(hello):
+            groups.setdefault(group, []).append(name)
+    return groups
+
+
+class RoomGrid(WrappingGrid):
+    """Adds to each message the alignment of its own receivers' rooms, and of no other."""
+
+    def __init__(self, grid: Grid, roster: Roster[Hello], ties: Ties) -> None:
+        super().__init__(grid)
+        self._roster, self.ties = roster, ties
+
+    def align(self, config: ConfigRecord, timeout: float, aligns_single: bool) -> bool:
+        """Have one receiver of each room merge the room's inventories. Return whether any did."""
+        hellos = {name: hello for name, hello in self._roster.answers.items() if hello.inventory}
+        waiting = {
+            group: names
+            for group, names in _grouped(hellos).items()
+            if aligns_single or len(names) > 1 or hellos[names[0]].place.room in self.ties.timelines
+        }
+        for group, names in waiting.items():
+            self._add(group, names, self._ask_in_turn(group, names, config, timeout))
+        return bool(waiting)
+
+    def _ask_in_turn(
+        self, group: str, names: list[str], config: ConfigRecord, timeout: float
+    ) -> Aligned:
+        """Ask the next receiver if one fails, since each would give the same answer."""
+        hellos = self._roster.answers
+        problems: dict[str, str] = {}
+        inventories = Encrypted(by_receiver={name: hellos[name].inventory for name in names})
+        room = hellos[names[0]].place.room
+        earlier = self.ties.for_receivers(
+            [name for name, its in self.ties.groups.items() if its == group]
+            + [name for name, its in self.ties.rooms.items() if its == room]
+        )
+        for name in names:
+            records = {name: {"inventories": inventories.record(), "earlier": earlier.record()}}
+            answers, failed = self._roster.query(
+                self._grid, timeout, wire.ALIGN, records, config, _aligned_in
+            )
+            if answers:
+                return answers[name]
+            problems |= failed
+        raise FederationError(f"No receiver could match its room's captures.{listed(problems)}")
+
+    def _add(self, group: str, names: list[str], aligned: Aligned) -> None:
+        ties = self.ties
+        strays = {name: cause for name, cause in ties.strays.items() if name not in names}
+        corrected = dict(ties.corrected)
+        for name, clock in aligned.clocks.items():
+            (corrected if clock.is_certain else strays)[name] = describe_clock(clock)
+        changes = {
+            "alignments": ties.alignments | {group: aligned.alignment},
+            "groups": ties.groups | dict.fromkeys(names, group),
+            "strays": strays,
+            "corrected": corrected,
+        }
+        self.ties = ties.model_copy(update=changes)
+
+    def push_messages(self, messages: Iterable[Message]) -> Iterable[str]:
+        """Add the alignments, and send."""
+        messages, everyone = list(messages), [*self.ties.groups, *self.ties.rooms]
+        for message in messages if everyone else ():
+            if name := client_named_in(message):
+                names = [name]
+            else:  # a node that came after the handshake may host anyone
+                node, nodes = message.metadata.dst_node_id, self._roster.nodes
+                names = [name for name in nodes if nodes[name] == node] or everyone
+            message.content[ROOMS] = self.ties.for_receivers(names).record()
+        return super().push_messages(messages)
+
+
+def _aligned_in(content: RecordDict) -> Aligned:
+    return Aligned.parse(content.config_records.get("aligned", ConfigRecord()))
