@@ -44,6 +44,10 @@ class DataError(PSANError, ValueError):
     """A data set or a manifest can't be used."""
 
 
+class NeighbourError(DataError):
+    """No neighbour's predictions can be used."""
+
+
 class ArrayError(PSANError, ValueError):
     """A set of arrays is ragged or mismatched. No receiver is left out for that."""
 

@@ -154,7 +154,7 @@ def _add_run_commands(commands: Commands) -> None:
         "--seeds", type=_positive, default=10, help="how many, from `seed` (default: 10)"
     )
     study.add_argument(
-        "--methods", help="all, or names and MODULE:NAME with commas (default: the usual 11)"
+        "--methods", help="all, or names and MODULE:NAME with commas (default: the usual 13)"
     )
     study.add_argument(
         "--vary",
@@ -182,6 +182,14 @@ def _add_model_commands(commands: Commands) -> None:
     teach.add_argument("--new", action="store_true", help="make a first model, in place of MODEL")
     teach.add_argument("--out", type=_path, required=True, metavar="FILE")
     teach.add_argument("--receiver", help="whose rows to use (default: the model's receiver)")
+    teach.add_argument(
+        "--neighbour",
+        dest="neighbours",
+        action="append",
+        type=_path,
+        metavar="MODEL",
+        help="learn from this model's predictions for the same movements; can be repeated",
+    )
     teach.add_argument("--other", metavar="LABEL", help="the class of movements to ignore")
     teach.add_argument("--seed", type=int, default=0)
     _add_own_code(teach)
@@ -191,7 +199,7 @@ def _add_model_commands(commands: Commands) -> None:
     correct.add_argument("model", type=_path)
     _add_labels(correct)
     _add_own_code(correct)
-    correct.set_defaults(new=False, receiver=None, other=None, seed=0)
+    correct.set_defaults(new=False, receiver=None, neighbours=None, other=None, seed=0)
 
     summary = "cross-validate teaching at one receiver, and name labels that look wrong"
     validate = _command(commands, "validate", "validating", summary)
@@ -199,6 +207,7 @@ def _add_model_commands(commands: Commands) -> None:
     validate.add_argument("--model", type=_path, help="the one to teach (default: a first one)")
     validate.add_argument("--receiver", help="whose rows to use")
     validate.add_argument("--seed", type=int, default=0)
+    validate.set_defaults(neighbours=None)
 
     predict = _command(commands, "predict", "predicting", "name the gesture in each capture")
     predict.add_argument("model", type=_path)

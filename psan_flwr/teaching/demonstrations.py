@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from psan_flwr.csi.capture import Real
-from psan_flwr.model.examples import Demonstration, is_among, stacked
+from psan_flwr.model.examples import FROM_NEIGHBOURS, Demonstration, is_among, stacked
 from psan_flwr.model.model import Model
 from psan_flwr.model.network import as_arrays
 from psan_flwr.text import spelled_as
@@ -30,8 +30,9 @@ def withdrawn(model: Model, lesson: str, labelled: Real, unlabelled: Real) -> li
 
     A manifest is known by `lesson` or, if it has moved, by any capture that it still lists.
     """
-    gone = [each for each in model.demonstrations if not is_among(each.features, labelled)]
-    lessons = {lesson} | {each.lesson for each in model.demonstrations if each not in gone}
+    listed = [each for each in model.demonstrations if each.lesson != FROM_NEIGHBOURS]
+    gone = [each for each in listed if not is_among(each.features, labelled)]
+    lessons = {lesson} | {each.lesson for each in listed if each not in gone}
     lessons |= {each.lesson for each in gone if each.lesson and is_among(each.features, unlabelled)}
     return [each for each in gone if each.lesson in lessons]
 

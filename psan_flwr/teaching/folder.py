@@ -1,6 +1,7 @@
 """Teaching a model from its receiver's rows of a manifest, outside any federation."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
@@ -10,13 +11,14 @@ import numpy as np
 from psan_flwr.csi.reading import AnyPath
 from psan_flwr.errors import DataError, SettingsError
 from psan_flwr.log import LOG
-from psan_flwr.model.examples import is_among
+from psan_flwr.model.examples import FROM_NEIGHBOURS, is_among
 from psan_flwr.model.model import Model
 from psan_flwr.recipes.pipeline import Builder
 from psan_flwr.recipes.registry import DEFAULT_RECIPE, AnyRecipe, open_recipe
 from psan_flwr.seeds import seeded
 from psan_flwr.teaching import confidence, lesson
 from psan_flwr.teaching.demonstrations import with_classes, with_demonstrations, withdrawn
+from psan_flwr.teaching.from_neighbours import label_by_neighbours
 from psan_flwr.teaching.lesson import Lesson
 from psan_flwr.teaching.material import Material, read_material
 from psan_flwr.text import spelled_as
@@ -29,6 +31,7 @@ def teach(
     data_dir: AnyPath,
     *,
     receiver: str | None = None,
+    neighbours: Sequence[Model] = (),
     other: str | None = None,
     network: str | Builder | None = None,
     recipe: AnyRecipe | None = None,
@@ -39,11 +42,16 @@ def teach(
     Parameters
     ----------
     model : Model or None
-        It is left as it is. With None, a first model is made from the labelled rows.
+        It is left as it is. With None, a first model is made from the labelled rows, and from
+        the `neighbours`.
     data_dir : path
         A folder with a `manifest.csv`. A label that the model doesn't know becomes a new class.
     receiver : str, optional
         Whose rows to use. By default the model's receiver's, or those of the only one listed.
+    neighbours : sequence of Model, optional
+        Models of receivers that recorded the same movements into this manifest. Each predicts its
+        own captures, and this receiver's simultaneous captures get those labels. That also repairs
+        the model of a receiver that was moved. One that can't be used is logged and left out.
     other : str, optional
         The label of movements that are no gesture. By default it is "other".
     network, recipe : optional
@@ -57,9 +65,12 @@ def teach(
     Examples
     --------
     >>> psan.teach(psan.load_model("hall.safetensors"), "recordings").save("better.safetensors")
+    >>> psan.teach(None, "recordings", receiver="door", neighbours=[hall_model])
     """
     if model is not None and not isinstance(model, Model):
         raise SettingsError("teach takes a model from load_model, or None for a first model.")
+    if not isinstance(neighbours, Sequence) or not all(isinstance(n, Model) for n in neighbours):
+        raise SettingsError("neighbours takes a list of models from load_model.")
     if model and network:
         LOG.warning("network has no effect, since the model has one")
     pipeline = open_recipe(recipe or DEFAULT_RECIPE)
@@ -70,7 +81,12 @@ def teach(
     ):
         LOG.warning("recipe has no effect, since the model has recipe %s", model.recipe.name)
     pipeline = model.recipe if model else pipeline
-    material = read_material(Path(data_dir), receiver, model, pipeline, seed)
+    if neighbours:
+        model, material = label_by_neighbours(
+            Path(data_dir), receiver, model, neighbours, pipeline, other, seed
+        )
+    else:
+        material = read_material(Path(data_dir), receiver, model, pipeline, seed)
     return teach_material(model, material, other, network, seed).model
 
 
@@ -168,12 +184,14 @@ def _without_withdrawn(
     labelled = material.labelled.features
     gone = withdrawn(model, material.lesson, labelled, material.unlabelled.features)
     kept = [d for d in model.demonstrations if d not in gone and not is_among(d.features, labelled)]
+    if material.pseudo_labelled:  # new pseudo-labels replace a class's old ones, or they pile up
+        kept = [d for d in kept if d.lesson != FROM_NEIGHBOURS or d.label not in labels]
     for label, count in sorted(Counter(each.label for each in gone).items()):
         LOG.warning(
             "Withdrawn: %d demonstrations of %r, which the manifest no longer has", count, label
         )
-    if kept:
-        LOG.warning("Also using %d demonstrations that the model has from elsewhere", len(kept))
+    if count := sum(each.lesson != FROM_NEIGHBOURS for each in kept):
+        LOG.warning("Also using %d demonstrations that the model has from elsewhere", count)
     taught = labels | {each.label for each in kept}
     for name in sorted({each.label for each in model.demonstrations} - taught):
         fate = "stays, since the model may know it from a federation. --new starts afresh"

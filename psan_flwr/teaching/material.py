@@ -19,7 +19,7 @@ from psan_flwr.data.splits import shuffled
 from psan_flwr.errors import CaptureError, DataError
 from psan_flwr.live.segmenter import Segmenter
 from psan_flwr.log import LOG, Once, filtered
-from psan_flwr.model.examples import Demonstration, stacked
+from psan_flwr.model.examples import FROM_NEIGHBOURS, Demonstration, stacked
 from psan_flwr.model.model import Model
 from psan_flwr.recipes.pipeline import Pipeline
 from psan_flwr.seeds import stable_hash
@@ -45,6 +45,8 @@ class Material:
     """The cause for each labelled capture that is unusable."""
     heard: dict[str, Real]
     """The features of labelled captures as a listener would have cut them, by name."""
+    pseudo_labelled: frozenset[str] = frozenset()
+    """The names of the captures whose labels are a neighbour's predictions."""
 
     @property
     def labelled(self) -> "Material":
@@ -65,7 +67,12 @@ class Material:
     def demonstrations(self) -> list[Demonstration]:
         """The labelled captures, as a model keeps them."""
         return [
-            Demonstration(f.values, r.label, self.lesson, self.heard.get(r.name))
+            Demonstration(
+                f.values,
+                r.label,
+                FROM_NEIGHBOURS if r.name in self.pseudo_labelled else self.lesson,
+                self.heard.get(r.name),
+            )
             for r, f in self.captures
             if r.label
         ]
@@ -76,12 +83,28 @@ def read_material(
 ) -> Material:
     """Read a receiver's captures as `model` needs them or, without one, as suits them."""
     name, recordings = rows_of(open_manifest(folder), receiver, model.receiver if model else None)
+    radio = radio_of(name, recordings)
+    return material_of(folder, name, _within_limit(recordings, seed), radio, model, recipe)
+
+
+def radio_of(name: str, recordings: Sequence[Recording]) -> Radio:
+    """Return what a receiver's captures are usually like."""
     try:
-        radio = survey(recordings, _SURVEYED)
+        return survey(recordings, _SURVEYED)
     except DataError as error:
         raise DataError(f"{name} {error}") from None
+
+
+def material_of(
+    folder: Path,
+    name: str,
+    recordings: Sequence[Recording],
+    radio: Radio,
+    model: Model | None,
+    recipe: Pipeline,
+) -> Material:
+    """Read these `recordings` of the receiver `name`, which the manifest in `folder` lists."""
     spec = model.spec if model else recipe.spec_for([radio])
-    recordings = _within_limit(recordings, seed)
     warm_cache(recordings, recipe, spec)
     loaded = load_features(recordings, recipe, spec)
     still = usability.still_classes([usability.stillness(loaded)], recipe)

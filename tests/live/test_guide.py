@@ -1,5 +1,6 @@
 """The maker's guide, command by command, with a pseudo-terminal for the board."""
 
+import io
 import json
 import os
 import pty
@@ -7,27 +8,29 @@ import subprocess
 import sys
 import time
 import tty
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from psan_flwr import load_model, teach
 from psan_flwr.data.sheet import read_sheet
 from psan_flwr.live.mqtt import PASSWORD_VARIABLE
 from tests.support import logs
 from tests.support.captures import planted
 from tests.support.compose import wait_until
 from tests.support.guides import blocks, commands
-from tests.support.streams import later
+from tests.support.streams import heard as events_in
+from tests.support.streams import labels, later
 
 SHIFTS = {"push": (12, -12), "wave": (22, 4), "other": (3, 3), "": (0, 0)}
 
 
-def rows(names, seed):
+def rows(names, seed, seen_as=SHIFTS):
     still = [0] * 18
-    shifts = [*still, *(s for name in names for s in [*np.repeat(SHIFTS[name], 7), *still])]
+    shifts = [*still, *(s for name in names for s in [*np.repeat(seen_as[name], 7), *still])]
     bins = logs.bins_of(planted(shifts, seed, seconds=0.1 * len(shifts)))
     return b"".join(logs.esp32_row(b, 10_000 * i, 25, channel=6) for i, b in enumerate(bins))
 
@@ -35,9 +38,18 @@ def rows(names, seed):
 @contextmanager
 def board(command, broker, data):
     """Start a command on a new port, and send it `data` once it has opened that."""
+    with started(command, broker) as (process, radio):
+        later(send, radio, data)
+        yield process
+
+
+@contextmanager
+def started(command, broker):
+    """Start a command on a new port. Yield it, and the radio's end once it has opened the port."""
     radio, port = pty.openpty()
     tty.setraw(port)
-    names = {"/dev/ttyUSB0": os.ttyname(port), "mqtt://USER@BROKER": broker.url}
+    names = dict.fromkeys(("/dev/ttyUSB0", "/dev/ttyUSB1"), os.ttyname(port))
+    names["mqtt://USER@BROKER"] = broker and broker.url
     words = [Path(sys.executable).with_name("psan"), *(names.get(word, word) for word in command)]
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "text": True}
     env = {**os.environ, PASSWORD_VARIABLE: "sésame"}
@@ -51,8 +63,7 @@ def board(command, broker, data):
                 lambda: any(os.path.realpath(fd) == os.ttyname(port) for fd in held.iterdir()), 60
             )
             time.sleep(0.5)  # opening a port drops what has come before
-            later(send, radio, data)
-            yield process
+            yield process, radio
         finally:
             process.terminate()
     os.close(port)
@@ -65,7 +76,7 @@ def send(radio, data):
 
 
 def test_the_guides_commands_lead_from_a_board_to_events(broker, psan):
-    check, motion, first, second, *offline, listen, correct = commands("docs/esp32.md")
+    check, motion, first, second, *offline, listen, correct = commands("docs/esp32.md")[:-3]
     with board(check, broker, rows(["", "wave", "", "wave"], 0)) as process:
         assert "Verdict: the link is good" in process.communicate(timeout=60)[0]
 
@@ -114,3 +125,38 @@ def test_the_guides_commands_lead_from_a_board_to_events(broker, psan):
 
     unit = " ".join(blocks("docs/esp32.md", "ini")[0].split())
     assert " ".join(listen[3:]) in unit
+
+
+def test_the_guide_adds_a_board_from_a_day_in_which_half_the_movements_are_no_gesture(psan):
+    *recording, teaching = commands("docs/esp32.md")[-3:]
+    at_hall = SHIFTS | {"sit": (3, 3), "walk": (7, 17), "stretch": (5, 8)}
+    # From the door, a push looks much like a wave does from the hall.
+    at_door = {"push": (21, 5), "wave": (11, 11), "sit": (4, 2), "walk": (16, 7), "stretch": (2, 9)}
+    rng, everyday = np.random.default_rng(0), ["sit", "walk", "stretch"]
+
+    Path("lesson.csv").write_bytes(rows(["push", "wave", "sit"] * 6, 0, at_hall))
+    flags = "--receiver", "hall", "--labels", "push,wave,other", "--repetitions", 6
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sys, "stdin", io.StringIO())
+        assert psan("record", "lesson.csv", "lesson", *flags)[0] == 0
+    teach(None, "lesson").save("hall.safetensors")
+
+    day = rng.permutation(["push", "wave"] * 9 + everyday * 6)
+    streams = [rows(day, seed, view) for seed, view in enumerate([at_hall, at_door], 1)]
+    with ExitStack() as stack:
+        radios = [stack.enter_context(started(command, None))[1] for command in recording]
+        for radio, data in zip(radios, streams, strict=True):
+            later(send, radio, data)
+        manifest = Path(teaching[2], "manifest.csv")
+        wait_until(lambda: manifest.exists() and len(read_sheet(manifest).rows) >= 72, 120)
+    status, printed = psan(*teaching)
+    assert status == 0, printed
+
+    names = ["push", "wave"] * 5 + everyday * 3 + ["sit"]
+    expected = [name if name in ("push", "wave") else None for name in names]
+    right = {
+        name: np.equal(labels(events_in(load_model(name), rows(names, 9, at_door))), expected)
+        for name in ("hall.safetensors", "door.safetensors")
+    }
+    assert right["hall.safetensors"][:10].mean() < 0.3
+    assert min(right["door.safetensors"][:10].mean(), right["door.safetensors"][10:].mean()) >= 0.9
