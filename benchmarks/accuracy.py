@@ -27,7 +27,8 @@ Keys = dict[str, object]
 Row = tuple[str, str, str]  # of a manifest
 
 TARGETS = {"five-people": 1, "two-rooms": 3, "six-placements": 2, "esp32-people": 4}
-HELPED = [name + help_ for help_ in ("", "-adapt", "-demo") for name in ("psan", "fedavg")]
+HELPS = ("", "-adapt", "-neighbours", "-demo")
+HELPED = [name + help_ for help_ in HELPS for name in ("psan", "fedavg")]
 PEERS = ["psan", "fedavg", "fedavg-finetune", "ditto", "local", "still-room"]
 BEFORE_AND_AFTER = ["psan", "psan-adapt"]
 
@@ -45,25 +46,36 @@ class Bench:
     output: Path
     seeds: int
     workers: int | None
+    chosen: Sequence[str] = ()
 
     @property
     def sets(self) -> dict[str, Keys]:
         """The keys of each column."""
         walks = {"labels_per_class": 1, "split": "stratified", "test_fraction": 0.5}
+        walks |= {"feature_seconds": 12.0}
         own: dict[str, Keys] = {name: {"num_targets": count} for name, count in TARGETS.items()} | {
-            "two-radios": walks | {"hold_out": "room", "feature_seconds": 12.0},
+            "two-radios": walks | {"hold_out": "room"},
             "body-sensors": {
                 "dataset": "arrays",
                 "num_server_rounds": 40,
                 "network": "accuracy:one_hidden_layer",
             },
+            "three-radars": {"dataset": "arrays", "num_server_rounds": 40},
             "widar3-bvp": {"dataset": "widar3-bvp"},
         }
         usual = {"dataset": "manifest", "split": "random"}
         real = {
             name: usual | {"data_dir": str(self.data / name)} | keys for name, keys in own.items()
         }
-        return real | {"simulated": {}}
+        real["two-radios-paired"] = real["two-radios"] | {"hold_out": "receiver"}
+        for n in (1, 2, 3):  # no source stands where the targets do
+            real[f"three-radios-{n}"] = {
+                "dataset": "manifest",
+                "data_dir": str(self.data / "three-radios"),
+                "targets": f"plain-radio{n},corridor-radio{n}",
+            }
+        everything = real | {"simulated": {}}
+        return {name: everything[name] for name in self.chosen or everything}
 
     def study(
         self, name: str, part: str, methods: Sequence[str], grid: dict | None = None, **keys: object
@@ -200,12 +212,17 @@ def main() -> None:
     parser.add_argument("--output", type=Path, default=Path("outputs/results"))
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--workers", type=int)
+    parser.add_argument("--sets", nargs="+", default=(), help="for the part `headline`")
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     options = parser.parse_args()
     for log in (LOG, FLOWER_LOG):
         log.setLevel(logging.ERROR)
     bench = Bench(
-        options.folder.absolute(), options.output.absolute(), options.seeds, options.workers
+        options.folder.absolute(),
+        options.output.absolute(),
+        options.seeds,
+        options.workers,
+        options.sets,
     )
     for name in options.only:
         parts[name](bench)

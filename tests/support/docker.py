@@ -19,7 +19,7 @@ from psan_flwr.data.sheet import read_sheet
 from tests.support.compose import wait_until
 from tests.support.places import ROOT
 
-RELEASE = "ae9ea46"
+RELEASE = "27db9e3"
 IMAGE, RELEASE_IMAGE, WAN = "psan-test", "psan-test-release", "psan-test-wan"
 ERRORS = re.compile(r"ERROR|Traceback|\[(error|crit|alert|emerg)]")
 
