@@ -57,7 +57,6 @@ def build_strategy(
         "transfer_widths": [float(width) for width in items(settings.transfer_widths)],
         "context_widths": [float(width) for width in items(settings.context_widths)],
         "exclude_from_distance": statistics_of(network),
-        "compare_distances": settings.method in ("psan", "psan-adapt", "psan-neighbours"),
     }
     make: Any = method.strategy
     try:

@@ -10,7 +10,7 @@ from flwr.app import ConfigRecord, MetricRecord, MetricRecordValues, RecordDict
 from psan_flwr.federation.messages import BadReplyError, Role
 from psan_flwr.log import FLOWER_LOG
 
-Stage = Literal["train", "evaluate", "other-distance"]
+Stage = Literal["train", "evaluate"]
 Average = Callable[[list[RecordDict], str], MetricRecord]
 
 

@@ -32,8 +32,8 @@ class PSANResult(Result):
         For each pair of sources: both names, the distance `S` of their vectors, the distance `M`
         of their models, and the prediction `G(S)`.
     history : list of Report
-        Each client's reply in each round, with the attributes `round`, `stage` ("train",
-        "evaluate" or "other-distance"), `client`, `role`, `metrics`, and `bytes_to` and
+        Each client's reply in each round, with the attributes `round`, `stage` ("train" or
+        "evaluate"), `client`, `role`, `metrics`, and `bytes_to` and
         `bytes_from` for the arrays that it was sent and that it returned.
     evaluate_metrics_by_role : dict[int, dict[str, MetricRecord]]
         By round, the average for "source" and for "target". Flower's

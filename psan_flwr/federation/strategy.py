@@ -61,9 +61,6 @@ class PSAN(Engine):
         Names of arrays, or patterns such as "*.running_var", that are mixed but not compared.
     evaluate_every : int
         Rounds between evaluations, each with a trial transfer. 0 means only at the end.
-    compare_distances : bool
-        Also score the targets under the other distance, for the history. It costs them a
-        second evaluation, and changes no model.
     min_replies : int
         The run fails if a round has fewer good replies.
     rejoin_timeout : float
@@ -98,7 +95,6 @@ class PSAN(Engine):
         transfer_widths: Sequence[float] = (1.0, 0.5, 0.25),
         context_widths: Sequence[float] = (0.25, 0.1),
         exclude_from_distance: Sequence[str] = (),
-        compare_distances: bool = False,
         **options: Any,
     ) -> None:
         parents, before = type(self).__mro__, set(vars(self))
@@ -125,7 +121,7 @@ class PSAN(Engine):
         self._rule = MixingRule(self_weight, sigma, step)
         self._widths, self._excluded = list(transfer_widths), list(exclude_from_distance)
         self._context_widths = list(context_widths)
-        self._compare_distances, self._warned_of_step = compare_distances, False
+        self._warned_of_step = False
         self._ours = {*vars(self), "_ours"} - before
 
     def summary(self) -> None:
@@ -261,16 +257,6 @@ class PSAN(Engine):
     def _offers(self, state: Federation, distance: Distance | None = None) -> Offers:
         members = self._run.members.known
         return Offers(state, members, distance or self._distance, self._columns(state))
-
-    def _evaluate(self, config: ConfigRecord) -> None:
-        super()._evaluate(config)
-        run, number = self._run, self._run.state.round
-        if self._compare_distances and run.state.sources:
-            other = self._offers(run.state, "euclidean" if self._distance == "cosine" else "cosine")
-            targets = [r.client for r in self._reports(number, "evaluate") if r.role == "target"]
-            models, _ = self._models_for(targets, run.state, other)
-            replies, _ = run.members.exchange(self._instruct("evaluate", number, models, config))
-            self._record_replies("other-distance", number, replies)
 
     def _finish(self, names: Collection[str], config: ConfigRecord) -> PSANResult:
         state, result = self._run.state, super()._finish(names, config)

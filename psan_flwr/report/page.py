@@ -150,8 +150,8 @@ def _sections(results: Results, correlation: float | None) -> Iterator[_Section]
             partial(plots.accuracy_by_receiver, scored),
         )
 
-    history = results.table("history").dropna(subset="accuracy")
-    keys = ["seed", "method", "round", "stage", "role"]
+    history = results.table("history").dropna(subset="accuracy").query("stage == 'evaluate'")
+    keys = ["seed", "method", "round", "role"]
     history = history.groupby(keys, as_index=False, sort=False)[["accuracy"]].mean()
     history = history[history.groupby("method")["round"].transform("nunique") > 1]
     if len(history):
@@ -163,7 +163,7 @@ def _sections(results: Results, correlation: float | None) -> Iterator[_Section]
             "rounds",
             "Accuracy by round",
             caption,
-            partial(plots.accuracy_by_round, history, distance),
+            partial(plots.accuracy_by_round, history),
         )
 
     if (path := results.folder / "features.csv").exists():

@@ -3,7 +3,6 @@
 import io
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 import matplotlib as mpl
 import numpy as np
@@ -144,37 +143,23 @@ def accuracy_by_receiver(receivers: pd.DataFrame) -> Figure:
     return figure
 
 
-def accuracy_by_round(history: pd.DataFrame, distance: str) -> Figure:
-    """Curves for each method, with pSAN's targets under both distances (the paper's Fig. 3)."""
-    other = "euclidean" if distance == "cosine" else "cosine"
+def accuracy_by_round(history: pd.DataFrame) -> Figure:
+    """Each method's mean accuracy by round, in a band of its 95% interval (the paper's Fig. 3)."""
     methods = list(history["method"].unique())
     roles = list(history.groupby("role"))
     figure, panels = panels_for(len(roles), 10, 4 + 0.06 * len(methods))
     for axes, (role, rows) in zip(panels, roles, strict=True):
         for method, of_method in rows.groupby("method", sort=False):
-            curves = 100 * of_method.pivot_table("accuracy", "round", "stage")
-            place, label = methods.index(method), _short(str(method))
-            colour, line = f"C{place}", ("-o", "--s", ":^")[place // 8 % 3]  # eight colours
-            if "other-distance" in curves:  # during the warm-up the distance plays no part
-                both = curves["other-distance"].fillna(curves["evaluate"])
-                axes.plot(both, "--x", color=colour, label=f"{label}, by {other} distance")
-            scores = of_method[of_method["stage"] == "evaluate"]
-            errors = (100 * scores["accuracy"]).groupby(scores["round"]).agg(half_width)
-            means = curves["evaluate"].dropna()
-            style: dict[str, Any] = {
-                "markersize": 3,
-                "elinewidth": 0.6,
-                "color": colour,
-                "label": label,
-            }
-            axes.errorbar(
-                means.index,
-                means,
-                errors if len(methods) <= _MOST_BARS else None,
-                fmt=line,
-                **style,
-            )
+            by_round = (100 * of_method["accuracy"]).groupby(of_method["round"])
+            means, errors = by_round.mean(), by_round.agg(half_width)
+            place = methods.index(method)
+            colour, line = f"C{place}", ("-", "--", ":")[place // 8 % 3]  # eight colours
+            axes.plot(means, line, color=colour, label=_short(str(method)))
+            if len(methods) <= _MOST_BARS:
+                band = means - errors, means + errors
+                axes.fill_between(means.index, *band, color=colour, alpha=0.15, linewidth=0)
         axes.set(title=f"{role!s}s".capitalize(), xlabel="round", ylabel="mean accuracy (%)")
+        axes.set_ylim(0, 100)
         axes.grid(alpha=0.3)
     pairs = (zip(*axes.get_legend_handles_labels(), strict=True) for axes in reversed(panels))
     lines = {label: line for pair in pairs for line, label in pair}
