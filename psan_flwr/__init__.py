@@ -10,6 +10,8 @@ __version__ = "0.5.0"
 
 if TYPE_CHECKING:
     from psan_flwr.algorithm.context import context_vector as context_vector
+    from psan_flwr.algorithm.offers import Candidate as Candidate
+    from psan_flwr.algorithm.offers import Offers as Offers
     from psan_flwr.csi.capture import Capture as Capture
     from psan_flwr.csi.reading import read_capture as read_capture
     from psan_flwr.errors import FederationError as FederationError
@@ -19,8 +21,6 @@ if TYPE_CHECKING:
     from psan_flwr.federation.in_process import simulate as simulate
     from psan_flwr.federation.messages import Profile as Profile
     from psan_flwr.federation.metrics import RoundReport as RoundReport
-    from psan_flwr.federation.offers import Candidate as Candidate
-    from psan_flwr.federation.offers import Offers as Offers
     from psan_flwr.federation.result import PSANResult as PSANResult
     from psan_flwr.federation.strategy import PSAN as PSAN
     from psan_flwr.live.events import Event as Event
@@ -47,7 +47,7 @@ _HOMES = {
     "federation.in_process": "simulate",
     "federation.messages": "Profile",
     "federation.metrics": "RoundReport",
-    "federation.offers": "Candidate Offers",
+    "algorithm.offers": "Candidate Offers",
     "federation.result": "PSANResult",
     "federation.strategy": "PSAN",
     "live.events": "Event",

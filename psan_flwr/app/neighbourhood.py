@@ -9,11 +9,11 @@ import safetensors.numpy
 from numpy.typing import NDArray
 from pydantic import TypeAdapter
 
-from psan_flwr.app.encryption import RoomCipher
 from psan_flwr.app.rooms import Ties
 from psan_flwr.app.wire import Aligned, Encrypted
 from psan_flwr.data.alignment import Alignment, Inventory, align
 from psan_flwr.errors import DataError
+from psan_flwr.receiver.encryption import RoomCipher
 from psan_flwr.storage import Arrays
 from psan_flwr.teaching.neighbours import Votes
 

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from flwr.app import Context, Message
 
-from psan_flwr.app.encryption import pseudonym, read_secret
 from psan_flwr.app.neighbourhood import Neighbourhood
 from psan_flwr.app.plan import feature_spec, misfit
 from psan_flwr.app.rooms import ROOMS, Ties
@@ -23,6 +22,7 @@ from psan_flwr.data.features import Loaded, load_features, survey
 from psan_flwr.data.recording import Catalog, Place, Recording, Sample, movement_id
 from psan_flwr.data.splits import Division, Rule, Split
 from psan_flwr.errors import DataError, SettingsError
+from psan_flwr.receiver.encryption import pseudonym, read_secret
 from psan_flwr.receiver.receiver import Receiver
 from psan_flwr.receiver.state_folder import StateFolder
 from psan_flwr.receiver.task import Task

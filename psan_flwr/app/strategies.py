@@ -15,8 +15,8 @@ from flwr.serverapp.strategy import Strategy
 from psan_flwr.app.wire import Job
 from psan_flwr.errors import SettingsError
 from psan_flwr.federation.engine import Engine
-from psan_flwr.federation.hosted import Hosted
 from psan_flwr.federation.metrics import RoundReport
+from psan_flwr.methods.wrapped import Hosted
 from psan_flwr.model.network import Network
 from psan_flwr.text import items
 

@@ -4,10 +4,10 @@ from collections.abc import Callable, Collection, Mapping
 
 from flwr.app import ArrayRecord, RecordDict
 
+from psan_flwr.algorithm.offers import Candidate, models_of
 from psan_flwr.federation import messages
 from psan_flwr.federation.members import Members
 from psan_flwr.federation.messages import BadReplyError
-from psan_flwr.federation.offers import Candidate, models_of
 from psan_flwr.federation.state import Federation
 from psan_flwr.log import FLOWER_LOG
 

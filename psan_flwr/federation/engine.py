@@ -16,13 +16,13 @@ from flwr.serverapp import Grid
 from flwr.serverapp.strategy import FedAvg
 
 from psan_flwr.algorithm.distances import Real
+from psan_flwr.algorithm.offers import Candidate, Offers, shares_in
 from psan_flwr.errors import FederationError, SettingsError
 from psan_flwr.federation import checkpoint, delivery, memory, messages, metrics
 from psan_flwr.federation.exchange import is_absence
 from psan_flwr.federation.members import Members
 from psan_flwr.federation.messages import BadReplyError, Profile, listed
 from psan_flwr.federation.metrics import Report, RoundReport, Stage
-from psan_flwr.federation.offers import Candidate, Offers, shares_in
 from psan_flwr.federation.replies import Reply, following, stacked
 from psan_flwr.federation.result import PSANResult
 from psan_flwr.federation.sampling import take_turns

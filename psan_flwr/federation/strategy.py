@@ -15,14 +15,15 @@ from flwr.serverapp import Grid
 from flwr.serverapp.strategy import FedAvg
 from numpy.typing import NDArray
 
+from psan_flwr.algorithm import validation as trial
 from psan_flwr.algorithm.distances import Distance, Real, pairwise_distances
 from psan_flwr.algorithm.mixing import LARGEST_STEP, MixingRule, combine, mix, mixing_weights
+from psan_flwr.algorithm.offers import Candidate, Offers
 from psan_flwr.algorithm.sharing import context_weights
 from psan_flwr.errors import SettingsError
-from psan_flwr.federation import metrics, trial
+from psan_flwr.federation import metrics
 from psan_flwr.federation.engine import Engine
 from psan_flwr.federation.messages import Profile
-from psan_flwr.federation.offers import Candidate, Offers
 from psan_flwr.federation.replies import mean_extras
 from psan_flwr.federation.result import PSANResult
 from psan_flwr.federation.sampling import take_turns

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
+from psan_flwr.algorithm.offers import Candidate, Offers
 from psan_flwr.federation.messages import Profile
-from psan_flwr.federation.offers import Candidate, Offers
 from psan_flwr.federation.strategy import PSAN
 from psan_flwr.methods.method import (
     MIXING_KEYS,

@@ -4,8 +4,8 @@ from bisect import bisect_left
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from psan_flwr.algorithm.offers import Candidate, Offers
 from psan_flwr.federation.messages import Profile
-from psan_flwr.federation.offers import Candidate, Offers
 from psan_flwr.federation.strategy import PSAN
 from psan_flwr.methods.baselines import LOCAL
 from psan_flwr.methods.method import TRANSFER_KEYS, Method

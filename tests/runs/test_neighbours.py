@@ -13,10 +13,10 @@ import pytest
 import psan_flwr
 from psan_flwr import load_model, predict_room
 from psan_flwr.app import client
-from psan_flwr.app.encryption import RoomCipher
 from psan_flwr.app.node import Memory
 from psan_flwr.app.server import run_federation
 from psan_flwr.errors import DataError
+from psan_flwr.receiver.encryption import RoomCipher
 from tests.support.captures import read_manifest, write_manifest
 from tests.support.rooms import FIRST_START, write_room
 from tests.support.runs import (
