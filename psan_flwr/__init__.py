@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 __version__ = "0.5.0"
 
 if TYPE_CHECKING:
+    from psan_flwr.algorithm.context import Profile as Profile
     from psan_flwr.algorithm.context import context_vector as context_vector
     from psan_flwr.algorithm.offers import Candidate as Candidate
     from psan_flwr.algorithm.offers import Offers as Offers
@@ -16,10 +17,10 @@ if TYPE_CHECKING:
     from psan_flwr.csi.reading import read_capture as read_capture
     from psan_flwr.errors import FederationError as FederationError
     from psan_flwr.errors import PSANError as PSANError
+    from psan_flwr.federation.averaging import Averaging as Averaging
     from psan_flwr.federation.client import add_handlers as add_handlers
     from psan_flwr.federation.client import most_confident as most_confident
     from psan_flwr.federation.in_process import simulate as simulate
-    from psan_flwr.federation.messages import Profile as Profile
     from psan_flwr.federation.metrics import RoundReport as RoundReport
     from psan_flwr.federation.result import PSANResult as PSANResult
     from psan_flwr.federation.strategy import PSAN as PSAN
@@ -39,13 +40,13 @@ if TYPE_CHECKING:
     from psan_flwr.training.local import Local as Local
 
 _HOMES = {
-    "algorithm.context": "context_vector",
+    "algorithm.context": "Profile context_vector",
     "csi.capture": "Capture",
     "csi.reading": "read_capture",
     "errors": "FederationError PSANError",
     "federation.client": "add_handlers most_confident",
     "federation.in_process": "simulate",
-    "federation.messages": "Profile",
+    "federation.averaging": "Averaging",
     "federation.metrics": "RoundReport",
     "algorithm.offers": "Candidate Offers",
     "federation.result": "PSANResult",

@@ -10,8 +10,7 @@ from pathlib import Path
 from flwr.supercore.object_ref import validate
 
 import psan_flwr
-from psan_flwr import PSAN, PSANResult
-from psan_flwr.federation.engine import Engine
+from psan_flwr import PSAN, Averaging, PSANResult
 from tests.support.captures import as_dat, planted_stream
 from tests.support.guides import blocks
 from tests.support.places import ROOT
@@ -42,7 +41,9 @@ def test_the_guides_diff_applies_to_its_stock_app_and_lowers_the_error(capsys, m
 
 
 def test_the_docstrings_explain_every_argument_and_result_field():
-    for name in [*inspect.signature(PSAN).parameters, *inspect.signature(Engine).parameters][:-1]:
+    for name in [*inspect.signature(PSAN).parameters, *inspect.signature(Averaging).parameters][
+        :-1
+    ]:
         assert re.search(rf"^[\w*, ]*\b{name}\b[\w, ]*( : |$)", inspect.getdoc(PSAN), re.M), name
     for name in PSANResult.__annotations__:
         assert f"\n{name} : " in inspect.getdoc(PSANResult)

@@ -1,5 +1,8 @@
 """What any client can work out without labels: a vector for its data, and a model's fit to it."""
 
+from dataclasses import dataclass
+from typing import Literal
+
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import entr
@@ -7,6 +10,29 @@ from scipy.special import entr
 from psan_flwr.algorithm.distances import Real
 
 _STRETCHES = 512  # into which samples of any shape are pooled
+
+
+Role = Literal["source", "target"]
+
+
+@dataclass(frozen=True)
+class Profile:
+    """A client's answer to "who are you?".
+
+    Attributes
+    ----------
+    name : str
+        Unique, and the same after a restart.
+    role : "source" or "target"
+        A source has labels and trains. A target has none and is given a model.
+    vector : array-like
+        Describes the client without labels (`phi`), with one length at every client. Clients
+        with close vectors should want close models.
+    """
+
+    name: str
+    role: Role
+    vector: ArrayLike
 
 
 def context_vector(samples: ArrayLike) -> Real:

@@ -1,6 +1,6 @@
 """The models that a target can be offered, and the figures behind them."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
@@ -8,12 +8,12 @@ from itertools import combinations
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from psan_flwr.algorithm.context import Profile
 from psan_flwr.algorithm.distances import Distance, Real
 from psan_flwr.algorithm.mixing import combine
+from psan_flwr.algorithm.models import Models
 from psan_flwr.algorithm.transfer import Transfer, fit_transfer
 from psan_flwr.errors import FederationError
-from psan_flwr.federation.messages import Member, Profile
-from psan_flwr.federation.state import Federation
 
 
 @dataclass(frozen=True)
@@ -41,28 +41,25 @@ class Offers:
     sources : tuple of str
         The sources that have a model of their own, but for any whose labels or model disagree
         with the others'. During a plain warm-up there are none.
+    targets : list of Profile
+        All targets that have answered, sorted by name.
     """
 
     def __init__(
         self,
-        federation: Federation,
-        members: Mapping[str, Member],
+        models: Models,
+        targets: list[Profile],
         distance: Distance = "cosine",
         columns: NDArray[np.bool_] | None = None,
+        suspects: Collection[str] = (),
     ) -> None:
-        self._federation, self._members = federation.trusted(), members
+        self._all, self._models, self._suspects = models, models.without(suspects), suspects
         self._distance, self._columns = distance, columns
-        self.sources = self._federation.sources
-
-    @cached_property
-    def targets(self) -> list[Profile]:
-        """All targets that have answered, sorted by name."""
-        members = self._members.items()
-        return [Profile(name, m.role, m.vector) for name, m in members if not m.is_source]
+        self.sources, self.targets = self._models.sources, targets
 
     def vector_of(self, source: str) -> Real:
         """Give a source's vector."""
-        return self._federation.semantics[source]
+        return self._models.vectors[source]
 
     def distances(self, vector: ArrayLike) -> dict[str, float]:
         """Give the distance `S` from `vector` to each of `sources`.
@@ -139,33 +136,27 @@ class Offers:
         if len(self.sources) < 2:
             return None
         semantics = np.array([self.vector_of(name) for name in self.sources])
-        return fit_transfer(semantics, self._federation.models, self._distance, self._columns)
+        return fit_transfer(semantics, self._models.personal, self._distance, self._columns)
 
     def _by_source(self, values: Real) -> dict[str, float]:
         return dict(zip(self.sources, values.tolist(), strict=True))
 
-
-def models_of(federation: Federation, candidates: list[Candidate]) -> list[Real]:
-    """Eq. 6: give each candidate's model (d,), if its weights are a convex combination."""
-    models = []
-    for candidate in candidates:
+    def model_of(self, candidate: Candidate) -> Real:
+        """Eq. 6: return a candidate's model (d,), if its weights are a convex combination."""
         if candidate.weights is None:
-            models.append(federation.shared)
-            continue
-        weights = np.array([candidate.weights.get(name, 0.0) for name in federation.sources])
-        is_known = candidate.weights.keys() <= federation.own_models.keys()
+            return self._all.shared
+        weights = np.array([candidate.weights.get(name, 0.0) for name in self._all.sources])
+        is_known = candidate.weights.keys() <= self._all.by_source.keys()
         if not (is_known and (weights >= 0).all() and abs(weights.sum() - 1) < 1e-6):
             raise FederationError(
                 f"The candidate {candidate.name!r} needs weights of 0 or more that sum to 1, over "
                 "`offers.sources`. While that is empty, offer `offers.shared()`."
             )
-        models.append(combine(weights, federation.models))
-    return models
+        return combine(weights, self._all.personal)
 
-
-def shares_in(federation: Federation, candidate: Candidate) -> dict[str, float]:
-    """Give each source's share. The shared model's are nominal: it averages earlier models."""
-    if candidate.weights is None:
-        trusted = federation.semantics.keys() - federation.suspects.keys()
-        return {name: (name in trusted) / len(trusted) for name in sorted(federation.semantics)}
-    return {name: candidate.weights.get(name, 0.0) for name in federation.sources}
+    def shares_in(self, candidate: Candidate) -> dict[str, float]:
+        """Return each source's share. The shared model's are nominal: it averages earlier ones."""
+        if candidate.weights is None:
+            trusted = self._all.vectors.keys() - set(self._suspects)
+            return {name: (name in trusted) / len(trusted) for name in sorted(self._all.vectors)}
+        return {name: candidate.weights.get(name, 0.0) for name in self._all.sources}

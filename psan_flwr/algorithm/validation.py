@@ -1,53 +1,47 @@
-"""The trial in which each source stands in for a target, and scores what the others would give."""
+"""Leave-one-client-out validation: each source scores the model that the others would give it."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from psan_flwr.algorithm import sharing
+from psan_flwr.algorithm.averaging import Round
 from psan_flwr.algorithm.distances import Distance, Real, pairs, pairwise_distances
 from psan_flwr.algorithm.mixing import combine
-from psan_flwr.federation import messages
-from psan_flwr.federation.members import Members
-from psan_flwr.federation.state import Federation
+from psan_flwr.algorithm.models import Models
 from psan_flwr.log import FLOWER_LOG
 
 FEWEST_SOURCES = 3
 _BEGINS, _ENDS = 0.1, 0.2  # shares of the rounds
 
 
-def trial_rounds(rounds: int, warmup_rounds: int) -> list[int]:
+def rounds_for(rounds: int, warmup_rounds: int) -> list[int]:
     """Give the first and the last round in which sources train alone, if the warm-up has room."""
     first, last = round(_BEGINS * rounds) + 1, round(_ENDS * rounds)
     return [first, last] if first <= last < warmup_rounds < rounds else []
 
 
-def context_distances(state: Federation, distance: Distance) -> Real:
+def context_distances(models: Models, distance: Distance) -> Real:
     """Give `S` (K, K) among the sources with models. Squared distances are over their mean."""
-    distances = pairwise_distances(np.array([state.semantics[n] for n in state.sources]), distance)
+    distances = pairwise_distances(np.array([models.vectors[n] for n in models.sources]), distance)
     return distances / (pairs(distances).mean() or 1) if distance == "euclidean" else distances
 
 
-def judged(
-    state: Federation,
-    members: Members,
-    widths: Sequence[float],
-    distance: Distance,
-    columns: NDArray[np.bool_],
-) -> Federation:
-    """End the trial: find the width, and the sources that the others must not draw on."""
-    names, distances = np.array(state.sources), context_distances(state, distance)
-    energies = np.array([np.square(model[columns], dtype=float).sum() for model in state.models])
-    is_far = sharing.outlying(pairwise_distances(state.models, "euclidean", columns), energies)
+def validate(
+    models: Models, current: Round, widths: Sequence[float], distance: Distance
+) -> tuple[float | None, dict[str, str]]:
+    """Return the best bandwidth, if any beats the plain mean, and the sources to exclude."""
+    names, distances = np.array(models.sources), context_distances(models, distance)
+    personal, columns = models.personal, current.columns
+    energies = np.array([np.square(model[columns], dtype=float).sum() for model in personal])
+    is_far = sharing.outlying(pairwise_distances(personal, "euclidean", columns), energies)
     suspects = dict.fromkeys(names[is_far].tolist(), "has a model far from all the others'")
     widths = [math.inf, *sorted(widths, reverse=True)]
 
     def scores_without(is_out: sharing.Marks) -> Real:
         weights = (sharing.context_weights(distances, w, ~is_out, with_own=False) for w in widths)
-        return np.column_stack([_scores(state, members, each) for each in weights])
+        return np.column_stack([_scores(models, current, each) for each in weights])
 
     scores = scores_without(is_far)
     width, is_heard = math.inf, ~is_far & np.isfinite(scores).all(axis=1)
@@ -69,16 +63,11 @@ def judged(
     FLOWER_LOG.info(
         "Sources share %s", "alike" if width == math.inf else f"by context, at width {width:g}"
     )
-    return replace(state, width=None if width == math.inf else width, suspects=suspects)
+    return None if width == math.inf else width, suspects
 
 
-def _scores(state: Federation, members: Members, weights: Real) -> list[float]:
+def _scores(models: Models, current: Round, weights: Real) -> list[float]:
     """Have each source score its row of `weights` (K, K). NaN stands for no answer."""
-    offers = {
-        name: {"arrays": state.layout.restore(combine(row, state.models))}
-        for name, row in zip(state.sources, weights, strict=True)
-    }
-    scores, problems = members.query(messages.SCORE, offers, messages.score_in)
-    for name, cause in problems.items():
-        FLOWER_LOG.warning("No score: %s %s", name, cause)
-    return [scores.get(name, math.nan) for name in state.sources]
+    rows = zip(models.sources, weights, strict=True)
+    scores = current.score({name: combine(row, models.personal) for name, row in rows})
+    return [scores.get(name, math.nan) for name in models.sources]

@@ -9,6 +9,7 @@ import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, Context, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
 
+from psan_flwr.algorithm.context import Profile
 from psan_flwr.app import wire
 from psan_flwr.app.idle_keys import warn_of_idle_columns
 from psan_flwr.app.neighbourhood import Neighbourhood
@@ -24,7 +25,7 @@ from psan_flwr.data.identity import mark
 from psan_flwr.data.recording import movement_ids
 from psan_flwr.errors import DataError
 from psan_flwr.federation import messages
-from psan_flwr.federation.messages import PROBLEM, SAVED_ROUND, Profile
+from psan_flwr.federation.messages import PROBLEM, SAVED_ROUND
 from psan_flwr.log import LOG
 from psan_flwr.receiver import neighbours
 from psan_flwr.receiver.capture_table import write_capture_table

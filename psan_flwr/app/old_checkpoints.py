@@ -1,43 +1,44 @@
-"""Checkpoints of format 1 and 2, which hold a model as flat arrays."""
+"""Checkpoints of earlier formats. Formats 1 and 2 hold a model as flat arrays."""
 
 from dataclasses import replace
 
 import numpy as np
 from flwr.app import ArrayRecord
 
+from psan_flwr.algorithm.models import Models
 from psan_flwr.app import wire
 from psan_flwr.federation.arrays import ArrayLayout
 from psan_flwr.federation.state import Federation
 from psan_flwr.model.network import Network
 
 _FLAT = {"weights", "statistics", "more"}
+_OF_PSAN = {"warmup", "warmup_rounds", "context_widths", "trial", "self_weight", "sigma", "step"}
 
 
 def upgraded(
-    federation: Federation, method: str, network: Network, excluded: list[str]
+    federation: Federation, job: wire.Job, network: Network, excluded: list[str]
 ) -> tuple[Federation, dict[str, ArrayRecord]]:
-    """Give a federation under its layers' names, and the state that now belongs at each source.
+    """Return a federation under its layers' names, and the state that now belongs at each source.
 
     Ditto's personal models and FedRep's heads used to lie at the server.
     """
+    method, settings = (
+        job.settings.method,
+        federation.settings | {"exclude_from_distance": excluded},
+    )
+    if not job.method.is_psan:  # FedAvg used to be pSAN with a warm-up to the end
+        settings = {key: value for key, value in settings.items() if key not in _OF_PSAN}
     layout = ArrayLayout.of(
         wire.model_record(network.initial_weights(np.random.default_rng(0)), network)
     )
-    if federation.layout.shapes == layout.shapes or not federation.layout.shapes.keys() <= _FLAT:
-        return federation, {}
-    settings = federation.settings | {"exclude_from_distance": excluded}
-    if method not in ("ditto", "fedrep"):
-        return replace(federation, layout=layout, settings=settings), {}
-    own = [
-        name
-        for place, name in enumerate(network.shapes)
-        if method == "ditto" or place in network.head
-    ]
-    states = {}
-    for source, vector in federation.own_models.items():
-        model = layout.restore(vector[: layout.size])
-        states[source] = ArrayRecord({name: model[name] for name in own})
-    settings |= {"warmup": 1, "warmup_rounds": settings["num_rounds"], "step": None}
-    shared = federation.mean[-layout.size :]
-    plain = replace(federation, layout=layout, settings=settings, shared=shared, sources=())
-    return replace(plain, models=np.empty((0, layout.size), np.float32)), states
+    if not federation.layout.shapes.keys() <= _FLAT:
+        layout = federation.layout
+    elif method in ("ditto", "fedrep"):
+        head = [name for place, name in enumerate(network.shapes) if place in network.head]
+        own, models, states = network.shapes if method == "ditto" else head, federation.models, {}
+        for source, vector in models.by_source.items():
+            model = layout.restore(vector[: layout.size])
+            states[source] = ArrayRecord({name: model[name] for name in own})
+        shared = Models.of_one(models.mean[-layout.size :]).with_vectors(models.vectors)
+        return replace(federation, layout=layout, settings=settings, models=shared), states
+    return replace(federation, layout=layout, settings=settings), {}

@@ -73,7 +73,7 @@ class RunRecord(Job):
         if (
             stored.get(config_setting(RUN_ID)) != (repr(self.id) if self.id else None)
             or stored["seed"] != self.settings.seed
-            or not federation.semantics.keys() <= {*self.plan.sources, *self.plan.targets}
+            or not federation.models.vectors.keys() <= {*self.plan.sources, *self.plan.targets}
         ):
             raise StorageError(f"{path} is the checkpoint of another run than the {RUN} beside it.")
 

@@ -135,7 +135,7 @@ def _stored(
         return None
     federation = load_checkpoint(checkpoint)
     run.check_owns(federation, checkpoint)
-    federation, states = upgraded(federation, run.settings.method, network, statistics_of(network))
+    federation, states = upgraded(federation, run, network, statistics_of(network))
     if states and run.settings.resume:
         config = copied(run.for_nodes(), **{"server-round": federation.round})
         arrays = {name: {"arrays": state} for name, state in states.items()}

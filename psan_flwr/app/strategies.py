@@ -14,7 +14,7 @@ from flwr.serverapp.strategy import Strategy
 
 from psan_flwr.app.wire import Job
 from psan_flwr.errors import SettingsError
-from psan_flwr.federation.engine import Engine
+from psan_flwr.federation.averaging import Averaging
 from psan_flwr.federation.metrics import RoundReport
 from psan_flwr.methods.wrapped import Hosted
 from psan_flwr.model.network import Network
@@ -32,7 +32,7 @@ def statistics_of(network: Network) -> list[str]:
 
 def build_strategy(
     job: Job, network: Network, checkpoint: Path, patience: float, on_round: Watcher | None
-) -> Engine:
+) -> Averaging:
     """Set the strategy up for the run's method."""
     settings, method, sources = job.settings, job.method, len(job.plan.sources)
     sampled = int(settings.fraction_train * sources)
@@ -46,9 +46,10 @@ def build_strategy(
         "checkpoint": checkpoint,
         "query_config": job.for_nodes(),
         "seed": settings.seed,
+        "exclude_from_distance": statistics_of(network),
         "on_round": on_round and (lambda each: on_round(replace(each, method=settings.method))),
     }
-    mixing = {
+    mixing: dict[str, Any] = {
         "distance": settings.distance,
         "warmup": settings.warmup,
         "self_weight": settings.self_weight,
@@ -56,20 +57,20 @@ def build_strategy(
         "step": settings.mixing_step or None,
         "transfer_widths": [float(width) for width in items(settings.transfer_widths)],
         "context_widths": [float(width) for width in items(settings.context_widths)],
-        "exclude_from_distance": statistics_of(network),
     }
     make: Any = method.strategy
     try:
-        strategy: Engine = (
-            make(**engine | mixing | dict(method.options))
-            if method.is_psan
-            else Hosted(_guest(job), **engine)
-        )
+        if isinstance(make, type) and issubclass(make, Averaging):
+            strategy = make(**engine | (mixing if method.is_psan else {}) | dict(method.options))
+        else:
+            strategy = Hosted(_guest(job), **engine)
     except TypeError as error:
         raise SettingsError(
             f"The strategy of {settings.method} can't take its options: {error}"
         ) from error
-    strategy.is_stateful = method.local_update is not None
+    strategy.engine_options = replace(
+        strategy.engine_options, carries_extras=method.local_update is not None
+    )
     return strategy
 
 

@@ -14,6 +14,8 @@ import numpy as np
 from flwr.app import Array
 
 from psan_flwr import storage
+from psan_flwr.algorithm.averaging import Algorithm
+from psan_flwr.algorithm.models import Models
 from psan_flwr.errors import FederationError
 from psan_flwr.federation.arrays import ArrayLayout, Slot
 from psan_flwr.federation.metrics import Report
@@ -30,22 +32,22 @@ def config_setting(key: str) -> str:
 
 def save_checkpoint(federation: Federation, path: Path) -> None:
     """Write a checkpoint, whole or not at all."""
-    described = sorted(federation.semantics)
+    models = federation.models
+    described = sorted(models.vectors)
     facts = {
         "layout": [asdict(slot) for slot in federation.layout.slots],
         "settings": federation.settings,
-        "sources": federation.sources,
+        "sources": models.sources,
         "described": described,
         "round": federation.round,
-        "width": federation.width,
-        "suspects": federation.suspects,
+        **federation.algorithm_state,
         "memory": federation.memory[0],
     }
     history = json.dumps([vars(report) for report in federation.history])
     arrays: storage.Arrays = {
-        "shared": federation.shared,
-        "models": federation.models,
-        "semantics": np.array([federation.semantics[name] for name in described]),
+        "shared": models.shared,
+        "models": models.personal,
+        "semantics": np.array([models.vectors[name] for name in described]),
         "history": np.frombuffer(history.encode(), np.uint8),  # too long for the header
         **{f"constants/{n}": array.numpy() for n, array in federation.layout.constants.items()},
         **{f"extras/{name}": array.numpy() for name, array in federation.extras.items()},
@@ -73,19 +75,16 @@ def load_checkpoint(path: Path) -> Federation:
         if not all(np.isfinite(array).all() for array in (arrays["shared"], arrays["models"])):
             raise ValueError("its models are not finite")
         slots = (Slot(s["name"], tuple(s["shape"]), s["dtype"]) for s in facts["layout"])
+        vectors = dict(zip(facts["described"], arrays["semantics"], strict=True))
         return Federation(
             ArrayLayout(tuple(slots), _under("constants/", arrays)),
             facts["settings"],
-            arrays["shared"],
-            arrays["models"],
-            tuple(facts["sources"]),
-            dict(zip(facts["described"], arrays["semantics"], strict=True)),
+            Models(arrays["shared"], arrays["models"], tuple(facts["sources"]), vectors),
             facts["round"],
             tuple(Report(**row) for row in json.loads(arrays["history"].tobytes())),
             _under("extras/", arrays),
+            {key: facts[key] for key in ("width", "suspects") if key in facts},
             (facts.get("memory", {}), {n: a for n, a in arrays.items() if n.startswith("memory/")}),
-            facts.get("width"),
-            facts.get("suspects", {}),
         )
     except (OSError, KeyError, TypeError, ValueError) as error:
         raise FederationError(f"The checkpoint {path} can't be read: {error}") from error
@@ -96,21 +95,17 @@ def _under(prefix: str, arrays: storage.Arrays) -> dict[str, Array]:
     return {name.removeprefix(prefix): Array(arrays[name]) for name in names}
 
 
-def resumed(federation: Federation, new: Federation) -> Federation:
-    """Give a stored federation to carry on from, if it has the arrays and settings of a `new` one.
+def resumed(federation: Federation, new: Federation, algorithm: Algorithm) -> Federation:
+    """Return a stored federation to continue from, if it has a `new` one's arrays and settings.
 
-    It may be given more rounds. They lengthen the warm-up only if that has not yet ended.
+    It may be given more rounds.
     """
     stored, settings = dict(federation.settings), dict(new.settings)
     if settings["num_rounds"] >= stored["num_rounds"]:
-        if "warmup" in settings and "warmup_rounds" in stored:
-            # Version 1 holds the warm-up only as a count of rounds.
-            as_then = round(settings["warmup"] * stored["num_rounds"]) == stored["warmup_rounds"]
-            if as_then or stored.get("warmup") == settings["warmup"]:
-                has_ended = federation.round > stored["warmup_rounds"]
-                settings["warmup_rounds"] = (stored if has_ended else settings)["warmup_rounds"]
-                stored |= {key: settings[key] for key in ("warmup", "warmup_rounds")}
-        stored["num_rounds"], settings["trial"] = settings["num_rounds"], stored.get("trial")
+        renewed = algorithm.resume(stored, federation.round) | {
+            "num_rounds": settings["num_rounds"]
+        }
+        stored, settings = stored | renewed, settings | renewed
     added = {key: None for key in settings if key.startswith(_CONFIG) and key not in stored}
     shapes = federation.layout.shapes
     check_same_settings(

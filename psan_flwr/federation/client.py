@@ -7,9 +7,8 @@ from flwr.app import ArrayRecord, Context, Message, RecordDict
 from flwr.clientapp import ClientApp
 from numpy.typing import ArrayLike
 
-from psan_flwr.algorithm.context import information
+from psan_flwr.algorithm.context import Profile, information
 from psan_flwr.federation import messages
-from psan_flwr.federation.messages import Profile
 
 _QUERY_CONFIG = "psan-query-config"
 

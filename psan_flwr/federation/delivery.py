@@ -1,39 +1,31 @@
 """Giving clients their models: a target picks among its candidates, and everyone confirms."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 from flwr.app import ArrayRecord, RecordDict
 
-from psan_flwr.algorithm.offers import Candidate, models_of
+from psan_flwr.algorithm.offers import Candidate
 from psan_flwr.federation import messages
 from psan_flwr.federation.members import Members
 from psan_flwr.federation.messages import BadReplyError
-from psan_flwr.federation.state import Federation
 from psan_flwr.log import FLOWER_LOG
 
 _TARGETS_AT_ONCE = 500  # each is sent several models, which would add up to gigabytes
 
 
-def models_for(
-    names: Collection[str],
-    federation: Federation,
-    members: Members,
-    candidates_for: Callable[[str], list[Candidate]],
-) -> tuple[dict[str, ArrayRecord], dict[str, Candidate]]:
-    """Give the clients' models, and the candidates that the targets among them chose.
+Offer = tuple[Candidate, ArrayRecord]
 
-    A source has its own model, or else the shared one. A target that fails to pick is left out.
-    """
-    restore = federation.layout.restore
-    models = {name: federation.model_of(name) for name in names if name in federation.semantics}
-    targets = [n for n in names if n in members.known and not members.known[n].is_source]
-    chosen = {}
+
+def choose(
+    targets: Sequence[str], members: Members, offers_for: Callable[[str], list[Offer]]
+) -> dict[str, Offer]:
+    """Return what each target chose among its offers. One that fails to pick is left out."""
+    chosen: dict[str, Offer] = {}
     for start in range(0, len(targets), _TARGETS_AT_ONCE):
-        offers = {name: candidates_for(name) for name in targets[start : start + _TARGETS_AT_ONCE]}
-        records = {n: list(map(restore, models_of(federation, each))) for n, each in offers.items()}
-        for name, index in _picks(members, records).items():
-            models[name], chosen[name] = records[name][index], offers[name][index]
-    return dict(sorted(models.items())), chosen
+        offers = {name: offers_for(name) for name in targets[start : start + _TARGETS_AT_ONCE]}
+        models = {name: [model for _, model in each] for name, each in offers.items()}
+        chosen |= {name: offers[name][index] for name, index in _picks(members, models).items()}
+    return chosen
 
 
 def _picks(members: Members, offers: Mapping[str, list[ArrayRecord]]) -> dict[str, int]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from flwr.app import ArrayRecord, ConfigRecord, Message, RecordDict
 from flwr.serverapp import Grid
 
+from psan_flwr.algorithm.context import Profile
 from psan_flwr.errors import FederationError
 from psan_flwr.federation import exchange, messages
 from psan_flwr.federation.messages import Member, Parsed
@@ -36,6 +37,11 @@ class Members:
     def sources(self) -> list[str]:
         """The sources that are online, sorted."""
         return [name for name, member in self.online.items() if member.is_source]
+
+    @property
+    def targets(self) -> list[Profile]:
+        """All targets that have answered, sorted."""
+        return [Profile(n, m.role, m.vector) for n, m in self.known.items() if not m.is_source]
 
     def gather(self, nodes: int) -> None:
         """Wait until `nodes` nodes have been heard, or the timeout has passed."""

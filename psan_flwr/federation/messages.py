@@ -1,16 +1,17 @@
 """The messages that pSAN adds to Flower's."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass
-from typing import Literal, TypeVar
+from typing import TypeVar
 
 import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, Message, RecordDict
-from numpy.typing import ArrayLike
 
+from psan_flwr.algorithm.context import Profile, Role
 from psan_flwr.algorithm.distances import Real
-from psan_flwr.errors import PSANError
+from psan_flwr.errors import FederationError, PSANError
 
 DESCRIBE, CHOOSE, DELIVER = "psan_describe", "psan_choose", "psan_deliver"  # query actions
 SCORE = "psan_score"
@@ -19,7 +20,6 @@ SAVED_ROUND = "saved-round"  # in a train config: the round that a resume would 
 EXTRA = "extra/"  # before the name of an array that is no layer, but is called like one
 PROBLEM = "problem"  # in a client's record, in place of its answer
 
-Role = Literal["source", "target"]
 Parsed = TypeVar("Parsed")
 
 
@@ -27,24 +27,14 @@ class BadReplyError(PSANError):
     """One reply is unusable. The message completes a sentence about its client."""
 
 
-@dataclass(frozen=True)
-class Profile:
-    """A client's answer to "who are you?".
-
-    Attributes
-    ----------
-    name : str
-        Unique, and the same after a restart.
-    role : "source" or "target"
-        A source has labels and trains. A target has none and is given a model.
-    vector : array-like
-        Describes the client without labels (`phi`), with one length at every client. Clients
-        with close vectors should want close models.
-    """
-
-    name: str
-    role: Role
-    vector: ArrayLike
+@contextmanager
+def blamed(which: str) -> Iterator[None]:
+    """Report what would be a bad reply as a fault of the server's own arrays."""
+    try:
+        yield
+    except BadReplyError as error:
+        cause = str(error).removeprefix("sent ")
+        raise FederationError(f"The {which} can't be used: they hold {cause}.") from None
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,8 @@ from typing import Literal
 import numpy as np
 from flwr.app import ConfigRecord, MetricRecord, MetricRecordValues, RecordDict
 
-from psan_flwr.federation.messages import BadReplyError, Role
+from psan_flwr.algorithm.context import Role
+from psan_flwr.federation.messages import BadReplyError
 from psan_flwr.log import FLOWER_LOG
 
 Stage = Literal["train", "evaluate"]

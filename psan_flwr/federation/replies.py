@@ -8,6 +8,7 @@ import numpy as np
 from flwr.app import Array, MetricRecord, RecordDict
 
 from psan_flwr.algorithm.distances import Real
+from psan_flwr.algorithm.models import Models
 from psan_flwr.federation import messages, metrics
 from psan_flwr.federation.arrays import ArrayLayout, as_array, values_of
 from psan_flwr.federation.messages import BadReplyError
@@ -45,10 +46,8 @@ def following(state: Federation, replies: Mapping[str, Reply]) -> Federation:
     records = [reply.arrays for reply in replies.values()]
     if records and not state.layout.slots:
         layout = ArrayLayout.of(records[0])
-        empty = np.zeros((0, layout.size), layout.dtype)
-        state = replace(
-            state, layout=layout, shared=np.zeros(layout.size, layout.dtype), models=empty
-        )
+        models = Models.of_one(np.zeros(layout.size, layout.dtype))
+        state = replace(state, layout=layout, models=models.with_vectors(state.models.vectors))
     return state.with_layout(state.layout.widened(records))
 
 

@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 
+from psan_flwr.algorithm.context import Profile
 from psan_flwr.algorithm.offers import Candidate, Offers
-from psan_flwr.federation.messages import Profile
+from psan_flwr.federation.averaging import Averaging
 from psan_flwr.federation.strategy import PSAN
 from psan_flwr.methods.method import (
     MIXING_KEYS,
@@ -22,12 +23,10 @@ class SharedOnly(PSAN):
 
 
 _UNUSED = (*MIXING_KEYS, *TRANSFER_KEYS)
-FEDAVG = Method(options={"warmup": 1})
+FEDAVG = Method(Averaging)
 LOCAL = Method(
     options={"warmup": 0, "step": 0}, learners="everyone", unused_keys=(*_UNUSED, *TEACHING_KEYS)
 )
 FINETUNE = Method(SharedOnly, {"step": 0, "context_widths": ()}, unused_keys=_UNUSED)
 FEDPROX = replace(FEDAVG, proximal_key="proximal-mu")
-CENTRAL = replace(
-    FEDAVG, options={"warmup": 1, "min_replies": 1, "fraction_train": 1.0}, learners="pooled"
-)
+CENTRAL = replace(FEDAVG, options={"min_replies": 1, "fraction_train": 1.0}, learners="pooled")

@@ -4,8 +4,8 @@ from bisect import bisect_left
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from psan_flwr.algorithm.context import Profile
 from psan_flwr.algorithm.offers import Candidate, Offers
-from psan_flwr.federation.messages import Profile
 from psan_flwr.federation.strategy import PSAN
 from psan_flwr.methods.baselines import LOCAL
 from psan_flwr.methods.method import TRANSFER_KEYS, Method
@@ -37,7 +37,7 @@ class _Shuffled(PSAN):
     def candidates(self, target: Profile, offers: Offers, can_pick: bool) -> list[Candidate]:
         if not offers.sources:
             return [offers.shared()]
-        rng, targets = seeded("shuffled", self._seed, target.name), offers.targets
+        rng, targets = seeded("shuffled", self.engine_options.seed, target.name), offers.targets
         if len(targets) > 1:
             own = bisect_left(targets, target.name, key=lambda profile: profile.name)
             other = int(rng.integers(len(targets) - 1))

@@ -50,4 +50,4 @@ def personalise(module: Any, state: dict[str, Any], inputs: Any) -> None:
         module(inputs)
 
 
-FEDBN = psan.Method(options={"warmup": 1}, local_update=update, personalise=personalise)
+FEDBN = psan.Method(psan.Averaging, local_update=update, personalise=personalise)

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from flwr.serverapp.strategy import Strategy
 
 from psan_flwr.errors import SettingsError
+from psan_flwr.federation.averaging import Averaging
 from psan_flwr.federation.strategy import PSAN
 
 MIXING_KEYS = ("context-widths", "self-weight", "sigma", "mixing-step")
@@ -24,7 +25,7 @@ class Method:
         It sees arrays under their layers' names, and a checkpoint holds its attributes. Any other
         than a PSAN sees the sources as its nodes, and everyone gets the arrays that it returns.
     options : mapping
-        The strategy's arguments, in place of the settings'. `{"warmup": 1}` makes PSAN FedAvg.
+        The strategy's arguments, in place of the settings'.
     loss : callable, optional
         From `(module, inputs, labels, start)` to a scalar, in place of the cross-entropy. `start`
         lists the round's first parameters, in the order of `module.parameters()`.
@@ -74,7 +75,7 @@ class Method:
 
     def __post_init__(self) -> None:
         kind = self.strategy if isinstance(self.strategy, type) else type(self.strategy)
-        if not issubclass(kind, Strategy) or isinstance(self.strategy, PSAN):
+        if not issubclass(kind, Strategy) or isinstance(self.strategy, Averaging):
             raise SettingsError(
                 "A method's strategy is a Flower strategy or a subclass of PSAN, not "
                 f"{self.strategy!r}."

@@ -63,6 +63,6 @@ FEDAMP = psan.Method(
     unused_keys=TRANSFER_KEYS,
 )
 DITTO = psan.Method(
-    options={"warmup": 1}, local_update=_ditto, personalise=_load_own, proximal_key="personal-mu"
+    psan.Averaging, local_update=_ditto, personalise=_load_own, proximal_key="personal-mu"
 )
-FEDREP = psan.Method(options={"warmup": 1}, local_update=_fedrep, personalise=_load_own)
+FEDREP = psan.Method(psan.Averaging, local_update=_fedrep, personalise=_load_own)

@@ -14,7 +14,7 @@ from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
 
 from psan_flwr.errors import FederationError
-from psan_flwr.federation.engine import Engine
+from psan_flwr.federation.averaging import Averaging
 from psan_flwr.federation.members import Members
 from psan_flwr.federation.messages import EXTRA, listed
 from psan_flwr.federation.partial_grid import PartialGrid
@@ -22,7 +22,7 @@ from psan_flwr.log import filtered
 from psan_flwr.seeds import stable_hash
 
 
-class Hosted(Engine):
+class Hosted(Averaging):
     """Lets a guest strategy configure and aggregate the training. Everyone gets its last arrays."""
 
     def __init__(self, guest: Strategy, **options: Any) -> None:
@@ -38,7 +38,10 @@ class Hosted(Engine):
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> list[Message]:
         """Pass the guest's messages on to the sources that their nodes stand for."""
-        members, everything = self._run.members, ArrayRecord({**arrays, **self._run.state.extras})
+        members, everything = (
+            self.engine.members,
+            ArrayRecord({**arrays, **self.engine.state.extras}),
+        )
         with self._as_guest("configure", server_round):
             own_config = ConfigRecord(dict(config))
             sent = self._guest.configure_train(
@@ -54,7 +57,7 @@ class Hosted(Engine):
             for key, array in (item for record in others for item in record.items()):
                 arrays[EXTRA * (key in first) + key] = array
             told = {k: v for record in content.config_records.values() for k, v in record.items()}
-            addressed += self._instruct(
+            addressed += self.engine.instruct(
                 "train", server_round, {name: arrays}, ConfigRecord({**config, **told})
             )
         return addressed
@@ -63,7 +66,8 @@ class Hosted(Engine):
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
         """Hand the guest the good replies. What it returns beyond the model goes out again."""
-        run, (good, _) = self._run, self._read_round(server_round, replies)
+        run = self.engine
+        good, _ = run.read_round(server_round, replies, self.engine_options.min_replies)
         key, answers = getattr(self._guest, "arrayrecord_key", "arrays"), []
         for name, reply in good.items():
             arrays = ArrayRecord({n: copy(a) for n, a in (reply.arrays | reply.extras).items()})
@@ -84,7 +88,7 @@ class Hosted(Engine):
     def _as_guest(self, step: str, number: int) -> Iterator[None]:
         """Seed the generator that Flower samples with, and spare the log five lines a round."""
         before = random.getstate()
-        random.seed(stable_hash(step, self._seed, number))
+        random.seed(stable_hash(step, self.engine_options.seed, number))
         try:
             with filtered(lambda record: record.levelno > logging.INFO):
                 yield

@@ -197,8 +197,8 @@ def test_personal_models_in_a_checkpoint_of_format_2_go_back_to_their_sources(me
     models = models_in(run(toy_data, stored, resume=True, num_server_rounds=2, **keys) / "models")
     size = len(models["rx0"])
     for name in ("rx0", "rx1"):
-        np.testing.assert_allclose(models[name], before.own_models[name][:size], atol=1e-6)
-    np.testing.assert_allclose(models["rx4"], before.mean[-size:], atol=1e-6)
+        np.testing.assert_allclose(models[name], before.models.by_source[name][:size], atol=1e-6)
+    np.testing.assert_allclose(models["rx4"], before.models.mean[-size:], atol=1e-6)
     run(toy_data, stored, resume=True, num_server_rounds=3, **keys)
     assert load_checkpoint(stored / "checkpoint.safetensors").round == 3
 
