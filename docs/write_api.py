@@ -15,10 +15,10 @@ These names of `psan_flwr` keep working in later releases.
 # Others are internal, or are Flower's own.
 METHODS = {
     "Listener": ("feed", "flush"),
-    "Local": ("batches", "train"),
-    "Model": ("predict", "features", "listen", "save"),
+    "Local": ("batches", "unlabelled", "train"),
+    "Model": ("predict", "features", "listen", "save", "to_torch", "export_onnx"),
     "Offers": ("distances", "shared", "mean", "nearest", "transfer"),
-    "PSAN": ("start", "serve", "candidates"),
+    "PSAN": ("start", "serve", "candidates", "state_dict", "load_state_dict"),
 }
 INTERNAL_ARGUMENTS = ("self", "lost", "set_aside", "doubts")
 

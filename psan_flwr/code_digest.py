@@ -2,9 +2,10 @@
 
 import ast
 import hashlib
+import json
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cache, partial
 from pathlib import Path
 from types import FunctionType
@@ -44,7 +45,32 @@ def code_digest(thing: object, name: str = "") -> str:
 
 def has_changed(stored: str, now: str) -> bool:
     """Tell whether two digests are known to be of different code."""
-    return stored.startswith(_KIND) and stored != now
+    return is_comparable(stored, now) and stored != now
+
+
+def is_comparable(stored: str, now: str) -> bool:
+    """Return whether two digests were made in the same way."""
+    kind, dash, _ = stored.partition("-")
+    return bool(dash) and (not now or now.startswith(kind + dash))
+
+
+def method_digest(parts: Mapping[str, object], name: str) -> str:
+    """Sum up a method's `parts`: its values as JSON, and the source files of its code."""
+    code: list[object] = []
+
+    def describe(thing: object) -> object:
+        if isinstance(thing, Mapping):
+            return {str(key): value for key, value in thing.items()}
+        if isinstance(thing, set | frozenset):
+            return sorted(map(repr, thing))
+        if hasattr(thing, "tolist") and not isinstance(thing, type):
+            return thing.tolist()
+        code.append(thing)
+        return getattr(thing, "__qualname__", type(thing).__qualname__)
+
+    values = json.dumps(parts, default=describe, skipkeys=True)
+    digests = [code_digest(each, name) for each in (None, *code)]
+    return "method-" + hashlib.sha256(repr((values, digests)).encode()).hexdigest()[:16]
 
 
 def _facts(thing: object, modules: set[str], depth: int) -> Iterator[object]:

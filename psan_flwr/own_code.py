@@ -36,7 +36,8 @@ def name_of(thing: object) -> str:
     ]
     # A module takes its place in sys.modules when its import ends, so its importers come later.
     homes.sort(key=lambda home: home.startswith("__main__:"))
-    return homes[0] if homes else f"unnamed:{type(thing).__name__}-{code_digest(thing)[-6:]}"
+    called = getattr(thing, "name", "") or f"{type(thing).__name__}-{code_digest(thing)[-6:]}"
+    return homes[0] if homes else f"unnamed:{called}"
 
 
 def provided() -> Mapping[str, object]:

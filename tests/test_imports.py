@@ -61,9 +61,9 @@ def test_imports_run_one_way(folder):
         ours = {name.split(".")[1] for name in imported_by(path) if name.startswith("psan_flwr.")}
         ours -= {*psan_flwr.__all__} if folder == "methods" else set()
         if path.name == "model.py":
-            ours.remove("live")  # within the released `Model.listen`, when it is called
+            ours -= {"live", "training"}  # within `listen` and `to_torch`, when they are called
         assert ours - {folder} - FOR_ALL <= MAY_IMPORT[folder], path
-        if path.name == "scaffold.py":  # which imports torch only where it trains
+        if path.stem in ("model", "scaffold", "fedbn", "shot", "ifca"):  # which import torch late
             continue
         for library in {name.split(".")[0] for name in imported_by(path)} & MAY_USE.keys():
             assert folder in MAY_USE[library], f"{path} imports {library}"

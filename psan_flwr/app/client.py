@@ -1,13 +1,16 @@
 """A Wi-Fi node's handlers. Each unpacks a message, calls a `Receiver`, and packs the answer."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import cast
 
 import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, Context, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
+from flwr.clientapp.mod import adaptiveclipping_mod
+from flwr.supercore.differential_privacy import KEY_CLIPPING_NORM
 
 from psan_flwr.algorithm.context import Profile
 from psan_flwr.app import wire
@@ -29,8 +32,9 @@ from psan_flwr.federation.messages import PROBLEM, SAVED_ROUND
 from psan_flwr.log import LOG
 from psan_flwr.receiver import neighbours
 from psan_flwr.receiver.capture_table import write_capture_table
-from psan_flwr.receiver.receiver import Receiver, Trained, train_together
+from psan_flwr.receiver.receiver import Given, Receiver, Trained, train_together
 from psan_flwr.receiver.state_folder import StateFolder
+from psan_flwr.storage import Arrays
 from psan_flwr.teaching.neighbours import Votes
 from psan_flwr.training.devices import select_device
 from psan_flwr.training.local import Local
@@ -50,13 +54,13 @@ class _Request:
 
     @classmethod
     def of(cls, message: Message, context: Context, memory: Memory) -> "_Request":
-        job = Job.parse(message.content.config_records["config"])
+        job = Job.parse(cast(ConfigRecord, message.content["config"]))
         node = Node(job.settings, job.grown, message, context, memory)
         return cls(message, job, node, node.receiver(str(messages.client_named_in(message)), job))
 
     @property
     def config(self) -> ConfigRecord:
-        return self.message.content.config_records["config"]
+        return cast(ConfigRecord, self.message.content["config"])
 
     @property
     def round(self) -> int:
@@ -68,7 +72,7 @@ class _Request:
 
     @property
     def came(self) -> Real:
-        return self.weights_in(self.message.content.array_records["arrays"])
+        return self.weights_in(cast(ArrayRecord, self.message.content["arrays"]))
 
     @property
     def weights(self) -> Real:
@@ -80,8 +84,15 @@ class _Request:
 
     def own(self, weights: Real) -> Real:
         if personalise := self.job.method.personalise:
-            return self.receiver.personal(personalise, weights, self.state.load())
+            return self.receiver.personal(personalise, weights, self.given(self.state.load()))
         return weights
+
+    def given(self, state: Arrays) -> Given:
+        job, name = self.job, self.receiver.name
+        is_source = name in job.plan.sources
+        has_labels = is_source or job.is_learner(name, self.receiver.local_data.has_labels)
+        config = {**job.settings.model_dump(), **self.config}
+        return Given("source" if is_source else "target", has_labels, job.params, config, state)
 
     @property
     def neighbourhood(self) -> Neighbourhood:
@@ -113,6 +124,7 @@ def build_app(memory: Memory) -> ClientApp:
         (app.query(messages.CHOOSE), _choose),
         (app.query(messages.DELIVER), _deliver),
         (app.query(wire.RESTORE), _restore),
+        (app.query(wire.HAS_STATE), _has_state),
         (app.query(wire.TRAINED_ON), _trained_on),
         (app.query(wire.MOVEMENTS), _movements),
         (app.query(wire.VOTE), _vote),
@@ -190,7 +202,8 @@ def _describe(memory: Memory, message: Message, context: Context) -> Message:
         for remark in receiver.check_captures(_labels_used(job, receiver)):
             LOG.warning("%s", remark)
         described = Profile(name, "source" if trains else "target", vector)
-        return messages.profile_record(described, settings.pick, scores=True)
+        joins_in = job.method.targets_train and not settings.from_run
+        return messages.profile_record(described, settings.pick, trains, joins_in)
 
     return _reply_for_each(message, hosted, profile)
 
@@ -204,29 +217,41 @@ def _labels_used(job: Job, receiver: Receiver) -> int | None:
 
 
 def _train(request: _Request) -> Message:
+    if KEY_CLIPPING_NORM not in request.config:
+        return _trained_reply(request, _trained(request))
+    # For a client-side privacy wrapper. Flower's mod takes only one config, and serves both kinds.
+    message = copy(request.message)
+    message.content = RecordDict({**message.content.array_records, "config": request.config})
+    return adaptiveclipping_mod(
+        message, request.node.context, lambda *_: _trained_reply(request, _trained(request))
+    )
+
+
+def _trained(request: _Request) -> Trained:
     job, receiver, number = request.job, request.receiver, request.round
     pooled = job.plan.sources[1:] if job.method.learners == "pooled" else ()
     others = [request.node.receiver(name, job) for name in pooled]
-    if _is_usual(request):
-        return _trained_reply(request, receiver.train(request.came, number, others))
+    if not job.method.local_update and _FLOWERS_MU not in request.config:
+        return receiver.train(request.came, number, others)
     records = request.message.content.array_records
     more = [record for key, record in records.items() if key != "arrays"]
-    trained = receiver.update(
-        job.method.local_update or Local.train,
-        request.came,
-        number,
-        others,
-        request.state.load(before=number),
-        wire.extras_in([records["arrays"], *more], receiver.task.network),
-        {**job.settings.model_dump(), **request.config},
-        cast(float | None, request.config.get(_FLOWERS_MU)),
+    given = replace(
+        request.given(request.state.load(before=number)),
+        round=number,
+        received=wire.extras_in([records["arrays"], *more], receiver.task.network),
+        proximal=cast(float | None, request.config.get(_FLOWERS_MU)),
     )
-    request.state.save(trained.state, number, cast(int, request.config.get(SAVED_ROUND, 0)))
-    return _trained_reply(request, trained)
+    trained = receiver.update(job.method.local_update or Local.train, request.came, given, others)
+    if job.method.local_update:
+        request.state.save(trained.state, number, cast(int, request.config.get(SAVED_ROUND, 0)))
+    return trained
 
 
 def _is_usual(request: _Request) -> bool:
-    return not request.job.method.local_update and _FLOWERS_MU not in request.config
+    return (
+        not request.job.method.local_update
+        and not {_FLOWERS_MU, KEY_CLIPPING_NORM} & request.config.keys()
+    )
 
 
 def train_batch(memory: Memory, batch: Sequence[Message], context: Context) -> list[Message]:
@@ -242,7 +267,7 @@ def train_batch(memory: Memory, batch: Sequence[Message], context: Context) -> l
 def _trained_reply(request: _Request, trained: Trained) -> Message:
     return request.reply(
         arrays=wire.model_record(trained.weights, request.receiver.task.network, trained.extras),
-        metrics=MetricRecord({"loss": trained.loss, "num-examples": trained.examples}),
+        metrics=MetricRecord({"num-examples": trained.examples, **trained.metrics}),
     )
 
 
@@ -251,6 +276,15 @@ def _restore(request: _Request) -> Message:
         name: array.numpy() for name, array in messages.only_arrays(request.message.content).items()
     }
     request.state.save(state, request.round, request.round)
+    return messages.delivery_reply(request.message)
+
+
+def _has_state(request: _Request) -> Message:
+    number = cast(int, request.message.content.config_records["state"]["round"])
+    if not request.state.has(number):
+        raise DataError(
+            f"its folder {request.state.path} lacks round {number}. Restore that folder"
+        )
     return messages.delivery_reply(request.message)
 
 

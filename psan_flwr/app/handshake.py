@@ -10,7 +10,7 @@ from psan_flwr.app.division import automatic_split, check_no_obstacles, divide
 from psan_flwr.app.plan import check_no_copies, make_plan
 from psan_flwr.app.rooms import RoomGrid, Ties, key_problems, neighbourhoods
 from psan_flwr.app.run_folder import RunRecord
-from psan_flwr.app.settings import Settings
+from psan_flwr.app.settings import DEFAULTS, Settings
 from psan_flwr.app.tasks import app_digest, own_code_of
 from psan_flwr.app.wire import Greeting, Hello
 from psan_flwr.data.splits import Division
@@ -18,7 +18,9 @@ from psan_flwr.errors import FederationError, InapplicableError, SettingsError
 from psan_flwr.federation.messages import listed
 from psan_flwr.federation.roster import Roster
 from psan_flwr.log import FLOWER_LOG
+from psan_flwr.methods.method import as_key
 from psan_flwr.methods.registry import open_method
+from psan_flwr.recipes.still_room import STILL_ROOM
 from psan_flwr.text import items, spelled_as
 
 
@@ -36,7 +38,10 @@ def agree_on_run(
     grid: Grid, settings: Settings, earlier: RunRecord | None, timeout: float, patience: float
 ) -> Handshake:
     """Hear from the receivers, and plan a new run or check that the `earlier` one still fits."""
-    if open_method(settings.method).recipe and settings.dataset in ("arrays", "widar3-bvp"):
+    method = open_method(settings.method)
+    if clashes := sorted(DEFAULTS.keys() & set(map(as_key, method.params))):
+        raise SettingsError(f"The parameter {clashes[0]} has the name of a setting. Rename it.")
+    if method.recipe == STILL_ROOM and settings.dataset in ("arrays", "widar3-bvp"):
         raise InapplicableError(
             f'{settings.method} needs CSI, which dataset="{settings.dataset}" lacks.'
         )
@@ -146,7 +151,11 @@ def _check_same_app(roster: Roster[Hello], own_code: Mapping[str, str]) -> None:
 
 def _check_feasible(run: RunRecord, roster: Roster[Hello]) -> None:
     settings, method = run.settings, run.method
-    learners = len(roster.answers if method.learners == "everyone" else run.plan.sources)
+    learners = len(
+        roster.answers
+        if method.learners == "everyone" or method.targets_train
+        else run.plan.sources
+    )
     learners = min(learners, max(2, int(learners * settings.fraction_train)))
     if not settings.from_run and settings.min_replies > learners:
         raise SettingsError(

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from flwr.app import Context, Message
+from flwr.app import ConfigRecord, Context, Message
 
 from psan_flwr.app.neighbourhood import Neighbourhood
 from psan_flwr.app.plan import feature_spec, misfit
@@ -28,6 +28,7 @@ from psan_flwr.receiver.state_folder import StateFolder
 from psan_flwr.receiver.task import Task
 from psan_flwr.text import as_file_stem, spelled_as
 
+_NO_TIES = Ties()
 _TRIED = 3  # labelled captures by which a class is judged still
 
 
@@ -55,12 +56,12 @@ class Node:
         memory: Memory,
     ) -> None:
         """A receiver in `sizes` uses only so many of its first captures."""
-        self._sizes = sizes
+        self._sizes, self.context = sizes, context
         self._settings, self._config, self._memory = settings, context.node_config, memory
         folder = self._config.get("data-dir")
         self._data = (settings.changed({"data-dir": folder}) if folder else settings).data
-        record = message.content.config_records.get(ROOMS)
-        self._ties = Ties.parse(record) if record else Ties()
+        record = message.content.get(ROOMS)
+        self._ties = Ties.parse(record) if isinstance(record, ConfigRecord) else _NO_TIES
         self.is_deployed = "name" in self._config
 
     @property

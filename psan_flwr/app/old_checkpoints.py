@@ -11,6 +11,7 @@ from psan_flwr.federation.arrays import ArrayLayout
 from psan_flwr.federation.state import Federation
 from psan_flwr.model.network import Network
 
+STATEFUL_METHODS = ("ditto", "fedrep", "scaffold")
 _FLAT = {"weights", "statistics", "more"}
 _OF_PSAN = {"warmup", "warmup_rounds", "context_widths", "trial", "self_weight", "sigma", "step"}
 

@@ -16,10 +16,12 @@ from psan_flwr.app.after_delivery import Outcome
 from psan_flwr.app.wire import Hello, Job, Review
 from psan_flwr.federation.result import PSANResult
 from psan_flwr.federation.roster import Roster
+from psan_flwr.methods.registry import label_of
 from psan_flwr.model.model_file import model_path
 from psan_flwr.receiver.task import Task
 from psan_flwr.recipes.scale import Scale
 from psan_flwr.report.files import COLUMNS, SUMMARY, write_json, write_table
+from psan_flwr.text import as_cell
 
 Row = tuple[object, ...]
 
@@ -61,6 +63,7 @@ def write_results(
         "distances": _distances(job, result, targets),
     }
     tables = {name: pd.DataFrame(list(each), columns=COLUMNS[name]) for name, each in rows.items()}
+    tables["history"] = tables["history"].join(_own_metrics(result, roles))
     for name, table in tables.items():
         write_table(folder / f"{name}.csv", table)
 
@@ -70,6 +73,9 @@ def write_results(
     left_out = {name: why for name, why in roster.problems.items() if name not in result.models}
     summary = {
         **job.model_dump(mode="json", include={"settings", "plan"}),
+        "method-name": label_of(job.settings.method),
+        "params": job.params,
+        "privacy": result.privacy,
         "versions": {"psan-flwr": __version__, **libraries},
         "timings": {stage: round(seconds, 2) for stage, seconds in timings.items()},
         "mean-accuracy": {name: means.get(name) for name in ("source", "target")},
@@ -145,6 +151,13 @@ def _history(
         if report.client in roles:
             who = roles[report.client], report.client
             yield report.round, report.stage, *who, *figures, report.bytes_to, report.bytes_from
+
+
+def _own_metrics(result: PSANResult, roles: Mapping[str, str]) -> pd.DataFrame:
+    """Return the metrics that a method adds, in the rows of `_history`."""
+    table = pd.DataFrame([each.metrics for each in result.history if each.client in roles])
+    table = table.drop(columns=["loss", "accuracy", "num-examples"], errors="ignore")
+    return table.rename(columns=lambda n: as_cell(f"metric_{n}" if n in COLUMNS["history"] else n))
 
 
 def _confusion(classes: tuple[str, ...], reviews: Mapping[str, Review]) -> Iterable[Row]:

@@ -16,12 +16,12 @@ from psan_flwr.app.rooms import Ties
 from psan_flwr.app.settings import DEFAULTS, Settings, Use, use_of, without_switched_off
 from psan_flwr.app.tasks import own_code_of
 from psan_flwr.app.wire import Job
-from psan_flwr.code_digest import has_changed
+from psan_flwr.code_digest import has_changed, is_comparable
 from psan_flwr.errors import DataError, SettingsError, StorageError
 from psan_flwr.federation.checkpoint import check_same_settings, config_setting
 from psan_flwr.federation.state import Federation
 from psan_flwr.log import LOG
-from psan_flwr.methods.registry import training_of
+from psan_flwr.methods.registry import open_method, training_of
 from psan_flwr.own_code import OWN_CODE_KEYS, is_own
 from psan_flwr.report.files import RUN, STUDY, read_json, write_json
 from psan_flwr.seeds import stable_hash
@@ -146,7 +146,7 @@ def check_unchanged(stored: Mapping[str, Any], current: Settings) -> None:
         for key, value in {**RELEASED_DEFAULTS, **stored}.items()
         if use_of(key) != Use.OPERATING
     }
-    check_same_settings(kept, current.model_dump())
+    check_same_settings(dict.fromkeys(current.model_extra or ()) | kept, current.model_dump())
 
 
 def kept_defaults(stored: Mapping[str, Any], typed: Collection[str]) -> dict[str, Any]:
@@ -158,7 +158,7 @@ def kept_defaults(stored: Mapping[str, Any], typed: Collection[str]) -> dict[str
 def check_same_code(stored: Mapping[str, str], now: Mapping[str, str]) -> None:
     """Refuse to carry on with other code of the user's own."""
     if unknown := [
-        name for name in now.keys() & stored.keys() if not has_changed(stored[name], "")
+        name for name in now.keys() & stored.keys() if not is_comparable(stored[name], now[name])
     ]:
         LOG.warning(
             "An earlier release began this, so %s can't be checked", ", ".join(sorted(unknown))
@@ -227,7 +227,15 @@ def _served(stored: RunRecord, typed: Mapping[str, object]) -> RunRecord:
     settings = stored.settings.changed({**fresh, **typed, "preset": stored.settings.preset})
     settings = without_switched_off(settings, typed)
     before, after = stored.settings.model_dump(), settings.model_dump()
-    changed = [key for key in after if after[key] != before[key]]
+    for key in OWN_CODE_KEYS:
+        if is_own(before[key]) and typed.get(key) != before[key]:
+            raise SettingsError(
+                f'A stored run never decides what is imported. Set {key}="{before[key]}" if you '
+                "trust that code."
+            )
+    changed = [key for key in after if after[key] != before.get(key)]
+    if open_method(settings.method).trained_as:  # so its parameters play no part in the training
+        changed = [key for key in changed if key in DEFAULTS]
     if clashes := [key for key in changed if use_of(key) == Use.TRAINING]:
         raise SettingsError(f"from-run trains nothing, so it can't change {', '.join(clashes)}.")
     if clashes := [key for key in changed if use_of(key) == Use.SPLIT]:
@@ -235,12 +243,6 @@ def _served(stored: RunRecord, typed: Mapping[str, object]) -> RunRecord:
             f"from-run can't change {', '.join(clashes)}: that would change the split, and could "
             "score captures that were trained on."
         )
-    for key in OWN_CODE_KEYS:
-        if is_own(before[key]) and typed.get(key) != before[key]:
-            raise SettingsError(
-                f'A stored run never decides what is imported. Set {key}="{before[key]}" if you '
-                "trust that code."
-            )
     check_same_code(stored.code, own_code_of(settings))
     trained = stored.settings.method
     if stored.method.learners == "everyone":

@@ -5,18 +5,18 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
-from flwr.app import Context
+from flwr.app import ConfigRecord, Context
 from flwr.serverapp import Grid, ServerApp
 
 from psan_flwr.app import run_folder, wire
 from psan_flwr.app.after_delivery import AfterDelivery
 from psan_flwr.app.handshake import agree_on_run
 from psan_flwr.app.idle_keys import warn_of_idle_keys
-from psan_flwr.app.old_checkpoints import upgraded
+from psan_flwr.app.old_checkpoints import STATEFUL_METHODS, upgraded
 from psan_flwr.app.packing import PackingGrid
 from psan_flwr.app.results import write_results
 from psan_flwr.app.run_folder import RunRecord
-from psan_flwr.app.settings import Settings, parse_settings, typed_keys
+from psan_flwr.app.settings import Settings, check_params, parse_settings, typed_keys, unpack_params
 from psan_flwr.app.strategies import Watcher, build_strategy, statistics_of
 from psan_flwr.app.tasks import recipe_of, task_of
 from psan_flwr.app.wire import Hello
@@ -74,10 +74,12 @@ def run_federation(
     `typed` holds the keys that the user set. Without `has_nodes`, the receivers are in this
     process.
     """
-    started, settings = time.monotonic(), parse_settings(typed)
+    started, typed = time.monotonic(), unpack_params(typed)
+    settings = parse_settings(typed)
     with run_folder.claimed(settings.output_dir) as folder, own_cache():
         earlier = run_folder.earlier_run(settings, typed)
         settings = (earlier.settings if earlier else settings).changed({"output-dir": str(folder)})
+        check_params(typed, [settings.method])
         _announce_folders(settings, typed, has_nodes)
         if names_idle_keys:
             warn_of_idle_keys(settings, typed, [settings.method], has_nodes)
@@ -103,6 +105,7 @@ def run_federation(
                 network.initial_weights(seeded("model", settings.seed)), network
             )
             train_config = run.for_nodes()
+            train_config.update(run.params)
             train_config.update({run_folder.RUN_ID: run.id} if run.id else {})
             rounds = settings.num_server_rounds
             result = strategy.start(grid, initial, rounds, timeout, train_config, run.for_nodes())
@@ -141,7 +144,22 @@ def _stored(
         arrays = {name: {"arrays": state} for name, state in states.items()}
         if problems := roster.query(grid, timeout, wire.RESTORE, arrays, config, bool)[1]:
             raise FederationError(f"Every source must take its state back.{listed(problems)}")
+    elif run.settings.resume and run.method.local_update:
+        _check_states(run, federation, roster, grid, timeout)
     return federation
+
+
+def _check_states(
+    run: RunRecord, federation: Federation, roster: Roster[Hello], grid: Grid, timeout: float
+) -> None:
+    """Refuse to resume if a receiver has lost the state of the last round that it trained in."""
+    # Before format 4, a method without state left no file.
+    if not federation.strategy_state.encoded and run.settings.method not in STATEFUL_METHODS:
+        return
+    last = {each.client: each.round for each in federation.history if each.stage == "train"}
+    asked = {n: {"state": ConfigRecord({"round": last[n]})} for n in last.keys() & roster.answers}
+    if problems := roster.query(grid, timeout, wire.HAS_STATE, asked, run.for_nodes(), bool)[1]:
+        raise FederationError(f"Can't resume without the method's state.{listed(problems)}")
 
 
 def _announce_folders(settings: Settings, typed: Mapping[str, object], has_nodes: bool) -> None:

@@ -2,11 +2,13 @@
 
 import difflib
 import os
-from collections.abc import Collection, Mapping
+import tomllib
+from collections.abc import Collection, Mapping, Sequence
 from enum import Enum
 from functools import cached_property
 from typing import Annotated, Any, Literal, TypeVar
 
+import tomli_w
 from pydantic import (
     AfterValidator,
     BaseModel,
@@ -26,6 +28,7 @@ from psan_flwr.data.recording import Filters
 from psan_flwr.data.sheet import tidy
 from psan_flwr.data.simulator.dataset import Simulation
 from psan_flwr.errors import SettingsError
+from psan_flwr.methods.method import as_key
 from psan_flwr.methods.registry import METHODS, open_method
 from psan_flwr.own_code import is_own
 from psan_flwr.recipes.registry import DEFAULT_RECIPE
@@ -138,7 +141,7 @@ class Settings(BaseModel):
     model_config = ConfigDict(
         frozen=True,
         strict=True,
-        extra="forbid",
+        extra="allow",  # for a method's parameters, which `check_params` checks
         allow_inf_nan=False,
         alias_generator=lambda name: name.replace("_", "-"),
         serialize_by_alias=True,
@@ -146,6 +149,7 @@ class Settings(BaseModel):
 
     preset: Serving[Literal["default", "paper", "deployment"]] = "default"
     method: Serving[Annotated[str, AfterValidator(_check_method)]] = "psan-neighbours"
+    params: Operating[str] = ""
     seed: Splitting[int] = Field(default=0, ge=0)
     output_dir: Operating[Folder] = ""
     resume: Operating[bool] = False
@@ -268,13 +272,19 @@ def use_of(key: str) -> Use:
     return marks[0] if marks else Use.TRAINING
 
 
-def parse_settings(typed: Mapping[str, object]) -> Settings:
-    """Check the keys that a user set, and lay them over their preset."""
+def parse_settings(typed: Mapping[str, object], methods: Sequence[str] = ()) -> Settings:
+    """Check the keys that a user set, and lay them over their preset.
+
+    Other keys must be parameters of the run's method, or of a study's `methods`.
+    """
+    typed = unpack_params(typed)
     preset = _checked({"preset": typed.get("preset", "default")}).preset
     if typed.get("from-run") and "dataset" not in typed:  # which says what `gestures` may name
         typed = {key: value for key, value in typed.items() if key != "gestures"}
     adam = {"learning-rate": _ADAM_RATE} if typed.get("optimizer") == "adam" else {}
     settings = without_switched_off(_checked({**PRESETS[preset], **adam, **typed}), typed)
+    if "method" in typed or not (settings.resume or settings.from_run):  # else a stored run says
+        check_params(typed, methods or [settings.method])
     if settings.resume and not settings.output_dir:
         raise SettingsError("resume=true needs output-dir, the folder of the run to carry on.")
     if settings.resume and settings.from_run:
@@ -295,6 +305,42 @@ def parse_settings(typed: Mapping[str, object]) -> Settings:
             f"{_MOST_SIMULATED:,}. Lower simulation-rooms or simulation-repetitions."
         )
     return settings
+
+
+def check_params(typed: Mapping[str, object], methods: Sequence[str]) -> None:
+    """Refuse a key that is neither a setting nor a parameter of one of `methods`."""
+    unknown = {key: value for key, value in typed.items() if key not in DEFAULTS}
+    params = {as_key(n): v for m in methods if unknown for n, v in open_method(m).params.items()}
+    lines = []
+    for key, value in unknown.items():
+        if key not in params:
+            guess = difflib.get_close_matches(key, [*DEFAULTS, *params], n=1)
+            hint = f"Did you mean {guess[0]}?" if guess else "See docs/settings.md."
+            lines.append(f"{key} is not a setting. {hint}")
+        elif type(value) not in (
+            (int, float) if type(params[key]) is float else (type(params[key]),)
+        ):
+            lines.append(f"{key} is {value!r}: should be of the same type as {params[key]!r}.")
+    if lines:
+        raise SettingsError("\n".join(lines))
+
+
+def pack_params(typed: Mapping[str, object]) -> dict[str, object]:
+    """Put a method's parameters into the key `params`, since Flower refuses unknown keys."""
+    typed = unpack_params(typed)
+    own = tomli_w.dumps({key: value for key, value in typed.items() if key not in DEFAULTS})
+    known = {key: value for key, value in typed.items() if key in DEFAULTS}
+    return known | ({"params": ", ".join(own.splitlines())} if own else {})
+
+
+def unpack_params(typed: Mapping[str, object]) -> dict[str, object]:
+    """Undo `pack_params`."""
+    try:
+        own = tomllib.loads(f"own = {{{typed.get('params', '')}}}")["own"]
+    except tomllib.TOMLDecodeError:
+        raise SettingsError('params takes pairs with commas, such as "gain=2, steps=5".') from None
+    known = {key: value for key, value in typed.items() if key != "params"}
+    return {as_key(name): value for name, value in own.items()} | known
 
 
 def without_switched_off(settings: Settings, typed: Mapping[str, object]) -> Settings:
@@ -342,12 +388,6 @@ def _checked(config: Mapping[str, object]) -> Settings:
     except ValidationError as error:
         lines = []
         for problem in error.errors():
-            key = str(problem["loc"][0])
-            if problem["type"] == "extra_forbidden":
-                guess = difflib.get_close_matches(key, DEFAULTS, n=1)
-                hint = f"Did you mean {guess[0]}?" if guess else "See docs/settings.md."
-                lines.append(f"{key} is not a setting. {hint}")
-            else:
-                demand = problem["msg"].removeprefix("Input ").removeprefix("Value error, ")
-                lines.append(f"{key} is {problem['input']!r}: {demand}.")
+            demand = problem["msg"].removeprefix("Input ").removeprefix("Value error, ")
+            lines.append(f"{problem['loc'][0]} is {problem['input']!r}: {demand}.")
         raise SettingsError("\n".join(lines)) from None

@@ -3,11 +3,12 @@
 import glob
 import inspect
 import math
+import sys
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from flwr.serverapp.strategy import Strategy
@@ -16,7 +17,8 @@ from psan_flwr.app.wire import Job
 from psan_flwr.errors import SettingsError
 from psan_flwr.federation.averaging import Averaging
 from psan_flwr.federation.metrics import RoundReport
-from psan_flwr.methods.wrapped import Hosted
+from psan_flwr.methods.registry import label_of
+from psan_flwr.methods.wrapped import Wrapped
 from psan_flwr.model.network import Network
 from psan_flwr.text import items
 
@@ -47,7 +49,8 @@ def build_strategy(
         "query_config": job.for_nodes(),
         "seed": settings.seed,
         "exclude_from_distance": statistics_of(network),
-        "on_round": on_round and (lambda each: on_round(replace(each, method=settings.method))),
+        "on_round": on_round
+        and (lambda each: on_round(replace(each, method=label_of(settings.method)))),
     }
     mixing: dict[str, Any] = {
         "distance": settings.distance,
@@ -61,25 +64,37 @@ def build_strategy(
     make: Any = method.strategy
     try:
         if isinstance(make, type) and issubclass(make, Averaging):
-            strategy = make(**engine | (mixing if method.is_psan else {}) | dict(method.options))
+            strategy = make(**engine | (mixing if method.is_psan else {}) | _arguments(job))
         else:
-            strategy = Hosted(_guest(job), **engine)
+            strategy = Wrapped(
+                _inner_strategy(job), **engine | {"min_replies": settings.min_replies}
+            )
     except TypeError as error:
         raise SettingsError(
             f"The strategy of {settings.method} can't take its options: {error}"
         ) from error
-    strategy.engine_options = replace(
-        strategy.engine_options, carries_extras=method.local_update is not None
-    )
+    has_update = method.local_update is not None
+    strategy.engine_options = replace(strategy.engine_options, carries_extras=has_update)
     return strategy
 
 
-def _guest(job: Job) -> Strategy:
+def _arguments(job: Job) -> dict[str, Any]:
+    """Return the method's options, and those of its parameters that its strategy names."""
+    kinds = inspect.getmro(cast(type, job.method.strategy))
+    own = (kind for kind in kinds if "__init__" in vars(kind))
+    named = {name for kind in own for name in inspect.signature(vars(kind)["__init__"]).parameters}
+    return {**job.method.options, **{k: v for k, v in job.params.items() if k in named}}
+
+
+def _inner_strategy(job: Job) -> Strategy:
     make, fraction = job.method.strategy, job.settings.fraction_train
     if isinstance(make, Strategy):
-        return deepcopy(make)  # each run of a study begins afresh
+        if fraction < 1:
+            raise TypeError("fraction-train needs its class. Give an instance its fraction_train")
+        # Each run of a study begins afresh. An accountant holds modules, which can't be copied.
+        return deepcopy(make, {id(module): module for module in sys.modules.values()})
     taken = inspect.signature(make).parameters
     can_sample = "fraction_train" in taken or any(p.kind is p.VAR_KEYWORD for p in taken.values())
     if fraction < 1 and not can_sample:
         raise TypeError("it has no fraction_train")
-    return make(**{**({"fraction_train": fraction} if fraction < 1 else {}), **job.method.options})
+    return make(**({"fraction_train": fraction} if fraction < 1 else {}) | _arguments(job))

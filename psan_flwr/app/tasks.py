@@ -4,14 +4,15 @@ from collections.abc import Mapping
 
 from psan_flwr.app.settings import Settings
 from psan_flwr.app.wire import Job
-from psan_flwr.code_digest import code_digest, code_identity
+from psan_flwr.code_digest import code_digest, code_identity, method_digest
 from psan_flwr.methods.registry import open_method
-from psan_flwr.own_code import OWN_CODE_KEYS, is_own, resolve
+from psan_flwr.own_code import is_own, resolve
 from psan_flwr.receiver.local_data import Selection
 from psan_flwr.receiver.task import Task
 from psan_flwr.recipes.arrays import ArrayPipeline
 from psan_flwr.recipes.pipeline import Pipeline
 from psan_flwr.recipes.registry import open_recipe
+from psan_flwr.recipes.still_room import STILL_ROOM
 from psan_flwr.seeds import stable_hash
 from psan_flwr.text import spelled_as
 from psan_flwr.training.loading import open_network
@@ -54,7 +55,9 @@ def task_of(job: Job) -> Task:
         method.optimizer or settings.optimizer,
         method.loss,
     )
-    network = open_network(None if method.recipe else settings.network, len(plan.classes), recipe)
+    network = open_network(
+        None if method.recipe == STILL_ROOM else settings.network, len(plan.classes), recipe
+    )
     return Task(
         selection,
         network,
@@ -68,10 +71,13 @@ def task_of(job: Job) -> Task:
 
 def own_code_of(settings: Settings) -> dict[str, str]:
     """Give a digest of each piece of the user's code that a run's settings name."""
-    names = {key: str(getattr(settings, key)) for key in OWN_CODE_KEYS}
-    return {
-        name: code_digest(resolve(name, key), name) for key, name in names.items() if is_own(name)
-    }
+    names = {key: str(getattr(settings, key)) for key in ("recipe", "network")}
+    digests = {n: code_digest(resolve(n, key), n) for key, n in names.items() if is_own(n)}
+    if is_own(settings.method):
+        digests[settings.method] = method_digest(
+            vars(open_method(settings.method)), settings.method
+        )
+    return digests
 
 
 def app_digest(own_code: Mapping[str, str]) -> str:

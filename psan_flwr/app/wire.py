@@ -15,7 +15,7 @@ from psan_flwr.csi.timing import Radio
 from psan_flwr.data.recording import Place
 from psan_flwr.data.splits import Division, Kind
 from psan_flwr.data.timeline import ClockOffset
-from psan_flwr.federation.arrays import as_array, values_of
+from psan_flwr.federation.arrays import as_array, as_record, values_of
 from psan_flwr.federation.messages import EXTRA, BadReplyError
 from psan_flwr.methods.method import TEACHING_KEYS, Method
 from psan_flwr.methods.registry import open_method, training_of
@@ -26,7 +26,7 @@ from psan_flwr.storage import Arrays
 
 HANDSHAKE, VOTE, LEARN, REVIEW = "psan_handshake", "psan_vote", "psan_learn", "psan_review"
 RESTORE, TRAINED_ON = "psan_restore", "psan_trained_on"
-ALIGN, MOVEMENTS = "psan_align", "psan_movements"
+ALIGN, MOVEMENTS, HAS_STATE = "psan_align", "psan_movements", "psan_has_state"
 
 
 class Checked(BaseModel):
@@ -142,6 +142,11 @@ class Job(Checked):
         return open_method(self.settings.method)
 
     @property
+    def params(self) -> dict[str, Any]:
+        """The values of the method's parameters."""
+        return self.method.params_under(self.settings.model_extra or {})
+
+    @property
     def task_key(self) -> Hashable:
         """The same for jobs in which a receiver reads and trains alike."""
         return self._shared_by_methods, training_of(self.settings.method)
@@ -219,7 +224,7 @@ def model_record(weights: Real, network: Network, extras: Arrays | None = None) 
     """Put a model on the wire under its layers' names, with any arrays that go beside it."""
     layers = as_arrays(weights, network.shapes)
     more = {EXTRA * (name in layers) + name: each for name, each in (extras or {}).items()}
-    return ArrayRecord({name: as_array(values) for name, values in (layers | more).items()})
+    return as_record({name: as_array(values) for name, values in (layers | more).items()})
 
 
 def weights_in(record: ArrayRecord, network: Network) -> Real:

@@ -10,7 +10,7 @@ import httpx
 
 from psan_flwr.app.handshake import check_deployable
 from psan_flwr.app.run_folder import dated_folder, resuming_command
-from psan_flwr.app.settings import parse_settings
+from psan_flwr.app.settings import pack_params, parse_settings
 from psan_flwr.cli.config import read_config
 from psan_flwr.deploy.revoked import note_revoked
 from psan_flwr.deploy.superlink import RunState, SuperLink, connected
@@ -53,8 +53,12 @@ def _register(options: Namespace, revoked: Collection[str]) -> None:
 def submit(options: Namespace) -> None:
     """Start a run that waits for every registered receiver, and follow it to its end."""
     config = read_config(options.config)
-    if not is_own((settings := parse_settings(config)).method):  # which only the app can import
-        check_deployable(settings)
+    if is_own(config.get("method")):  # which only the app can import, and so check the params of
+        parse_settings(
+            {key: value for key, value in pack_params(config).items() if key != "params"}
+        )
+    else:
+        check_deployable(parse_settings(config))
     config = {"output-dir": str(dated_folder()), **config}  # so that we can name it for resuming
     with connected(options.superlink, options.authority) as link, offline_environment() as offline:
         if active := [run for run in link.runs() if run.is_active]:
@@ -67,7 +71,9 @@ def submit(options: Namespace) -> None:
             raise DeployError("Every receiver's key is revoked.")
         control = Control.connect(offline, options.superlink, options.authority)
         try:
-            run_id = control.submit(options.app, {"wait-for": ",".join(names), **config})
+            run_id = control.submit(
+                options.app, {"wait-for": ",".join(names), **pack_params(config)}
+            )
             print(f"Submitted run {run_id}. Waiting for the server to start it", flush=True)
             _follow(link, int(run_id))
         except KeyboardInterrupt:

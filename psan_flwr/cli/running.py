@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from psan_flwr.app import run_folder
-from psan_flwr.app.settings import parse_settings, with_absolute_paths
+from psan_flwr.app.settings import pack_params, parse_settings, unpack_params, with_absolute_paths
 from psan_flwr.cli.config import read_config
 from psan_flwr.errors import SettingsError
 from psan_flwr.report.page import write_report
@@ -29,13 +29,16 @@ def run(options: Namespace) -> None:
 def flwr_run(options: Namespace) -> None:
     """Run on Flower's simulation runtime."""
     typed = with_absolute_paths(read_config(options.config))  # the SuperLink works elsewhere
+    typed = unpack_params(typed)
     settings = parse_settings(typed)
     if not (options.app / "pyproject.toml").exists():
         raise SettingsError(f"{options.app.absolute()} is not a checkout. `psan run` needs none.")
     run_folder.earlier_run(settings, typed)  # refuse a used folder before Ray starts
     folder = Path(settings.output_dir or run_folder.new_dated_folder())
     try:
-        run_on_flower(options.app.absolute(), typed | {"output-dir": str(folder)}, options.nodes)
+        run_on_flower(
+            options.app.absolute(), pack_params(typed) | {"output-dir": str(folder)}, options.nodes
+        )
     finally:
         if not settings.output_dir:
             with suppress(OSError):

@@ -4,7 +4,7 @@ import os
 from argparse import Namespace
 
 from psan_flwr.cli.config import read_config, read_values
-from psan_flwr.errors import SettingsError
+from psan_flwr.errors import FederationError, SettingsError
 from psan_flwr.methods.registry import METHODS, USUAL_METHODS
 from psan_flwr.report.files import load_results
 from psan_flwr.report.page import write_report
@@ -23,11 +23,13 @@ def study(options: Namespace) -> None:
     if len(grid) < len(options.vary):
         raise SettingsError("--vary names one key twice.")
     design = Study(read_config(options.config), options.seeds, methods, grid)
-    check_against(options.against, design.names)
+    check_against(options.against, design.labels)
     address = options.address or os.environ.get("RAY_ADDRESS")
     options.folder = run_study(design, options.workers, address)
     write_feature_map(options.folder, design.typed.get("recipe"))
     _show(options)
+    if failures := load_results(options.folder).failures:
+        raise FederationError(f"{len(failures)} runs failed. The same command tries them again.")
 
 
 def report(options: Namespace) -> None:

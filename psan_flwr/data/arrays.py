@@ -2,11 +2,13 @@
 
 import math
 import zipfile
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from psan_flwr.data.array_files import column_in, count_in, samples_in, values_in
 from psan_flwr.data.partitions import Partition, deal
@@ -55,6 +57,27 @@ def array_catalog(
             listed = replace(recording, origin=replace(sample, is_one_of_many=many), order=order)
             catalog.add(receiver, listed, places.get(receiver, Place()))
     return screened(catalog)
+
+
+def write_arrays(folder: Path, data: Mapping[str, ArrayLike]) -> None:
+    """Write arrays, lists, tensors or columns of a table as a `data.npz`. None becomes ""."""
+    if not isinstance(data, Mapping):
+        raise ArrayError('data must be a dict such as {"x": x, "y": y}.')
+    arrays: dict[str, Any] = {}
+    for name, values in data.items():
+        try:
+            array = np.asarray(values)
+            if array.dtype.hasobject and name == "x":
+                array = array.astype(float)
+            elif array.dtype.hasobject:
+                array = np.array(
+                    ["" if each is None or each != each else str(each) for each in array]
+                )
+        except (RuntimeError, TypeError, ValueError) as error:
+            raise ArrayError(f"data[{name!r}] can't be made into an array: {error}") from error
+        arrays[name] = array
+    folder.mkdir()
+    np.savez(folder / FILE_NAME, **arrays)
 
 
 def _archived(path: Path, skipped: dict[str, str]) -> tuple[list[Recording], list[str], list[str]]:

@@ -30,10 +30,23 @@ def _header(dtype: str, shape: tuple[int, ...]) -> bytes:
 
 
 def as_array(values: NDArray[Any]) -> Array:
-    """Give `Array(values)`, ten times as fast for a small layer."""
-    dtype = values.dtype.name
-    data = _header(dtype, values.shape) + values.astype(dtype, copy=False).tobytes()
-    return Array(dtype, values.shape, _NUMPY, data)
+    """Return `Array(values)`. Building these the usual way would take a third of a quick round."""
+    empty, array = _empty_array(values.dtype, values.shape), Array.__new__(Array)
+    data = empty.data + values.astype(empty.dtype, copy=False).tobytes()
+    vars(array).update(vars(empty), data=data)
+    return array
+
+
+@lru_cache(maxsize=2**12)
+def _empty_array(dtype: np.dtype[Any], shape: tuple[int, ...]) -> Array:
+    return Array(dtype.name, shape, _NUMPY, _header(dtype.name, shape))
+
+
+def as_record(arrays: Mapping[str, Array]) -> ArrayRecord:
+    """Return `ArrayRecord(arrays)`, without building each array a second time."""
+    record = ArrayRecord()
+    record.update(arrays)
+    return record
 
 
 def values_of(array: Array) -> NDArray[Any]:
@@ -176,25 +189,39 @@ class ArrayLayout:
             elif slot.kind != "f":
                 values = np.rint(values)
             arrays[slot.name] = as_array(values.astype(slot.dtype, copy=False).reshape(slot.shape))
-        return ArrayRecord(arrays | {name: copy(each) for name, each in self.constants.items()})
+        return as_record(arrays | {name: copy(each) for name, each in self.constants.items()})
 
-    def converted(self, vectors: Real, wider: "ArrayLayout") -> Real:
-        """Give `vectors` (..., d) in a layout that `widened` gave."""
-        vectors = vectors.astype(wider.dtype)
+    def narrowed(self, names: Collection[str]) -> "ArrayLayout":
+        """Keep only these arrays."""
+        constants = {name: each for name, each in self.constants.items() if name in names}
+        return ArrayLayout(tuple(slot for slot in self.slots if slot.name in names), constants)
+
+    def converted(self, vectors: Real, new: "ArrayLayout") -> Real:
+        """Return `vectors` (..., d) in a layout that `widened` or `narrowed` returned."""
+        vectors = vectors.astype(new.dtype)
         for slot, place in self._places():
-            if slot.name in self.constants.keys() - wider.constants.keys():
+            if slot.name in self.constants.keys() - new.constants.keys():
                 values = values_of(self.constants[slot.name]).ravel()
                 vectors[..., place] = np.nan_to_num(values, posinf=0, neginf=0)
-        return vectors
+        if new.size == self.size:
+            return vectors
+        return vectors[..., self._columns([slot.name in new.shapes for slot in self.slots])]
 
-    def distance_columns(self, excluded: Sequence[str]) -> NDArray[np.bool_]:
-        """Mark what counts toward distances: not counters, nor names that match `excluded`."""
-        for pattern in excluded if self.slots else ():
+    def check_patterns(self, patterns: Sequence[str]) -> None:
+        """Refuse a pattern that matches no array's name."""
+        for pattern in patterns if self.slots else ():
             if not any(fnmatchcase(slot.name, pattern) for slot in self.slots):
                 names = ", ".join(slot.name for slot in self.slots)
                 raise FederationError(f"{pattern!r} matches none of the arrays: {names}")
-        counts = [
-            slot.kind in "fc" and not any(fnmatchcase(slot.name, p) for p in excluded)
-            for slot in self.slots
-        ]
-        return np.repeat(np.array(counts, bool), [slot.size for slot in self.slots])
+
+    def distance_columns(self, excluded: Sequence[str]) -> NDArray[np.bool_]:
+        """Mark what counts toward distances: not counters, nor names that match `excluded`."""
+        return self._columns(
+            [
+                slot.kind in "fc" and not any(fnmatchcase(slot.name, p) for p in excluded)
+                for slot in self.slots
+            ]
+        )
+
+    def _columns(self, of_slots: list[bool]) -> NDArray[np.bool_]:
+        return np.repeat(np.array(of_slots, bool), [slot.size for slot in self.slots])

@@ -1,6 +1,6 @@
 """A Flower strategy that joins an algorithm to the engine. Its own algorithm is FedAvg."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from os import PathLike
@@ -16,13 +16,15 @@ from psan_flwr.algorithm.averaging import Algorithm
 from psan_flwr.algorithm.context import Profile
 from psan_flwr.algorithm.offers import Candidate, Offers
 from psan_flwr.errors import FederationError, SettingsError
-from psan_flwr.federation import checkpoint, memory, messages, metrics
+from psan_flwr.federation import checkpoint, messages, metrics, strategy_state
+from psan_flwr.federation.delivery import Offer
 from psan_flwr.federation.engine import Engine, Evaluate, Options
 from psan_flwr.federation.metrics import RoundReport
 from psan_flwr.federation.replies import mean_extras
 from psan_flwr.federation.result import PSANResult
 from psan_flwr.federation.sampling import take_turns
 from psan_flwr.federation.state import Federation
+from psan_flwr.federation.strategy_state import AttributeWatch, StrategyState
 from psan_flwr.log import FLOWER_LOG
 from psan_flwr.storage import Arrays
 
@@ -67,6 +69,7 @@ class Averaging(FedAvg):
         self.stored: Federation | None = None
         """Used in place of what `checkpoint` holds."""
         self._engine: Engine | None = None
+        self._watch = AttributeWatch({})
 
     def summary(self) -> None:
         """Log the configuration."""
@@ -94,6 +97,7 @@ class Averaging(FedAvg):
         train_config = train_config or ConfigRecord()
         evaluate_config = evaluate_config or ConfigRecord()
         self.summary()
+        self._watch = AttributeWatch(self._attributes())
         first = self._new_or_resumed(initial_arrays, num_rounds, train_config)
         with self._running(Engine(self, grid, first, timeout)) as engine:
             del first  # whose models would be held to the end
@@ -125,11 +129,11 @@ class Averaging(FedAvg):
             raise FederationError(
                 f"{path} stops at round {state.round} of {rounds}. Resume it first."
             )
-        self._restore(state)
+        self._restore(state, trains=False)
         with self._running(Engine(self, grid, replace(state, history=()), timeout)) as engine:
             engine.gather(1)
             if names is None:
-                names = [name for name, m in engine.members.online.items() if not m.is_source]
+                names = [name for name, m in engine.members.online.items() if m.role == "target"]
             return engine.finish(names, evaluate_config or ConfigRecord())
 
     def configure_train(
@@ -204,6 +208,32 @@ class Averaging(FedAvg):
         """Offer a target the shared model."""
         return [offers.shared()]
 
+    def state_dict(self) -> dict[str, Any]:
+        """Return a subclass's own state, for the checkpoint. A subclass with state overrides this.
+
+        Returns
+        -------
+        dict
+            Of numbers, text, arrays and tensors, which may be nested in lists and dicts.
+        """
+        return {}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Restore what `state_dict` returned, when a run is resumed or served from.
+
+        Returns
+        -------
+        None
+            It changes the strategy.
+        """
+
+    def offers_to(self, client: Profile, state: Federation, offers: Offers) -> list[Offer]:
+        """Return the models that a client may have. One that has trained gets its own."""
+        if client.name in state.models.vectors:
+            return [(Candidate("own", None), state.model_of(client.name))]
+        candidates = self.candidates(client, offers, self.engine.members.known[client.name].picks)
+        return [(each, state.layout.restore(offers.model_of(each))) for each in candidates]
+
     def make_offers(self, state: Federation) -> Offers:
         """Return what `candidates` can draw on."""
         return Offers(state.models, self.engine.members.targets)
@@ -213,12 +243,18 @@ class Averaging(FedAvg):
 
     def save_checkpoint(self, state: Federation) -> None:
         """Write the checkpoint, if there is to be one."""
-        if self.engine_options.checkpoint:
-            arrays = Arrays()
-            attributes = {k: v for k, v in vars(self._stateful()).items() if k not in _OURS}
-            kept = memory.stored(attributes, arrays), arrays
-            state = replace(state, algorithm_state=self.algorithm.state_dict(), memory=kept)
-            checkpoint.save_checkpoint(state, self.engine_options.checkpoint)
+        if not self.engine_options.checkpoint:
+            return
+        attributes, arrays = self._attributes(), Arrays()
+        changed = self._watch.changed(attributes)
+        own = StrategyState(
+            strategy_state.encode(self.state_dict(), arrays),
+            arrays,
+            {n: v for n, v in attributes.items() if n not in changed and _is_plain(v)},
+            [name for name in changed if not self._saves(name)],
+        )
+        state = replace(state, algorithm_state=self.algorithm.state_dict(), strategy_state=own)
+        checkpoint.save_checkpoint(state, self.engine_options.checkpoint)
 
     @property
     def engine(self) -> Engine:
@@ -240,12 +276,32 @@ class Averaging(FedAvg):
         finally:
             self._engine = None
 
-    def _stateful(self) -> object:
+    @property
+    def _users_strategy(self) -> object:
         return self
 
-    def _restore(self, state: Federation) -> None:
+    def _attributes(self) -> dict[str, object]:
+        """Return the attributes that a user's code has given the strategy."""
+        return {name: value for name, value in vars(self).items() if name not in _OURS}
+
+    def _saves(self, attribute: str) -> bool:
+        """Return whether an attribute that changes is taken care of."""
+        return type(self).state_dict is not Averaging.state_dict
+
+    def _restore(self, state: Federation, trains: bool) -> None:
+        stored, strategy = state.strategy_state, self._users_strategy
+        decides_models = strategy is self or hasattr(strategy, "model_for")
+        if stored.unsaved and (trains or decides_models):
+            raise FederationError(
+                f"The checkpoint lacks the state of {type(strategy).__name__}, which changed "
+                f"{', '.join(stored.unsaved)} during the run. Give it the methods state_dict and "
+                "load_state_dict, and start again."
+            )
+        checkpoint.check_same_settings(stored.arguments, self._attributes())
         self.algorithm.load_state_dict(state.algorithm_state)
-        memory.restore(self._stateful(), *state.memory)
+        strategy_state.restore_attributes(strategy, stored.attributes, stored.arrays)
+        if stored.encoded:
+            self.load_state_dict(strategy_state.decode(stored.encoded, stored.arrays))
 
     def _new_or_resumed(self, arrays: ArrayRecord, rounds: int, config: ConfigRecord) -> Federation:
         options = self.engine_options
@@ -263,14 +319,18 @@ class Averaging(FedAvg):
             new = Federation.begun(arrays, settings)
         if not new.layout.slots and not self.fraction_train:
             raise FederationError("The initial arrays are empty, and no client is to train.")
-        new.layout.distance_columns(options.exclude_from_distance)
+        new.layout.check_patterns(options.exclude_from_distance)
         if not (options.checkpoint and options.checkpoint.exists()):
             return new
         stored = self.stored or checkpoint.load_checkpoint(options.checkpoint)
         state = checkpoint.resumed(stored, new, self.algorithm)
-        self._restore(state)
+        self._restore(state, trains=True)
         FLOWER_LOG.info("Resuming after round %d", state.round)
         return state
 
 
-_OURS = {*vars(Averaging()), "_transfer_widths"}
+def _is_plain(value: object) -> bool:
+    return isinstance(value, str | int | float) and value == value  # NaN would never match
+
+
+_OURS = {*vars(Averaging()), "_transfer_widths"}  # attributes that are no subclass's state

@@ -1,7 +1,8 @@
 """The file that holds a federation, and the rules for carrying on from it.
 
 Version 2 adds a checksum of the whole file. Version 3 adds masks, the arrays that travel beside the
-model, the attributes of a user's strategy, and how the sources share.
+model, the attributes of a user's strategy, and how the sources share. Version 4 has the
+algorithm's and the strategy's `state_dict` in place of those attributes.
 """
 
 import json
@@ -20,8 +21,9 @@ from psan_flwr.errors import FederationError
 from psan_flwr.federation.arrays import ArrayLayout, Slot
 from psan_flwr.federation.metrics import Report
 from psan_flwr.federation.state import Federation
+from psan_flwr.federation.strategy_state import ARRAY_PREFIX, StrategyState
 
-_FORMAT, _VERSION = "psan-checkpoint", 3
+_FORMAT, _VERSION = "psan-checkpoint", 4
 _CONFIG = "train_config"
 
 
@@ -32,7 +34,7 @@ def config_setting(key: str) -> str:
 
 def save_checkpoint(federation: Federation, path: Path) -> None:
     """Write a checkpoint, whole or not at all."""
-    models = federation.models
+    models, strategy = federation.models, federation.strategy_state
     described = sorted(models.vectors)
     facts = {
         "layout": [asdict(slot) for slot in federation.layout.slots],
@@ -40,8 +42,8 @@ def save_checkpoint(federation: Federation, path: Path) -> None:
         "sources": models.sources,
         "described": described,
         "round": federation.round,
-        **federation.algorithm_state,
-        "memory": federation.memory[0],
+        "algorithm": federation.algorithm_state,
+        "strategy": {key: value for key, value in vars(strategy).items() if key != "arrays"},
     }
     history = json.dumps([vars(report) for report in federation.history])
     arrays: storage.Arrays = {
@@ -51,7 +53,7 @@ def save_checkpoint(federation: Federation, path: Path) -> None:
         "history": np.frombuffer(history.encode(), np.uint8),  # too long for the header
         **{f"constants/{n}": array.numpy() for n, array in federation.layout.constants.items()},
         **{f"extras/{name}": array.numpy() for name, array in federation.extras.items()},
-        **federation.memory[1],
+        **strategy.arrays,
     }
     header = {
         "format": _FORMAT,
@@ -76,6 +78,9 @@ def load_checkpoint(path: Path) -> Federation:
             raise ValueError("its models are not finite")
         slots = (Slot(s["name"], tuple(s["shape"]), s["dtype"]) for s in facts["layout"])
         vectors = dict(zip(facts["described"], arrays["semantics"], strict=True))
+        strategy = facts.get("strategy", {"attributes": facts.get("memory", {})})
+        its_arrays = {name: each for name, each in arrays.items() if name.startswith(ARRAY_PREFIX)}
+        findings = {key: facts[key] for key in ("width", "suspects") if key in facts}
         return Federation(
             ArrayLayout(tuple(slots), _under("constants/", arrays)),
             facts["settings"],
@@ -83,8 +88,8 @@ def load_checkpoint(path: Path) -> Federation:
             facts["round"],
             tuple(Report(**row) for row in json.loads(arrays["history"].tobytes())),
             _under("extras/", arrays),
-            {key: facts[key] for key in ("width", "suspects") if key in facts},
-            (facts.get("memory", {}), {n: a for n, a in arrays.items() if n.startswith("memory/")}),
+            facts.get("algorithm", findings),
+            StrategyState(arrays=its_arrays, **strategy),
         )
     except (OSError, KeyError, TypeError, ValueError) as error:
         raise FederationError(f"The checkpoint {path} can't be read: {error}") from error
@@ -107,9 +112,10 @@ def resumed(federation: Federation, new: Federation, algorithm: Algorithm) -> Fe
         }
         stored, settings = stored | renewed, settings | renewed
     added = {key: None for key in settings if key.startswith(_CONFIG) and key not in stored}
-    shapes = federation.layout.shapes
+    shapes, now = federation.layout.shapes, new.layout.shapes
+    is_covered = not now or shapes.items() <= now.items()  # clients may return only some layers
     check_same_settings(
-        stored | added | {"arrays": shapes}, settings | {"arrays": new.layout.shapes or shapes}
+        stored | added | ({} if is_covered else {"arrays": shapes}), settings | {"arrays": now}
     )
     return replace(federation, settings=stored)
 

@@ -17,12 +17,12 @@ Offer = tuple[Candidate, ArrayRecord]
 
 
 def choose(
-    targets: Sequence[str], members: Members, offers_for: Callable[[str], list[Offer]]
+    names: Sequence[str], members: Members, offers_for: Callable[[str], list[Offer]]
 ) -> dict[str, Offer]:
-    """Return what each target chose among its offers. One that fails to pick is left out."""
+    """Return what each client chose among its offers. One that fails to pick is left out."""
     chosen: dict[str, Offer] = {}
-    for start in range(0, len(targets), _TARGETS_AT_ONCE):
-        offers = {name: offers_for(name) for name in targets[start : start + _TARGETS_AT_ONCE]}
+    for start in range(0, len(names), _TARGETS_AT_ONCE):
+        offers = {name: offers_for(name) for name in names[start : start + _TARGETS_AT_ONCE]}
         models = {name: [model for _, model in each] for name, each in offers.items()}
         chosen |= {name: offers[name][index] for name, index in _picks(members, models).items()}
     return chosen
@@ -32,7 +32,7 @@ def _picks(members: Members, offers: Mapping[str, list[ArrayRecord]]) -> dict[st
     asked = {
         name: {str(index): model for index, model in enumerate(models)}
         for name, models in offers.items()
-        if len(models) > 1 and members.known[name].picks
+        if len(models) > 1 and name in members.known and members.known[name].picks
     }
     indices, problems = members.query(messages.CHOOSE, asked, messages.chosen_index)
     picks = {}

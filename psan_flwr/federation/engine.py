@@ -6,7 +6,6 @@ It knows no algorithm. It calls its strategy's public methods, which consult the
 import math
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from copy import copy
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from pathlib import Path
@@ -39,6 +38,10 @@ _CHECKPOINT_SECONDS = 2.0  # rounds that are quicker than this share a checkpoin
 Evaluate = Callable[[int, ArrayRecord], MetricRecord | None]
 
 
+class StopTraining(Exception):  # noqa: N818
+    """Raised by a strategy that can train no further. The models so far are delivered."""
+
+
 @dataclass(frozen=True)
 class Options:
     """How the engine works, whatever the algorithm. `PSAN` describes each option."""
@@ -53,6 +56,7 @@ class Options:
     exclude_from_distance: Sequence[str] = ()
     carries_extras: bool = False
     """Whether sources may return more than their model, and are told what a resume needs."""
+    saves_every_round: bool = False
 
 
 class Engine:
@@ -84,7 +88,15 @@ class Engine:
         self._evaluate_centrally(evaluate_fn)
         saved = -math.inf
         while (number := self.state.round + 1) <= rounds:
-            trained = self._train_round(number, config)
+            try:
+                trained = self._train_round(number, config)
+            except StopTraining as reason:
+                FLOWER_LOG.warning("Training ends after round %d: %s", number - 1, reason)
+                self.state = replace(self.state, round=rounds)
+                self.save()
+                break
+            if self._options.saves_every_round:  # before anyone is sent the round's model
+                self.save()
             if every and number % every == 0 and number < rounds:
                 self._evaluate(evaluate_config)
             self._evaluate_centrally(evaluate_fn)
@@ -130,13 +142,13 @@ class Engine:
 
     def round(self, number: int) -> Round:
         """Describe a round for the algorithm."""
-        scorers = sum(each.is_source and each.scores for each in self.members.known.values())
+        scorers = sum(each.trains and each.scores for each in self.members.known.values())
         columns = self.state.layout.distance_columns(self._options.exclude_from_distance)
         return Round(number, columns, scorers, self._scores)
 
     def mean(self) -> ArrayRecord:
         """Return the mean of the sources' models, as a record that the caller may change."""
-        return ArrayRecord({name: copy(each) for name, each in self.state.mean_arrays.items()})
+        return ArrayRecord(self.state.mean_arrays)  # which copies each array
 
     def set_models(self, models: Models) -> None:
         """Take on the models that the algorithm returned."""
@@ -187,18 +199,20 @@ class Engine:
         self, names: Collection[str], state: Federation, offers: Offers
     ) -> tuple[dict[str, ArrayRecord], dict[str, Candidate]]:
         """Return the clients' models, and the candidates that the targets among them chose."""
-        known = self.members.known
+        known, vectors = self.members.known, state.models.vectors
 
         def offers_for(name: str) -> list[delivery.Offer]:
-            target = Profile(name, "target", known[name].vector)
-            candidates = self._strategy.candidates(target, offers, known[name].picks)
-            return [(each, state.layout.restore(offers.model_of(each))) for each in candidates]
+            client = (
+                self.members.profile(name)
+                if name in known
+                else Profile(name, "source", vectors[name])
+            )
+            return self._strategy.offers_to(client, state, offers)
 
-        models = {name: state.model_of(name) for name in names if name in state.models.vectors}
-        targets = [name for name in names if name in known and not known[name].is_source]
-        chosen = delivery.choose(targets, self.members, offers_for)
-        models |= {name: model for name, (_, model) in chosen.items()}
-        return dict(sorted(models.items())), {name: each for name, (each, _) in chosen.items()}
+        clients = sorted(name for name in names if name in known or name in vectors)
+        chosen = delivery.choose(clients, self.members, offers_for)
+        models = {name: model for name, (_, model) in chosen.items()}
+        return models, {name: each for name, (each, _) in chosen.items() if name not in vectors}
 
     def record(
         self,
@@ -254,7 +268,10 @@ class Engine:
         return averages or MetricRecord()
 
     def _scores(self, models: Mapping[str, Real]) -> dict[str, float]:
-        offers = {name: {"arrays": self.state.layout.restore(m)} for name, m in models.items()}
+        known, restore = self.members.known, self.state.layout.restore
+        offers = {
+            n: {"arrays": restore(m)} for n, m in models.items() if n in known and known[n].scores
+        }
         scores, problems = self.members.query(messages.SCORE, offers, messages.score_in)
         for name, cause in problems.items():
             FLOWER_LOG.warning("No score: %s %s", name, cause)

@@ -35,13 +35,17 @@ class Members:
 
     @property
     def sources(self) -> list[str]:
-        """The sources that are online, sorted."""
-        return [name for name, member in self.online.items() if member.is_source]
+        """The clients that train and are online, sorted."""
+        return [name for name, member in self.online.items() if member.trains]
 
     @property
     def targets(self) -> list[Profile]:
         """All targets that have answered, sorted."""
-        return [Profile(n, m.role, m.vector) for n, m in self.known.items() if not m.is_source]
+        return [self.profile(name) for name, each in self.known.items() if not each.trains]
+
+    def profile(self, name: str) -> Profile:
+        """Return what a client said of itself."""
+        return Profile(name, self.known[name].role, self.known[name].vector)
 
     def gather(self, nodes: int) -> None:
         """Wait until `nodes` nodes have been heard, or the timeout has passed."""
@@ -59,7 +63,7 @@ class Members:
         roster = self._roster
 
         def enough() -> bool:
-            return sum(member.is_source for member in roster.answers.values()) >= count
+            return sum(member.trains for member in roster.answers.values()) >= count
 
         roster.wait(self._grid, self.timeout, self.timeout, enough)
         self._admit()

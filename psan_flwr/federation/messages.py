@@ -21,6 +21,7 @@ EXTRA = "extra/"  # before the name of an array that is no layer, but is called 
 PROBLEM = "problem"  # in a client's record, in place of its answer
 
 Parsed = TypeVar("Parsed")
+Record = TypeVar("Record")
 
 
 class BadReplyError(PSANError):
@@ -44,18 +45,18 @@ class Member:
     role: Role
     vector: Real
     picks: bool
-    scores: bool = False
-
-    @property
-    def is_source(self) -> bool:
-        """Whether this client trains."""
-        return self.role == "source"
+    scores: bool
+    trains: bool
+    """True for a source, and for a target that trains without labels."""
 
 
-def profile_record(profile: Profile, picks: bool, scores: bool) -> ConfigRecord:
+def profile_record(
+    profile: Profile, picks: bool, scores: bool, trains: bool = False
+) -> ConfigRecord:
     """Put a profile on the wire. The record's key in the reply is the client's name."""
     vector = np.asarray(profile.vector, dtype=float).ravel().tolist()
-    return ConfigRecord({"role": profile.role, "vector": vector, "picks": picks, "scores": scores})
+    abilities = {"picks": picks, "scores": scores, "trains": trains or profile.role == "source"}
+    return ConfigRecord({"role": profile.role, "vector": vector, **abilities})
 
 
 def parse_profile(record: ConfigRecord) -> Member:
@@ -68,12 +69,18 @@ def parse_profile(record: ConfigRecord) -> Member:
     if not (np.abs(vector) < 1e100).all():
         raise BadReplyError("sent a vector that is not finite")
     picks, scores = (bool(record.get(key)) for key in ("picks", "scores"))
-    return Member("source" if role == "source" else "target", vector, picks, scores)
+    trains = role == "source" or bool(record.get("trains"))
+    return Member("source" if role == "source" else "target", vector, picks, scores, trains)
+
+
+def records_in(content: RecordDict, kind: type[Record]) -> list[Record]:
+    """Return the records of one kind. Flower's own views check and copy them at each use."""
+    return [record for record in content.values() if isinstance(record, kind)]
 
 
 def client_named_in(message: Message) -> str | None:
     """Give the client that an instruction is for, whatever the key of its config."""
-    names = (record.get(CLIENT_NAME) for record in message.content.config_records.values())
+    names = (record.get(CLIENT_NAME) for record in records_in(message.content, ConfigRecord))
     return next((name for name in names if isinstance(name, str)), None)
 
 
@@ -126,7 +133,7 @@ def delivery_reply(message: Message) -> Message:
 
 def only_arrays(content: RecordDict) -> ArrayRecord:
     """Give a message's one ArrayRecord, whatever its key."""
-    records = list(content.array_records.values())
+    records = records_in(content, ArrayRecord)
     if len(records) != 1:
         raise BadReplyError(f"sent {len(records)} ArrayRecords instead of one")
     return records[0]
@@ -139,5 +146,5 @@ def listed(problems: Mapping[str, str]) -> str:
 
 def array_bytes(message: Message) -> int:
     """Count the bytes of a message's arrays."""
-    records = message.content.array_records.values() if message.has_content() else ()
+    records = records_in(message.content, ArrayRecord) if message.has_content() else []
     return sum(len(array.data) for record in records for array in record.values())

@@ -1,14 +1,14 @@
 """Clients' metrics: checking them, and averaging them over everyone or by role."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
 from flwr.app import ConfigRecord, MetricRecord, MetricRecordValues, RecordDict
 
 from psan_flwr.algorithm.context import Role
-from psan_flwr.federation.messages import BadReplyError
+from psan_flwr.federation.messages import BadReplyError, records_in
 from psan_flwr.log import FLOWER_LOG
 
 Stage = Literal["train", "evaluate"]
@@ -45,6 +45,8 @@ class RoundReport:
     seed : int
     method : str
         Under `run` and `study`, the method's name.
+    varied : dict
+        In a study, this run's value of each key that the study varies.
     """
 
     round: int
@@ -53,11 +55,12 @@ class RoundReport:
     evaluate: dict[str, MetricRecord]
     seed: int = 0
     method: str = ""
+    varied: dict[str, object] = field(default_factory=dict)
 
 
 def checked_metrics(content: RecordDict, weight_key: str) -> MetricRecord:
     """Give a reply's one MetricRecord, if it has a weight."""
-    records = list(content.metric_records.values())
+    records = records_in(content, MetricRecord)
     if len(records) != 1:
         raise BadReplyError(f"sent {len(records)} MetricRecords instead of one")
     weight = records[0].get(weight_key)
@@ -83,7 +86,7 @@ def averaged(reports: Iterable[Report], average: Average, weight_key: str) -> Me
 
 def mean_where_reported(contents: list[RecordDict], weight_key: str) -> MetricRecord:
     """Weigh each metric over the clients that report a number. Flower counts the others as 0."""
-    records = [record for content in contents for record in content.metric_records.values()]
+    records = [record for content in contents for record in records_in(content, MetricRecord)]
     means = MetricRecord()
     for key in dict.fromkeys(key for record in records for key in record if key != weight_key):
         having = [record for record in records if key in record]

@@ -48,6 +48,13 @@ def following(state: Federation, replies: Mapping[str, Reply]) -> Federation:
         layout = ArrayLayout.of(records[0])
         models = Models.of_one(np.zeros(layout.size, layout.dtype))
         state = replace(state, layout=layout, models=models.with_vectors(state.models.vectors))
+    returned = {frozenset(record) for record in records}
+    if (
+        not state.round
+        and len(returned) == 1
+        and set() < (names := min(returned)) < {*state.layout.shapes}
+    ):
+        state = state.with_layout(state.layout.narrowed(names))  # the others stay at the clients
     return state.with_layout(state.layout.widened(records))
 
 

@@ -46,6 +46,9 @@ class PSANResult(Result):
     suspects : dict[str, str]
         Sources whose labels or model disagree with all the others', each with the cause. No other
         model draws on them.
+    privacy : dict[str, float]
+        Under a privacy wrapper with an accountant, the "epsilon" at "delta" that its "releases"
+        have spent.
     vectors : dict[str, ndarray]
         Each client's vector.
     """
@@ -61,4 +64,5 @@ class PSANResult(Result):
     untrained: list[str] = field(default_factory=list)
     context_width: float | None = None
     suspects: dict[str, str] = field(default_factory=dict)
+    privacy: dict[str, float] = field(default_factory=dict)
     vectors: dict[str, Real] = field(default_factory=dict)

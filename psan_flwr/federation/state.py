@@ -10,7 +10,7 @@ from flwr.app import Array, ArrayRecord
 from psan_flwr.algorithm.models import Models
 from psan_flwr.federation.arrays import ArrayLayout
 from psan_flwr.federation.metrics import Report
-from psan_flwr.storage import Arrays
+from psan_flwr.federation.strategy_state import StrategyState
 
 
 @dataclass(frozen=True)
@@ -26,8 +26,8 @@ class Federation:
     extras: dict[str, Array] = field(default_factory=dict)
     """Arrays that travel beside the model."""
     algorithm_state: dict[str, Any] = field(default_factory=dict)
-    memory: tuple[dict[str, Any], Arrays] = field(default_factory=lambda: ({}, {}))
-    """In a checkpoint, the attributes of a user's strategy, as `memory.stored` gives them."""
+    strategy_state: StrategyState = field(default_factory=StrategyState)
+    """This and `algorithm_state` are filled in for a checkpoint."""
 
     @classmethod
     def begun(cls, arrays: Mapping[str, Array], settings: dict[str, Any]) -> "Federation":
@@ -45,7 +45,7 @@ class Federation:
         return self.layout.restore(self.models.of_source(source))
 
     def with_layout(self, new: ArrayLayout) -> "Federation":
-        """Hold the same models in a layout that `ArrayLayout.widened` returned."""
+        """Hold the same models in a layout that `ArrayLayout.widened` or `narrowed` returned."""
         if new is self.layout:
             return self
         old = self.models

@@ -41,5 +41,13 @@ class FedAdam(FedAvg):
                 mean[name] = Array(np.asarray(sent + RATE * m / (np.sqrt(v) + TAU)))
         return mean, metrics
 
+    def state_dict(self) -> dict[str, Any]:
+        """Return Adam's moments, for the checkpoint."""
+        return dict(self._moments)
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Restore them."""
+        self._moments = state
+
 
 FEDADAM = psan.Method(FedAdam)

@@ -1,13 +1,16 @@
 """FedBN (Li, Jiang, Zhang, Kamp and Dou, ICLR 2021): FedAvg on all but the BatchNorm layers."""
 
 import logging
+import sys
 from typing import Any
 
 import psan_flwr as psan
 
 
 def _batch_norms(module: Any) -> dict[str, Any]:
-    return {n: each for n, each in module.named_modules() if "BatchNorm" in type(each).__name__}
+    from torch.nn.modules.batchnorm import _BatchNorm  # a server needs no torch
+
+    return {name: each for name, each in module.named_modules() if isinstance(each, _BatchNorm)}
 
 
 def _arrays(module: Any) -> dict[str, Any]:
@@ -17,8 +20,9 @@ def _arrays(module: Any) -> dict[str, Any]:
 
 
 def _load(module: Any, values: dict[str, Any]) -> None:
-    for name, array in _arrays(module).items():
-        array.copy_(array.new_tensor(values[name]))
+    arrays = _arrays(module)
+    for name, each in values.items():
+        arrays[name].copy_(arrays[name].new_tensor(each))
 
 
 def _saved(module: Any) -> dict[str, Any]:
@@ -26,7 +30,10 @@ def _saved(module: Any) -> dict[str, Any]:
 
 
 def update(local: "psan.Local") -> float:
-    """Train with this source's own layers, and send back the untouched ones that came."""
+    """Train with this source's own layers, whose statistics never leave it.
+
+    Their scale and shift are sent, so that a target can start from the sources' mean.
+    """
     came = _saved(local.module)
     if not came and local.round == 1:
         logging.getLogger("psan_flwr").warning(
@@ -35,19 +42,20 @@ def update(local: "psan.Local") -> float:
     _load(local.module, local.state or came)
     loss = local.train()
     local.state.update(_saved(local.module))
-    _load(local.module, came)
+    parameters = dict(local.module.named_parameters())
+    _load(local.module, {name: each for name, each in came.items() if name not in parameters})
     return loss
 
 
-def personalise(module: Any, state: dict[str, Any], inputs: Any) -> None:
+def personalise(local: "psan.Local") -> None:
     """Put a source's own layers in. A target measures its statistics on its unlabelled captures."""
-    if state:
-        _load(module, state)
-    elif len(inputs) > 1:
-        module.eval()
-        for layer in _batch_norms(module).values():
+    if local.state:
+        _load(local.module, local.state)
+    elif len(inputs := next(local.unlabelled(sys.maxsize))) > 1:
+        local.module.eval()
+        for layer in _batch_norms(local.module).values():
             layer.train().momentum = 1.0
-        module(inputs)
+        local.module(inputs)
 
 
 FEDBN = psan.Method(psan.Averaging, local_update=update, personalise=personalise)

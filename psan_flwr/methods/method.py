@@ -1,5 +1,6 @@
 """What a method is made of."""
 
+import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
@@ -22,8 +23,10 @@ class Method:
     Parameters
     ----------
     strategy : a Flower strategy or its class, or a subclass of PSAN
-        It sees arrays under their layers' names, and a checkpoint holds its attributes. Any other
-        than a PSAN sees the sources as its nodes, and everyone gets the arrays that it returns.
+        It sees arrays under their layers' names, and saves any state through `state_dict` and
+        `load_state_dict`. Unless it is a PSAN or an Averaging, it sees the sources as its nodes,
+        and everyone gets the arrays that it returns or, if it has that method, `model_for(client,
+        arrays)`.
     options : mapping
         The strategy's arguments, in place of the settings'.
     loss : callable, optional
@@ -33,12 +36,22 @@ class Method:
         From the parameters to a `torch.optim.Optimizer`. It is called anew in each round.
     keys : mapping
         Values for `adapt`, `target-labels` or `neighbours`.
+    name : str, optional
+        What tables and plots call it.
+    params : mapping of str to number, text or bool
+        Its own parameters with their defaults. A run can set them and a study can vary them, like
+        settings. They are in `Local.params` and in the strategy's train config, and the strategy's
+        constructor gets those that it names.
     local_update : callable, optional
-        Is given a `Local`, in place of a source's epochs. It may return its loss.
+        Is given a `Local`, in place of a source's epochs. It may return its loss, or a dict of
+        metrics, which become columns of `history.csv`.
+    targets_train : bool
+        Whether targets run `local_update` too, without labels. The strategy treats their replies
+        like the sources'. They weigh as many examples as they have unlabelled captures, unless the
+        metrics have "num-examples".
     personalise : callable, optional
-        `personalise(module, state, inputs)` turns the model that a receiver was sent into the one
-        that it is scored with and keeps. `inputs` are its unlabelled captures, and `state` is
-        empty if it never trained. The server gets no copy of such a model.
+        Is given a `Local`, and turns its module into the model that the receiver is scored with
+        and keeps. It may train. The server gets no copy of such a model.
     trained_as : str, optional
         A built-in method whose training this one shares, since only its targets fare otherwise.
     learners : "sources", "everyone" or "pooled"
@@ -64,8 +77,11 @@ class Method:
     optimizer: Callable[..., Any] | None = None
     keys: Mapping[str, Any] = field(default_factory=dict)
     _: KW_ONLY
+    name: str = ""
+    params: Mapping[str, bool | int | float | str] = field(default_factory=dict)
     local_update: Callable[[Any], object] | None = None
-    personalise: Callable[[Any, Any, Any], object] | None = None
+    targets_train: bool = False
+    personalise: Callable[[Any], object] | None = None
     trained_as: str = ""
     learners: Literal["sources", "everyone", "pooled"] = "sources"
     proximal_key: str = ""
@@ -85,13 +101,40 @@ class Method:
         for name in ("loss", "optimizer", "local_update", "personalise"):
             if not ((part := getattr(self, name)) is None or callable(part)):
                 raise SettingsError(f"A method's {name} is a function, not {part!r}.")
+        if self.personalise and not _takes_one_argument(self.personalise):
+            raise SettingsError(
+                "A method's personalise takes one argument, a Local. Use its module, its state "
+                "and its method unlabelled()."
+            )
+        if self.targets_train and not self.local_update:
+            raise SettingsError("targets_train needs a local_update, since targets have no labels.")
+        for name, value in self.params.items():
+            if not isinstance(value, int | float | str):
+                raise SettingsError(f"The parameter {name} must be a number, text or a bool.")
         if ignored := sorted(self.keys.keys() - TEACHING_KEYS):
             raise SettingsError(
                 f"A method's keys can set {', '.join(TEACHING_KEYS)}, but not "
                 f"{', '.join(ignored)}. Use its options or its optimizer, or a study's --vary."
             )
 
+    def params_under(self, settings: Mapping[str, Any]) -> dict[str, Any]:
+        """Return its parameters, with the values that `settings` has for them."""
+        return {name: settings.get(as_key(name), value) for name, value in self.params.items()}
+
     @property
     def is_psan(self) -> bool:
         """Whether its strategy takes the settings of mixing and transfer."""
         return isinstance(self.strategy, type) and issubclass(self.strategy, PSAN)
+
+
+def as_key(name: str) -> str:
+    """Spell a parameter as a setting."""
+    return name.replace("_", "-")
+
+
+def _takes_one_argument(function: Callable[..., object]) -> bool:
+    try:
+        inspect.signature(function).bind(None)
+    except TypeError:
+        return False
+    return True

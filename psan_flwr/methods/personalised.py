@@ -11,10 +11,14 @@ from psan_flwr.methods.method import TRANSFER_KEYS
 _FEDAMP_SELF_WEIGHT = 0.5
 
 
-def _load_own(module: Any, state: dict[str, Any], inputs: object = None) -> None:
+def _load_own(module: Any, state: dict[str, Any]) -> None:
     arrays = module.state_dict()
     for name, values in state.items():
         arrays[name].copy_(arrays[name].new_tensor(values))
+
+
+def _personalise(local: "psan.Local") -> None:
+    _load_own(local.module, local.state)
 
 
 def _keep(local: "psan.Local", module: Any, names: Collection[str]) -> None:
@@ -63,6 +67,6 @@ FEDAMP = psan.Method(
     unused_keys=TRANSFER_KEYS,
 )
 DITTO = psan.Method(
-    psan.Averaging, local_update=_ditto, personalise=_load_own, proximal_key="personal-mu"
+    psan.Averaging, local_update=_ditto, personalise=_personalise, proximal_key="personal-mu"
 )
-FEDREP = psan.Method(psan.Averaging, local_update=_fedrep, personalise=_load_own)
+FEDREP = psan.Method(psan.Averaging, local_update=_fedrep, personalise=_personalise)

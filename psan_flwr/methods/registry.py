@@ -8,8 +8,11 @@ from psan_flwr.methods import baselines, controls, personalised
 from psan_flwr.methods.baselines import FEDAVG
 from psan_flwr.methods.fedadam import FEDADAM
 from psan_flwr.methods.fedbn import FEDBN
+from psan_flwr.methods.hypernetwork import HYPERNETWORK
+from psan_flwr.methods.ifca import IFCA
 from psan_flwr.methods.method import Method
 from psan_flwr.methods.scaffold import SCAFFOLD
+from psan_flwr.methods.shot import SHOT
 
 _BEST_HELP = {"neighbours": True, "adapt": True}  # a target without neighbours adapts alone
 
@@ -36,6 +39,9 @@ METHODS: dict[str, Method] = {
     "scaffold": SCAFFOLD,
     "fedbn": FEDBN,
     "fedadam": FEDADAM,
+    "shot": SHOT,
+    "ifca": IFCA,
+    "hypernetwork": HYPERNETWORK,
     "still-room": controls.STILL_ROOM,
 }
 USUAL_METHODS = (*tuple(METHODS)[:10], "psan-neighbours", "fedavg-neighbours", "fedavg-finetune")
@@ -48,6 +54,11 @@ def open_method(name: str) -> Method:
     if not isinstance(found, Method):
         raise SettingsError(f"{name} is a {type(found).__name__}, and no psan_flwr.Method.")
     return found
+
+
+def label_of(name: str) -> str:
+    """Return what tables call a method."""
+    return open_method(name).name or name
 
 
 def training_of(name: str) -> str:

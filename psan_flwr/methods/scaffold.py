@@ -39,12 +39,14 @@ def update(local: "psan.Local") -> float:
 class Scaffold(FedAvg):
     """Eq. 5: the plain mean of the models, and `c` gains the sum of the changes over all N."""
 
+    _sources = 0
+
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
         """Note the control that goes out, and how many sources there are."""
         self._controls = {name: a.numpy() for name, a in arrays.items() if name.startswith("c/")}
-        self._sources = max(len(list(grid.get_node_ids())), getattr(self, "_sources", 0))
+        self._sources = max(len(list(grid.get_node_ids())), self._sources)
         return super().configure_train(server_round, arrays, config, grid)
 
     def aggregate_train(
@@ -58,6 +60,14 @@ class Scaffold(FedAvg):
             mean = total / (self._sources if is_control else len(contents))
             arrays[name] = Array(np.asarray(self._controls.get(name, 0) + mean))
         return arrays, self.train_metrics_aggr_fn(contents, self.weighted_by_key)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return N, for the checkpoint. The control is saved with the arrays."""
+        return {"sources": self._sources}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Restore N."""
+        self._sources = state["sources"]
 
 
 SCAFFOLD = psan.Method(Scaffold, local_update=update, unused_keys=("optimizer", "momentum"))

@@ -30,6 +30,8 @@ from psan_flwr.recipes.scale import Scale
 from psan_flwr.storage import Arrays
 
 if TYPE_CHECKING:
+    from torch import nn
+
     from psan_flwr.live.events import Event
 
 Readable = Capture | AnyPath | Real
@@ -168,6 +170,34 @@ class Model:
         return listener.listen(
             self, stream, events.Gate(threshold, cooldown, wake, [self]), tolerance
         )
+
+    def to_torch(self) -> "nn.Module":
+        """Return the network with its weights, as a new PyTorch module in evaluation mode.
+
+        Returns
+        -------
+        torch.nn.Module
+            From a batch of `features` to logits, in the order of `classes`. Their softmax is what
+            `predict` gives.
+        """
+        from psan_flwr.training import export  # predicting needs no torch
+
+        return export.to_torch(self)
+
+    def export_onnx(self, path: AnyPath) -> None:
+        """Write the network as an ONNX file. This needs the extra `onnx`.
+
+        Its input "features" is a batch of what `features` returns, and its output "probabilities"
+        is what `predict` gives. The metadata "classes" lists the class names as JSON.
+
+        Returns
+        -------
+        None
+            An error leaves any old file as it was.
+        """
+        from psan_flwr.training import export
+
+        export.export_onnx(self, Path(path).expanduser())
 
     def save(self, path: AnyPath) -> None:
         """Write the model as a safetensors file, whole or not at all.

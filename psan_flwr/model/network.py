@@ -54,6 +54,7 @@ class Network(Protocol):
 
 def as_arrays(weights: Real, shapes: Shapes) -> dict[str, Real]:
     """Give views of a flat vector's arrays."""
-    ends = np.cumsum([math.prod(shape) for shape in shapes.values()])
-    parts = np.split(weights, ends[:-1])
-    return {name: part.reshape(shapes[name]) for name, part in zip(shapes, parts, strict=True)}
+    arrays, start = {}, 0
+    for name, shape in shapes.items():
+        arrays[name] = weights[start : (start := start + math.prod(shape))].reshape(shape)
+    return arrays

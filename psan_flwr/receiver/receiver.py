@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from psan_flwr.algorithm.context import information
+from psan_flwr.algorithm.context import Role, information
 from psan_flwr.csi.capture import Real
 from psan_flwr.csi.timing import Radio
 from psan_flwr.data import usability
@@ -17,7 +18,7 @@ from psan_flwr.data.features import survey
 from psan_flwr.data.recording import Recording, movement_ids
 from psan_flwr.errors import DataError, ModelError
 from psan_flwr.model import model_file, scoring
-from psan_flwr.model.examples import Demonstration, Examples, mapped
+from psan_flwr.model.examples import Batch, Demonstration, Examples, mapped
 from psan_flwr.model.model import Model
 from psan_flwr.receiver.local_data import LocalData, Part
 from psan_flwr.receiver.task import Task
@@ -39,10 +40,24 @@ class Trained:
     """The outcome of a round at one source."""
 
     weights: Real
-    loss: float
+    metrics: dict[str, float]
     examples: int
     state: Arrays = field(default_factory=dict)
     extras: Arrays = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Given:
+    """What a method's own code gets besides the model. `Local` describes each part."""
+
+    role: Role
+    has_labels: bool
+    params: Mapping[str, Any]
+    config: Mapping[str, Any]
+    state: Arrays
+    round: int = 0
+    received: Arrays = field(default_factory=dict)
+    proximal: float | None = None
 
 
 class Receiver:
@@ -87,38 +102,50 @@ class Receiver:
         self,
         local_update: Callable[[Local], object],
         weights: Real,
-        round_number: int,
-        helpers: Sequence["Receiver"],
-        state: Arrays,
-        received: Arrays,
-        config: Mapping[str, Any],
-        proximal: float | None,
+        given: Given,
+        helpers: Sequence["Receiver"] = (),
     ) -> Trained:
         """Run a method's own code in place of the epochs."""
-        task, examples, rng = self.task, self._pooled(helpers), self._generator(round_number)
-        settings = task.sgd if proximal is None else replace(task.sgd, proximal=proximal)
+        with self._local(weights, given, helpers) as local:
+            metrics = sgd.run_update(local_update, local, self.task.network)
+            weights = modules.trained_weights(self.task.network, local.module)
+        _check_sound(weights, 0)
+        examples = self._pooled(helpers) if given.has_labels else self.local_data.sample.recordings
+        return Trained(weights, metrics, len(examples), local.state, local.reply)
+
+    def personal(self, personalise: Callable[[Local], object], weights: Real, given: Given) -> Real:
+        """Let a method's own code turn the weights that came into this receiver's."""
+        with self._local(weights, given, ()) as local:
+            sgd.run_personalise(personalise, local, self.task.network)
+            return modules.trained_weights(self.task.network, local.module)
+
+    @contextmanager
+    def _local(self, weights: Real, given: Given, helpers: Sequence["Receiver"]) -> Iterator[Local]:
+        task, rng = self.task, self._generator(given.round)
+        settings = (
+            task.sgd if given.proximal is None else replace(task.sgd, proximal=given.proximal)
+        )
+        examples = Examples(self._unlabelled[:0], np.zeros(0, np.int64))
         with sgd.opened(task.network, weights, rng, select_device(task.device)) as module:
-            local = Local(
+            yield Local(
                 module,
                 self.name,
-                round_number,
+                given.round,
                 task.network,
-                examples,
+                self._pooled(helpers) if given.has_labels else examples,
                 settings,
                 rng,
-                state,
-                received,
-                config,
+                given.state,
+                given.received,
+                given.config,
+                role=given.role,
+                params=given.params,
+                _unlabelled=self._unlabelled,
             )
-            loss = sgd.run_update(local_update, local)
-            weights = modules.weights_of(local.module)
-        _check_sound(weights, 0)
-        return Trained(weights, loss, len(examples), local.state, local.reply)
 
-    def personal(self, personalise: Callable[..., object], weights: Real, state: Arrays) -> Real:
-        """Let a method's own code turn the weights that came into this receiver's."""
-        inputs = self.local_data.scale(self.local_data.sample.values[:])
-        return sgd.personalised(personalise, self.task.network, weights, state, inputs)
+    @cached_property
+    def _unlabelled(self) -> Batch:
+        return mapped(self.local_data.scale, self.local_data.sample.values)
 
     def _pooled(self, helpers: Sequence["Receiver"]) -> Examples:
         parts = [each.examples for each in (self, *helpers)]
@@ -249,7 +276,7 @@ def _train(
     models, losses = sgd.train(task.network, weights, examples, generators, task.sgd, device)
     _check_sound(models, 0 if task.sgd.loss else losses.max())
     return [
-        Trained(model, float(loss), len(own))
+        Trained(model, {"loss": float(loss)}, len(own))
         for model, loss, own in zip(models, losses, examples, strict=True)
     ]
 

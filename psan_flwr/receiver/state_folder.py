@@ -27,12 +27,15 @@ class StateFolder:
 
     def save(self, state: Arrays, number: int, checkpointed: int) -> None:
         """Keep a round's state, and the one that a resume after `checkpointed` would need."""
-        if state or self._rounds():
-            content = storage.sealed(state, {"seal": storage.BLANK_SEAL})
-            storage.write_file(self._file(number), content, durable=self.is_durable)
+        content = storage.sealed(state, {"seal": storage.BLANK_SEAL})
+        storage.write_file(self._file(number), content, durable=self.is_durable)
         oldest = max((each for each in self._rounds() if each <= checkpointed), default=0)
         for stale in (each for each in self._rounds() if not oldest <= each <= number):
             self._file(stale).unlink()
+
+    def has(self, number: int) -> bool:
+        """Return whether it holds the state after that round, even an empty one."""
+        return self._file(number).exists()
 
     def _rounds(self) -> list[int]:
         return [int(path.stem) for path in self.path.glob("[0-9]*.safetensors")]

@@ -15,6 +15,7 @@ from psan_flwr.storage import check_not_newer, write_file
 from psan_flwr.text import as_cell, as_file_stem
 
 RUN, STUDY, SUMMARY, RESULTS = "run.json", "study.json", "summary.json", "results.csv"
+FAILURE = "failure.json"  # in place of a study's run
 
 COLUMNS = {
     "receivers": [
@@ -125,8 +126,9 @@ class Run:
 
     @property
     def settings(self) -> dict[str, Any]:
-        """The run's settings by key."""
-        return dict(self.summary["settings"])
+        """The run's settings by key, with the method's own name if it has one."""
+        settings = dict(self.summary["settings"])
+        return settings | {"method": self.summary.get("method-name", settings["method"])}
 
     @property
     def split(self) -> str:
@@ -151,6 +153,8 @@ class Results:
     runs: list[Run]
     varied: tuple[str, ...] = ()
     """The keys whose values a study goes over."""
+    failures: Sequence[Mapping[str, Any]] = ()
+    """The seed, method, varied values and cause of each of a study's runs that failed."""
 
     @property
     def is_study(self) -> bool:
@@ -179,6 +183,14 @@ class Results:
         )
 
 
+def describe_failure(failure: Mapping[str, Any]) -> str:
+    """Name a run that failed, with the cause."""
+    values = (
+        f"{k}={v}" for k, v in failure.items() if k not in ("format-version", "method", "cause")
+    )
+    return f"{failure['method']} failed with {', '.join(values)}: {failure['cause']}"
+
+
 def part_of_study(study: Path, values: Mapping[str, object]) -> Path:
     """Give the folder of the study that has one value of each varied key."""
     return study.joinpath(*(as_file_stem(f"{key}-{value}") for key, value in values.items()))
@@ -199,7 +211,7 @@ def read_design(folder: Path) -> dict[str, Any]:
 
 def load_results(folder: Path) -> Results:
     """Open the folder of a run or of a study."""
-    folders, varied = [folder], ()
+    folders, varied, failures = [folder], (), []
     if (folder / STUDY).exists():
         design = read_design(folder)
         varied = tuple(design["grid"])
@@ -210,6 +222,7 @@ def load_results(folder: Path) -> Results:
             for method in design["methods"]
         ]
         folders = [run for run in planned if (run / SUMMARY).exists()] or planned[:1]
+        failures = [read_json(run / FAILURE) for run in planned if (run / FAILURE).exists()]
     keys = ("settings", "plan", "versions", "choices", "skipped-captures", "undelivered")
     runs = [Run(run, read_json(run / SUMMARY, "mean-accuracy", *keys)) for run in folders]
-    return Results(folder, runs, varied)
+    return Results(folder, runs, varied, failures)

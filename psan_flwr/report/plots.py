@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from numpy.typing import NDArray
 
 from psan_flwr.errors import SettingsError
 from psan_flwr.report.statistics import half_width
@@ -106,6 +107,7 @@ def accuracy_by_method(summary: pd.DataFrame, varied: Sequence[str]) -> Figure:
         axes.set(
             title=role.capitalize(), xlabel="mean accuracy (%)", ylim=(len(methods) - 0.5, -0.5)
         )
+        axes.set_xlim(0, 100)  # a narrower axis would make noise look like a difference
         axes.tick_params(which="both", left=False, labelleft=axes is panels[0])
         axes.grid(axis="x", alpha=0.3)
         axes.grid(axis="y", which="minor", alpha=0.3)
@@ -121,22 +123,22 @@ def accuracy_by_receiver(receivers: pd.DataFrame) -> Figure:
     """
     methods = list(receivers["method"].unique())
     roles, has_bars = list(receivers.groupby("role")), len(methods) <= _MOST_BARS
-    height = 2.7 if has_bars else 1.4 + 0.22 * len(methods)
+    height = 2.7 if has_bars else 1.4 + 0.32 * len(methods)
     figure, panels = panels_for(len(roles), 10, 0.4 + height * len(roles), stacked=True)
     for axes, (role, rows) in zip(panels, roles, strict=True):
         by_run = (100 * rows["accuracy"]).groupby([rows["receiver"], rows["method"]])
         means = by_run.mean().unstack().reindex(columns=methods)
-        if not has_bars:
-            _heat_map(axes, means.T, f"As a {role!s}", "accuracy (%)", has_figures=True)
-            continue
         errors = by_run.agg(half_width).unstack().reindex(columns=methods)
+        if not has_bars:
+            _heat_map(axes, means.T, f"As a {role!s}", "accuracy (%)", True, errors.T.to_numpy())
+            continue
         width = 0.8 / len(methods)
         for index, method in enumerate(methods):
             places = np.arange(len(means)) + (index + 0.5) * width - 0.4
             axes.bar(places, means[method], width, label=_short(method), zorder=2)
             axes.errorbar(places, means[method], errors[method], fmt="none", color="0.2", lw=0.6)
         axes.set_xticks(*_ticks(list(means.index)), rotation=35, ha="right")
-        axes.set(title=f"As a {role!s}", ylabel="accuracy (%)", ylim=(0, 100))
+        axes.set(title=f"As a {role!s}", xlabel="receiver", ylabel="accuracy (%)", ylim=(0, 100))
         axes.grid(axis="y", alpha=0.3)
     if has_bars:
         figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=4)
@@ -182,7 +184,7 @@ def feature_map(features: pd.DataFrame) -> Figure:
             marks, _ticks([str(n) for n, _ in groups])[1], loc="upper left", bbox_to_anchor=(1, 1)
         )
         axes.set(title=f"By {str(view)[:-1]}: {rows[fixed].iloc[0]}", xticks=[], yticks=[])
-        axes.set(xlabel="first principal component", ylabel="second")
+        axes.set(xlabel="first principal component", ylabel="second principal component")
     return figure
 
 
@@ -192,24 +194,36 @@ def mapping(pairs: pd.DataFrame, distance: str, correlation: float) -> Figure:
     figure, (axes,) = panels_for(1, 6, 3.8)
     axes.scatter(pairs["semantic_distance"], pairs["model_distance"], s=14, label="pair of sources")
     axes.plot(pairs["semantic_distance"], pairs["predicted"], color="C1", linewidth=2, label="G")
-    axes.set(xlabel=f"semantic distance S ({distance})", ylabel="model distance M")
+    axes.set(xlabel=f"semantic distance S ({distance})", ylabel="model distance M", ylim=(0, None))
     axes.set_title(f"Rank correlation {correlation:.2f}")
     axes.legend()
     return figure
 
 
 def _heat_map(
-    axes: Axes, table: pd.DataFrame, title: str, unit: str, has_figures: bool = False
+    axes: Axes,
+    table: pd.DataFrame,
+    title: str,
+    unit: str,
+    has_figures: bool = False,
+    intervals: NDArray[np.float64] | None = None,
 ) -> None:
-    image = axes.imshow(table, cmap="Blues", vmin=0, aspect="auto")
+    image = axes.imshow(
+        table, cmap="Blues", vmin=0, vmax=100 if has_figures else None, aspect="auto"
+    )
     axes.set_xticks(*_ticks(list(table.columns)), rotation=45, ha="right")
     axes.set_yticks(*_ticks(list(table.index)))
     axes.set(title=title, xlabel=str(table.columns.name).replace("_", " "), ylabel=table.index.name)
     axes.figure.colorbar(image, ax=axes, label=unit)
     for (row, column), value in np.ndenumerate(table.to_numpy()):
         if has_figures and table.shape[1] <= _MOST_FIGURES and not np.isnan(value):
-            colour = "white" if value > 0.6 * table.max().max() else "black"
-            axes.text(column, row, f"{value:.0f}", ha="center", va="center", color=colour)
+            half = np.nan if intervals is None else intervals[row, column]
+            text = f"{value:.0f}" + ("" if np.isnan(half) else f"\n±{half:.0f}")
+            style = {
+                "color": "white" if value > 60 else "black",
+                "size": 9 if np.isnan(half) else 7,
+            }
+            axes.text(column, row, text, style, ha="center", va="center")
 
 
 def weights(mixing: pd.DataFrame, transfer: pd.DataFrame) -> Figure:

@@ -1,7 +1,7 @@
 """Means with intervals, paired differences, and whether semantics predict anything."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -50,18 +50,25 @@ def check_against(against: str | None, methods: Collection[str]) -> None:
 
 
 def summary(
-    receivers: pd.DataFrame, against: str | None = None, varied: Sequence[str] = ()
+    receivers: pd.DataFrame,
+    against: str | None = None,
+    varied: Sequence[str] = (),
+    failures: Sequence[Mapping[str, object]] = (),
 ) -> pd.DataFrame:
     """Give each method's means in percent, and its differences seed by seed.
 
     Differences are from `against`, and from the first value of each `varied` key. After each
     column comes one, ending in ±, with the half-width of its 95% interval. After a difference also
-    comes the p of a paired t-test, with Holm's correction over that column.
+    comes the p of a paired t-test, with Holm's correction over that column. If there are
+    `failures`, the column `failed` counts them.
     """
-    check_against(against, list(receivers["method"].unique()))
+    check_against(against, [*receivers["method"].unique(), *(str(f["method"]) for f in failures)])
     keys = [*varied, "method"]
     seeds = receivers.groupby(keys, sort=False)["seed"].nunique().rename("seeds")
     rows = seeds.reset_index()
+    if failures:
+        failed = pd.DataFrame(list(failures)).groupby(keys, sort=False).size().rename("failed")
+        rows = pd.concat([seeds, failed], axis=1).fillna(0).astype(int).reset_index()
     table = rows.rename(columns={key: title_of(key) for key in varied})
     cells = list(rows[keys].itertuples(index=False, name=None))
     references = {"method": against or "fedavg"} | {key: rows[key].iloc[0] for key in varied}
@@ -78,6 +85,14 @@ def summary(
                 title = f"{name} - {reference if key == 'method' else f'{key}={reference}'}"
                 _add_differences(table, title, by_seed, keys.index(key), reference)
     return table
+
+
+def by_receiver(receivers: pd.DataFrame, varied: Sequence[str] = ()) -> pd.DataFrame:
+    """Return each receiver's mean accuracy in percent under each method, with its interval."""
+    keys = [receivers[key] for key in (*varied, "method", "role", "receiver")]
+    accuracies = (100 * receivers["accuracy"]).groupby(keys, sort=False)
+    columns = {"seeds": accuracies.count(), "accuracy": accuracies.mean()}
+    return pd.DataFrame(columns | {"accuracy ±": accuracies.agg(half_width)}).reset_index()
 
 
 def title_of(key: str) -> str:
@@ -124,16 +139,22 @@ def holm(p_values: NDArray[np.float64]) -> NDArray[np.float64]:
 
 
 def method_table(
-    receivers: pd.DataFrame, against: str | None = None, varied: Sequence[str] = ()
+    receivers: pd.DataFrame,
+    against: str | None = None,
+    varied: Sequence[str] = (),
+    failures: Sequence[Mapping[str, object]] = (),
 ) -> pd.DataFrame:
     """Give `summary` as text."""
-    numbers = summary(receivers, against, varied)
+    numbers = summary(receivers, against, varied, failures)
     table = numbers[[*map(title_of, varied), "method"]].astype(str)
     for name in numbers.columns:
         if f"{name} ±" in numbers:
             figures = numbers.reindex(columns=[name, f"{name} ±", f"{name} p"]).to_numpy()
             sign = "+" * (" - " in name)
             table[name] = [_written(mean, half, sign) + _written_p(p) for mean, half, p in figures]
+    if failures:
+        counts = zip(numbers["failed"], numbers["seeds"] + numbers["failed"], strict=True)
+        table["failed"] = [f"{failed} of {seeds} seeds" * bool(failed) for failed, seeds in counts]
     return table
 
 

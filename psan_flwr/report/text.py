@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from psan_flwr.recipes.still_room import STILL_ROOM, is_leak
-from psan_flwr.report.files import Results, Run, load_results
+from psan_flwr.report.files import Results, Run, describe_failure, load_results
 from psan_flwr.report.statistics import ENOUGH_SEEDS, method_table
 from psan_flwr.teaching.confidence import ADVICE
 
@@ -43,7 +43,7 @@ def main_table(results: Results, against: str | None = None) -> pd.DataFrame:
     """Give a study's table of methods, or a run's table of receivers."""
     receivers = results.table("receivers")
     if results.is_study:
-        return method_table(receivers, against, results.varied)
+        return method_table(receivers, against, results.varied, results.failures)
     table = receivers[["receiver", "role"]].copy()
     for column, title in _PERCENTAGES.items():
         if column == "accuracy" or receivers[column].notna().any():
@@ -68,13 +68,19 @@ def remarks(results: Results) -> list[str]:
         seeds = receivers["seed"].nunique()
         method = f"Accuracy in %, as a mean over {seeds} seeds with its 95% interval."
         method += " Each p is of a paired t-test, with Holm's correction over its column."
-        return [method if seeds > 2 else "Accuracy in %.", *legend, *cautions(results)]
+        return [
+            method if seeds > 2 else "Accuracy in %.",
+            *legend,
+            *_privacy(results),
+            *cautions(results),
+        ]
     summary = results.runs[0].summary
     means = {role: a for role, a in summary["mean-accuracy"].items() if a is not None}
     return [
         *legend,
         *(f"Mean accuracy of the {role}s: {accuracy:.1%}" for role, accuracy in means.items()),
         *(f"{n} learned from {', '.join(by)}." for n, by in summary.get("taught-by", {}).items()),
+        *_privacy(results),
         *_traffic(summary.get("bytes", {})),
         *(f"Unusable captures skipped at {n}: {c}" for n, c in summary["skipped-captures"].items()),
         *cautions(results),
@@ -88,6 +94,16 @@ def _held_out(results: Results) -> Iterator[str]:
         yield f"Held out: {_HELD_OUT[split]}{rooms}."
 
 
+def _privacy(results: Results) -> list[str]:
+    lines = [
+        f"Privacy under {run.settings['method']}: epsilon={spent['epsilon']:.3g} at "
+        f"delta={spent['delta']:g}, after {spent['releases']} releases of the shared model."
+        for run in results.runs
+        if (spent := run.summary.get("privacy"))
+    ]
+    return list(dict.fromkeys(lines))
+
+
 def _traffic(counts: dict[str, int]) -> Iterator[str]:
     if counts:
         to, back = (counts[way] / 1e6 for way in ("to-receivers", "from-receivers"))
@@ -96,7 +112,7 @@ def _traffic(counts: dict[str, int]) -> Iterator[str]:
 
 def cautions(results: Results) -> list[str]:
     """Say, once each, what a reader must know before trusting the figures or the models."""
-    found = []
+    found = list(map(describe_failure, results.failures))
     for run in results.runs:
         undelivered, notes = run.summary["undelivered"], run.summary.get("notes", {})
         found += [f"No model delivered: {name} {cause}" for name, cause in undelivered.items()]

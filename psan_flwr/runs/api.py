@@ -1,23 +1,28 @@
 """`run` and `study` for scripts and notebooks."""
 
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from os import PathLike, fspath
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from psan_flwr.app.strategies import Watcher
+from psan_flwr.data.arrays import write_arrays
 from psan_flwr.errors import SettingsError
 from psan_flwr.log import LOG, filtered
 from psan_flwr.methods.method import Method
-from psan_flwr.methods.registry import USUAL_METHODS
+from psan_flwr.methods.registry import USUAL_METHODS, open_method
 from psan_flwr.model.model import Model
 from psan_flwr.model.model_file import model_path
 from psan_flwr.own_code import OWN_CODE_KEYS, is_own, name_of, providing
+from psan_flwr.recipes.registry import RECIPES
 from psan_flwr.report import files, statistics
 from psan_flwr.report.page import write_report
 from psan_flwr.report.text import cautions
@@ -56,6 +61,7 @@ class StudyResult:
         A row for each seed, method and receiver.
     summary : DataFrame
         A row for each method: means in percent, and the half-widths of their 95% intervals.
+        If runs failed, they are logged, and the column `failed` counts them.
     folder : Path
         Holds the runs, the tables and `report.html`.
     """
@@ -65,14 +71,19 @@ class StudyResult:
     folder: Path
 
 
-def run(*, on_round: Watcher | None = None, **settings: Any) -> RunResult:
+def run(
+    *, data: Mapping[str, ArrayLike] | None = None, on_round: Watcher | None = None, **settings: Any
+) -> RunResult:
     """Train and deliver in this process, as `psan run` does. Only warnings are logged.
 
     Keywords are the keys of docs/settings.md with underscores, and take real lists and paths.
+    The method's parameters are keywords too.
     `recipe`, `network` and `method` may be the objects themselves.
 
     Parameters
     ----------
+    data : mapping of str to array, optional
+        Arrays in memory, under the keys of `data.npz`, in place of `dataset` and `data_dir`.
     on_round : callable, optional
         Is given a `RoundReport` after each round.
 
@@ -90,7 +101,7 @@ def run(*, on_round: Watcher | None = None, **settings: Any) -> RunResult:
 
     things: dict[str, object] = {}
     typed = _typed(settings, things)
-    with filtered(_is_warning), providing(things):
+    with filtered(_is_warning), providing(things), _with_data(typed, data) as typed:
         results = _reported(run_in_process(typed, on_round=on_round), None, typed)
         receivers = results.runs[0].table("receivers")
         paths = {
@@ -99,6 +110,8 @@ def run(*, on_round: Watcher | None = None, **settings: Any) -> RunResult:
         network, recipe = (
             str(typed[k]) if is_own(typed.get(k)) else None for k in ("network", "recipe")
         )
+        if typed.get("method") and (own := open_method(str(typed["method"])).recipe) not in RECIPES:
+            recipe = own or recipe
         models = {
             n: load_model(path, network, recipe) for n, path in paths.items() if path.exists()
         }
@@ -107,6 +120,7 @@ def run(*, on_round: Watcher | None = None, **settings: Any) -> RunResult:
 
 def study(
     *,
+    data: Mapping[str, ArrayLike] | None = None,
     seeds: int = 10,
     methods: Sequence[str | Method] = USUAL_METHODS,
     vary: Mapping[str, Iterable[Any]] | None = None,
@@ -125,7 +139,8 @@ def study(
     methods : sequence of str or Method
         Or "all".
     vary : mapping, optional
-        One key or two with their values, such as `{"labels_per_class": [1, 3, 6]}`.
+        One or two settings or parameters of a method, with their values, such as
+        `{"labels_per_class": [1, 3, 6]}`.
     against : str, optional
         The method that differences are taken from. By default it is "fedavg".
     workers : int, optional
@@ -154,17 +169,33 @@ def study(
         k.replace("_", "-"): [_plain(k, v, things) for v in each]
         for k, each in (vary or {}).items()
     }
-    design = Study(typed, seeds, named, grid)
-    statistics.check_against(against, design.names)
-    with filtered(_is_warning), providing(things):
+    with filtered(_is_warning), providing(things), _with_data(typed, data) as typed:
+        design = Study(typed, seeds, named, grid)
+        statistics.check_against(against, design.labels)
         results = _reported(run_study(design, workers, address, on_round), against, typed)
     table = results.table("receivers")
     first = ["seed", "method", *results.varied]
     return StudyResult(
         table[[*first, *files.COLUMNS["receivers"]]],
-        statistics.summary(table, against, results.varied),
+        statistics.summary(table, against, results.varied, results.failures),
         results.folder,
     )
+
+
+@contextmanager
+def _with_data(
+    typed: dict[str, object], data: Mapping[str, ArrayLike] | None
+) -> Iterator[dict[str, object]]:
+    """Write `data` to a temporary folder, and yield the settings that read it from there."""
+    if data is None:
+        yield typed
+        return
+    if "data-dir" in typed or typed.get("dataset", "arrays") != "arrays":
+        raise SettingsError("Give either data, or dataset and data_dir.")
+    with TemporaryDirectory() as scratch:
+        folder = Path(scratch, "arrays")
+        write_arrays(folder, data)
+        yield typed | {"dataset": "arrays", "data-dir": str(folder)}
 
 
 def _is_warning(record: logging.LogRecord) -> bool:

@@ -8,15 +8,22 @@ from typing import Any
 
 from psan_flwr.app import run_folder
 from psan_flwr.app.idle_keys import warn_of_idle_keys
-from psan_flwr.app.settings import Settings, parse_settings, with_absolute_paths
+from psan_flwr.app.settings import (
+    DEFAULTS,
+    Settings,
+    parse_settings,
+    unpack_params,
+    with_absolute_paths,
+)
 from psan_flwr.app.strategies import Watcher
 from psan_flwr.app.tasks import own_code_of
 from psan_flwr.data.cache import own_cache, own_cache_folder
 from psan_flwr.data.catalog import open_catalog
 from psan_flwr.data.identity import fingerprint
-from psan_flwr.errors import DataError, SettingsError
+from psan_flwr.errors import DataError, FederationError, SettingsError
 from psan_flwr.log import FLOWER_LOG, LOG, Once
-from psan_flwr.methods.registry import METHODS, training_of
+from psan_flwr.methods.method import as_key
+from psan_flwr.methods.registry import METHODS, label_of, training_of
 from psan_flwr.own_code import is_own, provided
 from psan_flwr.report import files
 from psan_flwr.runs.training_task import Texts, Work
@@ -45,6 +52,11 @@ class Study:
         names = (each for name in self.methods for each in (METHODS if name == "all" else [name]))
         return list(dict.fromkeys(names))
 
+    @property
+    def labels(self) -> list[str]:
+        """What the tables call those methods."""
+        return [label_of(name) if is_own(name) else name for name in self.names]
+
 
 @dataclass
 class _Part:
@@ -62,8 +74,13 @@ def run_study(
     address: str | None = None,
     on_round: Watcher | None = None,
 ) -> Path:
-    """Run what is not yet done of a study, and give its folder."""
+    """Run what is not yet done of a study, and give its folder.
+
+    A run that fails is recorded, and the others go on. The study fails only if none finishes.
+    """
     _check(study)
+    grid_keys = {as_key(key): values for key, values in study.grid.items()}
+    study = replace(study, typed=unpack_params(study.typed), grid=grid_keys)
     study = _as_stored(study)
     parts, methods = _parts(study, is_remote=bool(address)), study.names
     settings = parts[0].settings
@@ -96,17 +113,31 @@ def run_study(
             Work({**p.typed, "seed": s}, group, optional, provided(), cache, bool(on_round))
             for p, s, group in due
         ]
+        failures: list[dict[str, Any]] = []
         for place, done in execute(work, workers, address):
             part, seed, _ = due[place]
             for warning in done.warnings:
                 warnings.warn(warning, topic=warning)
+            varied = {key: part.settings.model_dump()[key] for key in grid}
             while on_round and done.rounds:
-                on_round(done.rounds.pop(0))
+                on_round(replace(done.rounds.pop(0), varied=varied))
+            for method, cause in done.failures.items():
+                failure = {"seed": seed, "method": label_of(method), **varied, "cause": cause}
+                files.write_json(
+                    files.study_run(part.folder, seed, method) / files.FAILURE, failure
+                )
+                failures.append(failure)
+                FLOWER_LOG.info("%s", files.describe_failure(failure))
             for method, texts in done.runs.items():
                 _store(part, seed, method, texts)
                 finished += 1
                 FLOWER_LOG.info("%d of %d: seed %d, %s", finished, total, seed, method)
-        for path in {folder, *(part.folder for part in parts)}:
+        if failures and not finished:
+            raise FederationError(f"No run finished. {files.describe_failure(failures[0])}")
+        finished_parts = [
+            p.folder for p in parts if any(p.folder.glob(f"runs/*/*/{files.SUMMARY}"))
+        ]
+        for path in {folder, *finished_parts}:
             _write_results(path)
     return folder
 
@@ -117,6 +148,8 @@ def _check(study: Study) -> None:
             f'A study takes some of {", ".join(METHODS)}, "all" or "module:NAME", not '
             f"{','.join(study.methods)!r}."
         )
+    if twice := [label for label in study.labels if study.labels.count(label) > 1]:
+        raise SettingsError(f"Two methods are called {twice[0]!r}. Give each a name of its own.")
     if not 1 <= study.seeds <= _MOST_SEEDS:
         raise SettingsError(f"A study takes 1 to {_MOST_SEEDS:,} seeds, not {study.seeds}.")
     if len(study.grid) > _MOST_VARIED:
@@ -125,7 +158,7 @@ def _check(study: Study) -> None:
         raise SettingsError(f"Vary a key over some values, but not {', '.join(_NEVER_VARIED)}.")
     if study.typed.get("from-run"):
         raise SettingsError("A study trains its own models, so it takes no from-run.")
-    if study.typed.get("method", "psan") not in ("psan", "psan-adapt", "psan-neighbours"):
+    if study.typed.get("method", "psan") not in ("psan", DEFAULTS["method"]):
         LOG.warning("method has no effect in a study, which takes --methods")
     for key in study.grid.keys() & study.typed.keys():
         LOG.warning("The value of %s has no effect, since the study varies it", key)
@@ -133,7 +166,9 @@ def _check(study: Study) -> None:
 
 def _as_stored(study: Study) -> Study:
     """Let a stored study go on with the defaults that it began with."""
-    folder = Path(parse_settings({**study.typed, **files.cells_of(study.grid)[0]}).output_dir)
+    folder = Path(
+        parse_settings({**study.typed, **files.cells_of(study.grid)[0]}, study.names).output_dir
+    )
     if not (
         folder.is_absolute() and (folder / files.STUDY).exists() and run_folder.holds_work(folder)
     ):
@@ -149,7 +184,7 @@ def _parts(study: Study, is_remote: bool) -> list[_Part]:
     parts: list[_Part] = []
     for cell in files.cells_of(study.grid):
         typed = with_absolute_paths({**study.typed, **cell, "method": "psan"})
-        settings = parse_settings(typed)
+        settings = parse_settings(typed, study.names)
         if all(settings != part.settings for part in parts):
             parts.append(_Part(typed, settings, _fingerprints(settings, is_remote)))
     warn_of_idle_keys(parts[-1].settings, parts[-1].typed, study.names, has_nodes=False)
@@ -227,10 +262,13 @@ def _store(part: _Part, seed: int, method: str, texts: Texts) -> None:
         part.fingerprints, path = seen, part.folder / files.STUDY
         files.write_json(path, files.read_json(path) | {"fingerprints": seen})
     run_folder.check_same_data(part.fingerprints, seen, is_all=False)
+    (folder / files.FAILURE).unlink(missing_ok=True)
     for name in sorted(texts, key=lambda name: name == files.SUMMARY):  # it marks a run as done
         if name in (files.RUN, files.SUMMARY):  # as if it had run alone, and here
             content = json.loads(texts[name])
             content["settings"] |= {"method": method, "output-dir": str(folder), "from-run": ""}
+            content["settings"] |= part.settings.model_extra or {}  # so that each run has its cell
+            content |= {"method-name": label_of(method)} if name == files.SUMMARY else {}
             files.write_json(folder / name, content)
         else:
             write_file(folder / name, texts[name])

@@ -9,10 +9,13 @@ from typing import NamedTuple
 
 from threadpoolctl import threadpool_limits
 
+from psan_flwr.app.settings import DEFAULTS
 from psan_flwr.data.cache import own_cache
-from psan_flwr.errors import InapplicableError
+from psan_flwr.errors import InapplicableError, PSANError
 from psan_flwr.federation.metrics import RoundReport
 from psan_flwr.log import filtered
+from psan_flwr.methods.method import as_key
+from psan_flwr.methods.registry import open_method
 from psan_flwr.own_code import providing
 from psan_flwr.report import files
 
@@ -38,6 +41,8 @@ class Done(NamedTuple):
 
     runs: dict[str, Texts]
     """By method."""
+    failures: dict[str, str]
+    """The error of each method that failed."""
     warnings: list[str]
     rounds: list[RoundReport]
 
@@ -47,7 +52,7 @@ def train_and_serve(work: Work) -> Done:
     from psan_flwr.app.node import Memory  # the driver needs no torch
     from psan_flwr.runs.in_process import run_in_process
 
-    done, memory, trained = Done({}, [], []), Memory(), None
+    done, memory, trained = Done({}, {}, [], []), Memory(), None
     run = partial(
         run_in_process,
         memory=memory,
@@ -69,9 +74,12 @@ def train_and_serve(work: Work) -> Done:
     ):
         for place, method in enumerate(work.methods):
             own = {"method": method, "output-dir": f"{scratch}/{place}", "resume": False}
+            params = set(map(as_key, open_method(method).params))
+            own |= {key: value for key, value in work.typed.items() if key in params}
+            settings = {key: value for key, value in work.typed.items() if key in DEFAULTS}
             try:
                 if trained is None:
-                    folder = trained = run({**work.typed, **own})
+                    folder = trained = run({**settings, **own})
                 elif files.read_json(trained / files.RUN)["plan"]["targets"]:
                     own |= {
                         key: work.typed[key] for key in ("recipe", "network") if key in work.typed
@@ -81,8 +89,9 @@ def train_and_serve(work: Work) -> Done:
                 else:  # without targets, the methods have nothing to differ in
                     folder = trained
                 done.runs[method] = files.read_texts(folder)
-            except InapplicableError as error:
-                if method not in work.optional:
-                    raise
-                done.warnings.append(f"Left out of all methods: {method}. {error}")
+            except PSANError as error:
+                if isinstance(error, InapplicableError) and method in work.optional:
+                    done.warnings.append(f"Left out of all methods: {method}. {error}")
+                else:
+                    done.failures[method] = str(error)
     return done

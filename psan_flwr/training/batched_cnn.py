@@ -6,6 +6,7 @@ round of many small models fast. One model is a stack of one.
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -51,33 +52,40 @@ def forward(parameters: Sequence[Tensor], inputs: Tensor, masks: Tensor | None =
 
 def _convolve(inputs: Tensor, weight: Tensor, bias: Tensor, stride: int) -> Tensor:
     """Convolve (K, batch, frames, channels) along frames, as one batched matrix product."""
-    models, batch, frames, _ = inputs.shape
-    width = weight.shape[2]
-    padded = functional.pad(inputs, (0, 0, width // 2, width // 2))
-    taps = torch.cat([padded[:, :, tap : tap + frames : stride] for tap in range(width)], dim=3)
+    taps = _Windows.apply(inputs, weight.shape[2], stride)  # type: ignore[no-untyped-call]
     outputs = torch.baddbmm(bias[:, None], taps.flatten(1, 2), weight.flatten(2).mT)
-    return outputs.view(models, batch, frames // stride, -1)
+    return outputs.view(*taps.shape[:3], -1)
 
 
-class CnnModule(torch.nn.Module):
-    """One model as an ordinary module, from (batch, bins, frames) to logits."""
+class _Windows(torch.autograd.Function):
+    """Lays each window of frames out as one row. Autograd's own gradient for that is slow."""
+
+    @staticmethod
+    def forward(context: Any, inputs: Tensor, width: int, stride: int) -> Tensor:
+        context.width, context.stride, channels = width, stride, inputs.shape[3]
+        padded = functional.pad(inputs, (0, 0, width // 2, width // 2)).flatten(2)
+        return padded.unfold(2, width * channels, stride * channels).contiguous()
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        width, stride = context.width, context.stride
+        taps, frames = torch.unflatten(gradient, 3, (width, -1)), gradient.shape[2] * stride
+        padded = taps.new_zeros((*taps.shape[:2], frames + width - 1, taps.shape[4]))
+        for tap in reversed(range(width)):
+            padded[:, :, tap : tap + frames : stride].add_(taps[:, :, :, tap])
+        return padded[:, :, width // 2 : width // 2 + frames], None, None
+
+
+class StackOfOne(torch.nn.Module):
+    """One model as a module, from (batch, bins, frames) to logits."""
 
     def __init__(self, weights: Real, shapes: Shapes) -> None:
         super().__init__()
-        self.next_masks: Tensor | None = None
-        """For dropout in the next pass, in place of torch's own draws."""
-        for name, array in as_arrays(weights, shapes).items():
-            layer, _, kind = name.partition(".")
-            if not hasattr(self, layer):
-                self.add_module(layer, torch.nn.Module())
-            self.get_submodule(layer).register_parameter(
-                kind, torch.nn.Parameter(torch.tensor(array))
-            )
+        arrays = as_arrays(weights, shapes).values()
+        self.arrays = torch.nn.ParameterList(torch.tensor(array) for array in arrays)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        """Give logits (batch, classes)."""
-        masks, self.next_masks = self.next_masks, None
-        if masks is None or len(masks) != len(inputs) or not self.training:
-            ones = inputs.new_ones((len(inputs), FRAMES // STRIDE, HIDDEN))
-            masks = functional.dropout(ones, DROPOUT, self.training)
-        return forward([array[None] for array in self.parameters()], inputs.mT[None], masks)[0]
+        """Return logits (batch, classes)."""
+        ones = inputs.new_ones((len(inputs), FRAMES // STRIDE, HIDDEN))
+        masks = functional.dropout(ones, DROPOUT, self.training)
+        return forward([array[None] for array in self.arrays], inputs.mT[None], masks)[0]

@@ -5,8 +5,10 @@ import torch
 from torch.nn import functional
 
 from psan_flwr.csi.capture import Real
+from psan_flwr.model.cnn import Cnn
 from psan_flwr.model.model import Model
 from psan_flwr.training import modules
+from psan_flwr.training.batched_cnn import StackOfOne
 from psan_flwr.training.devices import repeatable
 
 _BATCH = 24
@@ -27,7 +29,11 @@ def fine_tuned(
 ) -> Real:
     """Train scaled `inputs` toward `targets` (captures, classes), drawn by their `shares`."""
     with repeatable(rng, device):
-        module = modules.trainable(model.network, model.weights, device)
+        module: torch.nn.Module = (
+            StackOfOne(model.weights, model.network.shapes).to(device)
+            if isinstance(model.network, Cnn)
+            else modules.trainable(model.network, model.weights, device)
+        )
         parameters = [parameter for parameter in module.parameters() if parameter.requires_grad]
         velocities = [torch.zeros_like(parameter) for parameter in parameters]
         wanted = torch.tensor(targets, dtype=torch.float32, device=device)

@@ -1,4 +1,4 @@
-"""One round at one source, as a method's own code sees it."""
+"""One round at one receiver, as a method's own code sees it."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,29 +10,36 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
+from psan_flwr.algorithm.context import Role
 from psan_flwr.errors import ModelError
-from psan_flwr.model.examples import Examples
+from psan_flwr.model.examples import Batch, Examples
 from psan_flwr.model.network import Network
 from psan_flwr.own_code import blamed
 from psan_flwr.storage import Arrays
 from psan_flwr.training import batched_cnn, modules
+from psan_flwr.training.layered_cnn import ReplayedDropout
 from psan_flwr.training.settings import Sgd
 
 
 @dataclass
 class Local:
-    """What a `Method`'s `local_update` is given.
+    """What a `Method`'s `local_update` and `personalise` are given.
 
     Attributes
     ----------
     module : torch.nn.Module
         It has the weights that came. What it holds at the end goes back.
     receiver : str
+    role : "source" or "target"
+        A target has no labels.
+    params : mapping
+        The method's parameters.
     round : int
-        The first is 1.
+        The first is 1. In `personalise` it is 0.
     learning_rate : float
     state : dict[str, ndarray]
-        Stays with this receiver between rounds and over a resume, and is never sent.
+        Stays with this receiver between rounds and over a resume, and is never sent. What
+        `personalise` changes in it is not kept.
     received, reply : dict[str, ndarray]
         Arrays from the strategy, and to it. They travel in the model's `ArrayRecord`, so FedAvg
         and PSAN average the replies and send that back. One that has a layer's name travels as
@@ -40,7 +47,7 @@ class Local:
     config : mapping
         The run's settings by key, and whatever the strategy has put into its config.
     inputs, labels : Tensor
-        All of the receiver's examples, as they are.
+        All of the receiver's labelled examples, without augmentation. A target has none.
     head : list of str
         The names of the output layer's parameters.
     """
@@ -56,6 +63,9 @@ class Local:
     received: Arrays = field(default_factory=dict)
     config: Mapping[str, Any] = field(default_factory=dict)
     reply: Arrays = field(default_factory=dict)
+    role: Role = "source"
+    params: Mapping[str, Any] = field(default_factory=dict)
+    _unlabelled: Batch = field(default_factory=lambda: np.zeros(0, np.float32))
 
     @property
     def learning_rate(self) -> float:
@@ -87,6 +97,24 @@ class Local:
         """
         return self._batches(self.module, epochs)
 
+    def unlabelled(self, batch_size: int | None = None, augment: bool = False) -> Iterator[Tensor]:
+        """Go once through this receiver's captures, without labels. None is from the test split.
+
+        They are the up to `semantic-captures` that its `phi` is made from.
+
+        Returns
+        -------
+        iterator
+            Of inputs, shuffled, in batches of the run's size unless another is given.
+        """
+        order, size = (
+            self._rng.permutation(len(self._unlabelled)),
+            batch_size or self._sgd.batch_size,
+        )
+        for start in range(0, len(order), size):
+            inputs = self._unlabelled[order[start : start + size]]
+            yield self._tensor(self._sgd.varied(inputs, self._rng) if augment else inputs)
+
     def train(
         self,
         module: nn.Module | None = None,
@@ -109,7 +137,7 @@ class Local:
         Returns
         -------
         float
-            The mean loss, without that term.
+            The mean loss, without that term. At a target nothing changes, and it is NaN.
         """
         module, sgd = self.module if module is None else module, self._sgd
         starts = [parameter.detach().clone() for parameter in module.parameters()]
@@ -139,23 +167,24 @@ class Local:
                     parameter.grad = gradient
             if optimizer:
                 optimizer.step()
-        return float(np.average(losses, weights=sizes))
+        return float(np.average(losses, weights=sizes)) if losses else np.nan
 
     def _batches(self, module: nn.Module, epochs: int | None) -> Iterator[tuple[Tensor, Tensor]]:
         examples, sgd, rng = self._examples, self._sgd, self._rng
-        for _ in range(epochs or sgd.epochs):
+        dropout = next((m for m in module.modules() if isinstance(m, ReplayedDropout)), None)
+        for _ in range((epochs or sgd.epochs) if len(examples) else 0):
             order, whole = rng.permutation(len(examples)), None
-            if isinstance(module, batched_cnn.CnnModule):  # the very draws of a batched round
+            if dropout:  # the very draws of a batched round
                 masks = batched_cnn.dropout_masks(len(order), rng)
                 whole = sgd.varied(examples.inputs[order], rng)
             for start in range(0, len(order), sgd.batch_size):
                 batch = list(range(start, min(start + sgd.batch_size, len(order))))
                 if len(batch) == 1 and modules.normalises_batches(module):
                     batch.append(start - 1)  # which can't be done to a batch of one
-                if whole is None:
+                if whole is None or dropout is None:
                     inputs = sgd.varied(examples.inputs[order[batch]], rng)
                 else:
-                    inputs, module.next_masks = whole[batch], self._tensor(masks[batch])
+                    inputs, dropout.next_mask = whole[batch], self._tensor(masks[batch])
                 yield self._tensor(inputs), self._tensor(examples.labels[order[batch]])
 
     def _tensor(self, values: NDArray[Any]) -> Tensor:

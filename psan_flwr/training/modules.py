@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from psan_flwr.csi.capture import Real
 from psan_flwr.errors import ModelError
 from psan_flwr.model.network import Network, Outputs, as_arrays
-from psan_flwr.training.batched_cnn import CnnModule
+from psan_flwr.training import layered_cnn
 from psan_flwr.training.devices import one_thread, repeatable
 
 _CPU = torch.device("cpu")
@@ -114,13 +114,22 @@ def trainable(network: Network, weights: Real, device: torch.device) -> nn.Modul
     """Give a module in training mode, from a batch of inputs to logits."""
     if isinstance(network, ModuleNetwork):
         return network.module_with(weights).to(device).train()
-    return CnnModule(weights, network.shapes).to(device)
+    return layered_cnn.build(weights, network.shapes).to(device)
 
 
 def weights_of(module: nn.Module) -> Real:
-    """Give the flat vector of a module that came from `trainable`."""
+    """Return a module's parameters and buffers as one vector, in PyTorch's order."""
     arrays = [array.detach().flatten().float() for array in _arrays(module).values()]
     return torch.cat(arrays).cpu().numpy()
+
+
+def trained_weights(network: Network, module: nn.Module) -> Real:
+    """Return the network's flat vector, for a module that came from `trainable`."""
+    if isinstance(network, ModuleNetwork):
+        return weights_of(module)
+    arrays = {name: each.detach().cpu().numpy() for name, each in _arrays(module).items()}
+    stored = layered_cnn.to_stored_order(arrays, network.shapes)
+    return np.concatenate(list(stored.values()), axis=None, dtype=np.float32)
 
 
 def normalises_batches(module: nn.Module) -> bool:

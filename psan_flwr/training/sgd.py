@@ -1,6 +1,6 @@
 """Local SGD (eq. 8), for many sources at once or for one under any method."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
 from math import ceil
@@ -14,10 +14,10 @@ from torch.nn import functional
 from psan_flwr.csi.capture import Real
 from psan_flwr.model.cnn import Cnn
 from psan_flwr.model.examples import Examples
-from psan_flwr.model.network import Network
+from psan_flwr.model.network import Network, Shapes
 from psan_flwr.own_code import blamed
 from psan_flwr.storage import Arrays
-from psan_flwr.training import batched_cnn, modules
+from psan_flwr.training import batched_cnn, layered_cnn, modules
 from psan_flwr.training.devices import one_thread, repeatable
 from psan_flwr.training.local import Local, gradients
 from psan_flwr.training.settings import Sgd
@@ -43,7 +43,7 @@ def train(
         for index, (own, rng) in enumerate(zip(examples, generators, strict=True)):
             with opened(network, weights[index], rng, device) as module:
                 losses[index] = Local(module, "", 0, network, own, sgd, rng).train()
-                models[index] = modules.weights_of(module)
+                models[index] = modules.trained_weights(network, module)
         return models, losses
 
     by_size = np.argsort([len(own) for own in examples], kind="stable")  # less padding
@@ -70,20 +70,43 @@ def opened(
         yield modules.trainable(network, weights, device)
 
 
-def run_update(update: Callable[[Any], object], local: Local) -> float:
-    """Call a method's `local_update`. Give the loss that it returns, or else that of its module."""
+def run_update(update: Callable[[Any], object], local: Local, network: Network) -> dict[str, float]:
+    """Call a method's `local_update`, and return its metrics. At a source they include a loss."""
+    _convert(local, network, layered_cnn.to_torch_order)
     with blamed("local_update"):
-        loss = update(local)
+        returned = update(local)
         for arrays in (local.state, local.reply):
             for name, values in arrays.items():
                 given = values.detach().cpu().numpy() if isinstance(values, Tensor) else values
                 arrays[name] = np.array(given)
                 if not isinstance(name, str) or arrays[name].dtype.kind not in "fiub":
                     raise TypeError(f"{name!r} must be a name, and hold an array of real numbers")
-    if isinstance(loss, float):
-        return loss
-    with torch.no_grad():
-        return functional.cross_entropy(local.module.eval()(local.inputs), local.labels).item()
+        metrics = {"loss": returned} if isinstance(returned, float) else {}
+        if isinstance(returned, Mapping):
+            metrics = {
+                str(n): v.item() if isinstance(v, Tensor) else float(v) for n, v in returned.items()
+            }
+    _convert(local, network, layered_cnn.to_stored_order)
+    if "loss" not in metrics and len(labels := local.labels):
+        with torch.no_grad():
+            metrics["loss"] = functional.cross_entropy(
+                local.module.eval()(local.inputs), labels
+            ).item()
+    return metrics
+
+
+def run_personalise(personalise: Callable[[Any], object], local: Local, network: Network) -> None:
+    """Call a method's `personalise`."""
+    _convert(local, network, layered_cnn.to_torch_order)
+    with blamed("personalise"):
+        personalise(local)
+
+
+def _convert(local: Local, network: Network, convert: Callable[[Arrays, Shapes], Arrays]) -> None:
+    """A method's code sees the CNN's weights in PyTorch's order, also beside the model."""
+    if isinstance(network, Cnn):
+        for arrays in (local.state, local.received, local.reply):
+            arrays.update(convert(arrays, network.shapes))
 
 
 def _epoch(
@@ -127,13 +150,3 @@ def _epoch(
         totals += summed.detach()
     means: Real = totals.cpu().numpy() / counts
     return means
-
-
-def personalised(
-    personalise: Callable[..., object], network: Network, weights: Real, state: Arrays, inputs: Real
-) -> Real:
-    """Call a method's `personalise`, and give the weights that it leaves."""
-    with opened(network, weights, np.random.default_rng(0), torch.device("cpu")) as module:
-        with blamed("personalise"), torch.no_grad():
-            personalise(module, state, torch.tensor(inputs))
-        return modules.weights_of(module)

@@ -119,6 +119,15 @@ def test_it_can_only_evaluate_or_start_from_the_clients_arrays():
     assert vector(begun.arrays) == pytest.approx([1.5])
 
 
+def test_clients_may_return_only_their_shared_layers(tmp_path):
+    initial = ArrayRecord({"head": Array(np.ones(2)), "w": Array(np.zeros(1))})
+    stock = result_of(FedAvg(), initial, lambda message, node: reply(message, record([node])))
+    for rounds in (2, 3):
+        ours = PSAN(warmup=1, checkpoint=tmp_path / "state")
+        found = result_of(ours, initial, lambda m, node: reply(m, record([node])), rounds=rounds)
+        assert found.arrays == stock.arrays
+
+
 def test_another_strategy_as_a_parent_works_or_is_refused():
     class Idle(PSAN, FedAdam):
         pass

@@ -5,6 +5,7 @@ import pytest
 
 from psan_flwr import PSAN, Profile
 from psan_flwr.algorithm.sharing import context_weights
+from psan_flwr.federation import engine
 from tests.support.runs import edited_copy, run, summary_in
 from tests.support.toy_app import Toy, record, reply, two_groups, vector
 
@@ -53,7 +54,9 @@ def test_a_far_model_is_named():
 
 
 @pytest.mark.parametrize("stop", [4, 6, 9])
-def test_a_run_that_stopped_around_its_trial_ends_like_an_unbroken_one(stop, tmp_path):
+def test_a_run_that_stopped_around_its_trial_ends_like_an_unbroken_one(stop, tmp_path, monkeypatch):
+    monkeypatch.setattr(engine, "_CHECKPOINT_SECONDS", -1)
+
     def halt(report):
         if report.round == stop:
             raise KeyboardInterrupt
@@ -61,6 +64,7 @@ def test_a_run_that_stopped_around_its_trial_ends_like_an_unbroken_one(stop, tmp
     with pytest.raises(KeyboardInterrupt):
         start(two_groups(scores=True), checkpoint=tmp_path / "saved", on_round=halt)
     resumed = start(two_groups(scores=True), checkpoint=tmp_path / "saved")
+    assert min(resumed.train_metrics_clientapp) == stop + 1
     for name, model in start(two_groups(scores=True)).models.items():
         assert vector(resumed.models[name]) == pytest.approx(vector(model), abs=1e-12)
 

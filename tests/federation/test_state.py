@@ -59,7 +59,7 @@ def test_an_unfinished_run_serves_nobody(tmp_path):
     ("header", "cause"),
     [
         (None, "is not a pSAN checkpoint"),
-        ({"format": "psan-checkpoint", "version": "4"}, "from a newer psan-flwr"),
+        ({"format": "psan-checkpoint", "version": "5"}, "from a newer psan-flwr"),
         ({"format": "psan-checkpoint", "version": "1"}, "can't be read"),
     ],
 )

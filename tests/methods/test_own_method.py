@@ -161,8 +161,8 @@ def test_state_stays_and_extra_arrays_travel_both_ways(strategy, toy_data):
     assert received["mine"] == pytest.approx([2, 2])
 
 
-@pytest.mark.parametrize("method", ["scaffold", "fedadam", "ditto"])
-def test_a_stateful_method_resumes_to_the_models_of_an_unbroken_run(method, toy_data, monkeypatch):
+@pytest.mark.parametrize("method", ["scaffold", "ifca"])
+def test_a_sampled_stateful_method_resumes_alike_on_other_nodes(method, toy_data, monkeypatch):
     def die(report):
         monkeypatch.setattr(engine, "_CHECKPOINT_SECONDS", -1 if report.round < 2 else 999)
         if report.round == 4:  # two rounds after the last checkpoint

@@ -175,7 +175,7 @@ def test_fedbn_says_when_it_is_fedavg(toy_data, caplog):
     assert "without BatchNorm, on which fedbn is FedAvg" in caplog.text
 
 
-@pytest.mark.parametrize("name", ["scaffold", "fedbn"])
+@pytest.mark.parametrize("name", ["scaffold", "fedbn", "shot", "ifca", "hypernetwork"])
 def test_a_copy_outside_the_package_runs_alike(name, toy_data, own_file):
     code = (ROOT / f"psan_flwr/methods/{name}.py").read_text()
     assert "from psan_flwr" not in code
@@ -201,6 +201,14 @@ def test_personal_models_in_a_checkpoint_of_format_2_go_back_to_their_sources(me
     np.testing.assert_allclose(models["rx4"], before.models.mean[-size:], atol=1e-6)
     run(toy_data, stored, resume=True, num_server_rounds=3, **keys)
     assert load_checkpoint(stored / "checkpoint.safetensors").round == 3
+
+
+def test_a_scaffold_run_of_the_last_release_resumes_to_that_releases_models(toy_data):
+    stored = shutil.copytree(ROOT / "tests/methods/version-4/scaffold", Path("stored").absolute())
+    keys = {"method": "scaffold", "targets": "rx2,rx3,rx4,rx5", "num_server_rounds": 4}
+    models = models_in(run(toy_data, stored, resume=True, **keys) / "models")
+    expected = load_model(stored / "after-four-rounds.safetensors").weights
+    np.testing.assert_allclose(models["rx0"], expected, atol=1e-4)
 
 
 def test_methods_that_share_a_training_do_train_alike():
