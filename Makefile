@@ -6,7 +6,7 @@ export CONFIG
 # Installing compiles nothing, so without a cache of bytecode every process would compile torch.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-slow test-containers test-home-assistant docs results benchmarks
+.PHONY: run test test-slow test-containers test-home-assistant docs results paper benchmarks
 
 run: .venv/.installed
 	$(BIN)/psan flwr-run --nodes 18 -c "$$CONFIG"
@@ -18,7 +18,7 @@ test: .venv/.installed
 	$(BIN)/mypy
 	OMP_WAIT_POLICY=passive $(BIN)/pytest -n 2 --dist worksteal
 
-test-slow: .venv/.installed
+test-slow: .venv/.installed .venv/optional
 	$(BIN)/pytest -m slow -v --durations 0
 
 test-containers: .venv/.installed
@@ -37,9 +37,17 @@ docs: .venv/.installed
 results: .venv/.installed
 	$(BIN)/python benchmarks/accuracy.py "$(DATA)"
 
+paper: .venv/.installed
+	$(BIN)/python benchmarks/paper.py $(if $(DATA),--data "$(DATA)")
+
 benchmarks: .venv/.installed
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/scale.py
+
+# Their requirements clash with our pins, so they are installed apart.
+.venv/optional: | .venv/.installed
+	$(BIN)/pip install --no-compile --target $@ 'flwr-datasets>=0.6,<0.7'
+	$(BIN)/pip install --no-compile --target $@ 'dp-accounting>=0.6,<0.7'
 
 .venv/.installed: pyproject.toml psan_flwr/deploy/templates/constraints.txt.md
 	$(PYTHON) -m venv .venv

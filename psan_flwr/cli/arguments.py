@@ -224,6 +224,11 @@ def _add_model_commands(commands: Commands) -> None:
     for parser in (predict, score):
         parser.add_argument("--receiver", help="take only this receiver's rows of a manifest")
 
+    export = _command(commands, "export", "predicting", "write a model's network as an ONNX file")
+    export.add_argument("model", type=_path)
+    export.add_argument("file", type=_path, help="such as hall.onnx")
+    _add_own_code(export)
+
     summary = "give one answer from several receivers' captures of one performance"
     room = _command(commands, "room", "predicting", summary)
     room.add_argument("pairs", nargs="+", type=_path, metavar="MODEL CAPTURE")

@@ -218,3 +218,12 @@ def _answers(model: Model, receiver: str, recordings: list[Recording]) -> list[_
     for kind, count in left_out.items():
         LOG.warning("Not scored at %s: %d captures %s", receiver, count, kind)
     return rows
+
+
+def export(options: Namespace) -> None:
+    """Write a model's network as an ONNX file."""
+    if options.file.suffix.lower() != ".onnx":  # so that no model or capture is overwritten
+        raise SettingsError(f"The name of the ONNX file must end in .onnx, unlike {options.file}.")
+    model = load_model(options.model, options.network, options.recipe)
+    model.export_onnx(options.file)
+    print(f"Wrote {options.file}. Its classes are {', '.join(model.classes)}.")
