@@ -15,13 +15,12 @@ from flwr.supercore.differential_privacy import KEY_CLIPPING_NORM
 from psan_flwr.algorithm.context import Profile
 from psan_flwr.app import wire
 from psan_flwr.app.idle_keys import warn_of_idle_columns
-from psan_flwr.app.neighbourhood import Neighbourhood
 from psan_flwr.app.node import Memory, Node
 from psan_flwr.app.packing import packing_mod
 from psan_flwr.app.plan import misfit
 from psan_flwr.app.rooms import ROOMS, Ties
 from psan_flwr.app.tasks import recipe_of
-from psan_flwr.app.wire import Encrypted, Greeting, Job, Learned, Review
+from psan_flwr.app.wire import Aligned, Encrypted, Greeting, Job, Learned, Review
 from psan_flwr.csi.capture import Real
 from psan_flwr.data.features import warm_cache
 from psan_flwr.data.identity import mark
@@ -32,6 +31,7 @@ from psan_flwr.federation.messages import PROBLEM, SAVED_ROUND
 from psan_flwr.log import LOG
 from psan_flwr.receiver import neighbours
 from psan_flwr.receiver.capture_table import write_capture_table
+from psan_flwr.receiver.neighbourhood import Neighbourhood
 from psan_flwr.receiver.receiver import Given, Receiver, Trained, train_together
 from psan_flwr.receiver.state_folder import StateFolder
 from psan_flwr.storage import Arrays
@@ -99,13 +99,18 @@ class _Request:
         return self.node.neighbourhood(self.receiver.name)
 
     @property
-    def from_neighbours(self) -> Encrypted:
+    def from_neighbours(self) -> dict[str, str]:
         record = self.message.content.config_records.get("neighbours")
-        return Encrypted.parse(record) if record else Encrypted(by_receiver={})
+        return Encrypted.parse(record).by_receiver if record else {}
 
     @property
     def votes(self) -> dict[str, Votes]:
         return self.neighbourhood.decrypt_votes(self.from_neighbours, self.job.id)
+
+    def to_neighbours(self, encrypted: str) -> Message:
+        return self.reply(
+            neighbours=Encrypted(by_receiver={self.receiver.name: encrypted}).record()
+        )
 
     def reply(self, **records: ArrayRecord | ConfigRecord | MetricRecord) -> Message:
         return Message(RecordDict(records), reply_to=self.message)
@@ -165,11 +170,12 @@ def _align(memory: Memory, message: Message, context: Context) -> Message:
     records = message.content.config_records
     greeting = Greeting.parse(records["config"])
     node = Node(greeting.settings, greeting.sizes, message, context, memory)
-    aligned = node.neighbourhood(str(messages.client_named_in(message))).align(
-        Encrypted.parse(records["inventories"]),
-        Ties.parse(records["earlier"]),
-        greeting.settings.link_receivers,
+    room = node.neighbourhood(str(messages.client_named_in(message)))
+    inventories, earlier = Encrypted.parse(records["inventories"]), Ties.parse(records["earlier"])
+    alignment, clocks = room.align(
+        inventories.by_receiver, earlier.alignment_for(room), greeting.settings.link_receivers
     )
+    aligned = Aligned(alignment=alignment, clocks=clocks)
     return Message(RecordDict({"aligned": aligned.record()}), reply_to=message)
 
 
@@ -321,19 +327,17 @@ def _trained_on(request: _Request) -> Message:
 
 def _movements(request: _Request) -> Message:
     ids = movement_ids(request.receiver.local_data.shareable)
-    return request.reply(
-        neighbours=request.neighbourhood.encrypt_movements(ids, request.job.id).record()
-    )
+    return request.to_neighbours(request.neighbourhood.encrypt_movements(ids, request.job.id))
 
 
 def _vote(request: _Request) -> Message:
     receiver, neighbourhood, run = request.receiver, request.neighbourhood, request.job.id
-    if request.from_neighbours.by_receiver:
+    if request.from_neighbours:
         wanted = neighbourhood.decrypt_movements(request.from_neighbours, run)
         votes = neighbours.vote(receiver, request.weights, wanted)
     else:
         votes = neighbours.vote_on_test(receiver, request.weights)
-    return request.reply(neighbours=neighbourhood.encrypt_votes(votes, run).record())
+    return request.to_neighbours(neighbourhood.encrypt_votes(votes, run))
 
 
 def _learn(request: _Request) -> Message:

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from flwr.app import ConfigRecord, Context, Message
 
-from psan_flwr.app.neighbourhood import Neighbourhood
 from psan_flwr.app.plan import feature_spec, misfit
 from psan_flwr.app.rooms import ROOMS, Ties
 from psan_flwr.app.settings import Settings
@@ -16,20 +15,20 @@ from psan_flwr.app.wire import Greeting, Hello, Job
 from psan_flwr.code_digest import PACKAGE
 from psan_flwr.csi.timing import Radio
 from psan_flwr.data import identity, splits, usability
-from psan_flwr.data.alignment import Entry, Inventory, tolerance_for
+from psan_flwr.data.alignment import Inventory, tolerance_for
 from psan_flwr.data.catalog import DataSpec, open_catalog
-from psan_flwr.data.features import Loaded, load_features, survey
-from psan_flwr.data.recording import Catalog, Place, Recording, Sample, movement_id
+from psan_flwr.data.features import survey
+from psan_flwr.data.recording import Catalog, Place, Recording, Sample
 from psan_flwr.data.splits import Division, Rule, Split
 from psan_flwr.errors import DataError, SettingsError
 from psan_flwr.receiver.encryption import pseudonym, read_secret
+from psan_flwr.receiver.neighbourhood import Neighbourhood
 from psan_flwr.receiver.receiver import Receiver
 from psan_flwr.receiver.state_folder import StateFolder
 from psan_flwr.receiver.task import Task
 from psan_flwr.text import as_file_stem, spelled_as
 
 _NO_TIES = Ties()
-_TRIED = 3  # labelled captures by which a class is judged still
 
 
 class Memory:
@@ -157,19 +156,8 @@ class Node:
 
     def _inventory(self, name: str, split: Split, radio: Radio, is_timed: bool) -> str:
         """Describe a receiver's captures for its neighbours, encrypted."""
-        sides = {r.name: False for r in split.rest if r.label} | {r.name: True for r in split.test}
-        recordings = self._pseudonymised(name)
-        entries = [
-            Entry(
-                movement_id(each.performance),
-                each.time if is_timed else None,
-                each.session,
-                sides.get(each.name),
-            )
-            for each in recordings
-        ]
         tolerance = tolerance_for(radio.seconds if self._settings.link_receivers else 0)
-        inventory = Inventory(entries, any(each.label for each in recordings), tolerance)
+        inventory = Inventory.of(self._pseudonymised(name), split, tolerance, is_timed)
         return self.neighbourhood(name).encrypt_inventory(inventory)
 
     def _obstacle(self, recordings: list[Recording], place: Place, rule: Rule) -> str:
@@ -220,7 +208,7 @@ class Node:
         ties, recordings = self._ties.for_receivers([name]), self._pseudonymised(name)
         if not (ties.groups or ties.rooms):
             return recordings
-        return self.neighbourhood(name).alignment_in(ties).applied(name, recordings)
+        return ties.alignment_for(self.neighbourhood(name)).applied(name, recordings)
 
 
 def _try_each_class(
@@ -228,19 +216,12 @@ def _try_each_class(
 ) -> tuple[dict[str, tuple[int, int]], dict[str, str]]:
     """Give the stillness of each class that has a usable capture, and why the others have none."""
     labels = sorted({recording.label for recording in recordings if recording.label})
-    recipe, tried = recipe_of(settings, shape), Loaded([], {})
+    recipe = recipe_of(settings, shape)
     try:
         spec = feature_spec(settings, [radio])
     except SettingsError:
         spec = None
     if spec is None or misfit(radio, spec, recipe):  # the server names such settings
         return dict.fromkeys(labels, (0, 1)), {}
-    may_be_still = labels if recipe.has_still_classes else ()
-    for label in labels:
-        wanted = len(tried.usable) + min(settings.labels_per_class or _TRIED, _TRIED)
-        for recording in (each for each in recordings if each.label == label):
-            loaded = load_features([recording], recipe, spec).under(may_be_still)
-            tried = Loaded(tried.usable + loaded.usable, tried.unusable | loaded.unusable)
-            if len(tried.usable) == wanted:
-                break
+    tried = usability.first_of_each_class(recordings, settings.labels_per_class, recipe, spec)
     return usability.stillness(tried), usability.lost_classes(recordings, tried.unusable)

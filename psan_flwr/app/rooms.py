@@ -8,11 +8,12 @@ from pydantic import Field
 
 from psan_flwr.app import wire
 from psan_flwr.app.wire import Aligned, Checked, Encrypted, Hello
-from psan_flwr.data.alignment import describe_clock
+from psan_flwr.data.alignment import Alignment, describe_clock
 from psan_flwr.errors import FederationError
 from psan_flwr.federation.messages import client_named_in, listed
 from psan_flwr.federation.partial_grid import WrappingGrid
 from psan_flwr.federation.roster import Roster
+from psan_flwr.receiver.neighbourhood import Neighbourhood
 
 ROOMS = "rooms"  # a record's key in a message
 
@@ -32,6 +33,13 @@ class Ties(Checked):
     """Only in runs stored before format 5: by room, when each movement began."""
     rooms: dict[str, str] = Field(default_factory=dict)
     """The receivers on those timelines, with their rooms."""
+
+    def alignment_for(self, neighbourhood: Neighbourhood) -> Alignment:
+        """Return the alignment in what `for_receivers` returned for one room, or an empty one."""
+        for encrypted in self.alignments.values():
+            return neighbourhood.decrypt_alignment(encrypted)
+        room = neighbourhood.room
+        return Alignment(room, self.timelines.get(room, ()), offsets=dict.fromkeys(self.rooms, 0.0))
 
     def for_receivers(self, names: Iterable[str]) -> "Ties":
         """Return only what these receivers need."""

@@ -16,7 +16,7 @@ from psan_flwr.app.old_checkpoints import STATEFUL_METHODS, upgraded
 from psan_flwr.app.packing import PackingGrid
 from psan_flwr.app.results import write_results
 from psan_flwr.app.run_folder import RunRecord
-from psan_flwr.app.settings import Settings, check_params, parse_settings, typed_keys, unpack_params
+from psan_flwr.app.settings import DEFAULTS, Settings, parse_settings, typed_keys
 from psan_flwr.app.strategies import Watcher, build_strategy, statistics_of
 from psan_flwr.app.tasks import recipe_of, task_of
 from psan_flwr.app.wire import Hello
@@ -27,6 +27,7 @@ from psan_flwr.federation.messages import copied, listed
 from psan_flwr.federation.roster import Roster
 from psan_flwr.federation.state import Federation
 from psan_flwr.log import FLOWER_LOG
+from psan_flwr.methods.params import check_params, unpack_params
 from psan_flwr.model.network import Network
 from psan_flwr.report.files import SUMMARY, read_json
 from psan_flwr.report.page import write_report
@@ -79,7 +80,7 @@ def run_federation(
     with run_folder.claimed(settings.output_dir) as folder, own_cache():
         earlier = run_folder.earlier_run(settings, typed)
         settings = (earlier.settings if earlier else settings).changed({"output-dir": str(folder)})
-        check_params(typed, [settings.method])
+        check_params(typed, [settings.method], DEFAULTS)
         _announce_folders(settings, typed, has_nodes)
         if names_idle_keys:
             warn_of_idle_keys(settings, typed, [settings.method], has_nodes)

@@ -1,14 +1,11 @@
 """The settings of a run, checked once. `[tool.flwr.app.config]` has the same keys and defaults."""
 
-import difflib
 import os
-import tomllib
 from collections.abc import Collection, Mapping, Sequence
 from enum import Enum
 from functools import cached_property
 from typing import Annotated, Any, Literal, TypeVar
 
-import tomli_w
 from pydantic import (
     AfterValidator,
     BaseModel,
@@ -28,7 +25,7 @@ from psan_flwr.data.recording import Filters
 from psan_flwr.data.sheet import tidy
 from psan_flwr.data.simulator.dataset import Simulation
 from psan_flwr.errors import SettingsError
-from psan_flwr.methods.method import as_key
+from psan_flwr.methods.params import check_params, unpack_params
 from psan_flwr.methods.registry import METHODS, open_method
 from psan_flwr.own_code import is_own
 from psan_flwr.recipes.registry import DEFAULT_RECIPE
@@ -284,7 +281,7 @@ def parse_settings(typed: Mapping[str, object], methods: Sequence[str] = ()) -> 
     adam = {"learning-rate": _ADAM_RATE} if typed.get("optimizer") == "adam" else {}
     settings = without_switched_off(_checked({**PRESETS[preset], **adam, **typed}), typed)
     if "method" in typed or not (settings.resume or settings.from_run):  # else a stored run says
-        check_params(typed, methods or [settings.method])
+        check_params(typed, methods or [settings.method], DEFAULTS)
     if settings.resume and not settings.output_dir:
         raise SettingsError("resume=true needs output-dir, the folder of the run to carry on.")
     if settings.resume and settings.from_run:
@@ -305,42 +302,6 @@ def parse_settings(typed: Mapping[str, object], methods: Sequence[str] = ()) -> 
             f"{_MOST_SIMULATED:,}. Lower simulation-rooms or simulation-repetitions."
         )
     return settings
-
-
-def check_params(typed: Mapping[str, object], methods: Sequence[str]) -> None:
-    """Refuse a key that is neither a setting nor a parameter of one of `methods`."""
-    unknown = {key: value for key, value in typed.items() if key not in DEFAULTS}
-    params = {as_key(n): v for m in methods if unknown for n, v in open_method(m).params.items()}
-    lines = []
-    for key, value in unknown.items():
-        if key not in params:
-            guess = difflib.get_close_matches(key, [*DEFAULTS, *params], n=1)
-            hint = f"Did you mean {guess[0]}?" if guess else "See docs/settings.md."
-            lines.append(f"{key} is not a setting. {hint}")
-        elif type(value) not in (
-            (int, float) if type(params[key]) is float else (type(params[key]),)
-        ):
-            lines.append(f"{key} is {value!r}: should be of the same type as {params[key]!r}.")
-    if lines:
-        raise SettingsError("\n".join(lines))
-
-
-def pack_params(typed: Mapping[str, object]) -> dict[str, object]:
-    """Put a method's parameters into the key `params`, since Flower refuses unknown keys."""
-    typed = unpack_params(typed)
-    own = tomli_w.dumps({key: value for key, value in typed.items() if key not in DEFAULTS})
-    known = {key: value for key, value in typed.items() if key in DEFAULTS}
-    return known | ({"params": ", ".join(own.splitlines())} if own else {})
-
-
-def unpack_params(typed: Mapping[str, object]) -> dict[str, object]:
-    """Undo `pack_params`."""
-    try:
-        own = tomllib.loads(f"own = {{{typed.get('params', '')}}}")["own"]
-    except tomllib.TOMLDecodeError:
-        raise SettingsError('params takes pairs with commas, such as "gain=2, steps=5".') from None
-    known = {key: value for key, value in typed.items() if key != "params"}
-    return {as_key(name): value for name, value in own.items()} | known
 
 
 def without_switched_off(settings: Settings, typed: Mapping[str, object]) -> Settings:

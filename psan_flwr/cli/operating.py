@@ -10,12 +10,13 @@ import httpx
 
 from psan_flwr.app.handshake import check_deployable
 from psan_flwr.app.run_folder import dated_folder, resuming_command
-from psan_flwr.app.settings import pack_params, parse_settings
+from psan_flwr.app.settings import DEFAULTS, parse_settings
 from psan_flwr.cli.config import read_config
 from psan_flwr.deploy.revoked import note_revoked
 from psan_flwr.deploy.superlink import RunState, SuperLink, connected
 from psan_flwr.errors import DeployError, FederationError, StorageError
 from psan_flwr.log import LOG
+from psan_flwr.methods.params import pack_params
 from psan_flwr.own_code import is_own
 from psan_flwr.runs.control import Control
 from psan_flwr.runs.local_flower import offline_environment
@@ -55,7 +56,7 @@ def submit(options: Namespace) -> None:
     config = read_config(options.config)
     if is_own(config.get("method")):  # which only the app can import, and so check the params of
         parse_settings(
-            {key: value for key, value in pack_params(config).items() if key != "params"}
+            {key: value for key, value in pack_params(config, DEFAULTS).items() if key != "params"}
         )
     else:
         check_deployable(parse_settings(config))
@@ -72,7 +73,7 @@ def submit(options: Namespace) -> None:
         control = Control.connect(offline, options.superlink, options.authority)
         try:
             run_id = control.submit(
-                options.app, {"wait-for": ",".join(names), **pack_params(config)}
+                options.app, {"wait-for": ",".join(names), **pack_params(config, DEFAULTS)}
             )
             print(f"Submitted run {run_id}. Waiting for the server to start it", flush=True)
             _follow(link, int(run_id))

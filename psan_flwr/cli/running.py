@@ -5,9 +5,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from psan_flwr.app import run_folder
-from psan_flwr.app.settings import pack_params, parse_settings, unpack_params, with_absolute_paths
+from psan_flwr.app.settings import DEFAULTS, parse_settings, with_absolute_paths
 from psan_flwr.cli.config import read_config
 from psan_flwr.errors import SettingsError
+from psan_flwr.methods.params import pack_params, unpack_params
 from psan_flwr.report.page import write_report
 from psan_flwr.report.text import describe_results
 from psan_flwr.runs.feature_map import write_feature_map
@@ -37,7 +38,9 @@ def flwr_run(options: Namespace) -> None:
     folder = Path(settings.output_dir or run_folder.new_dated_folder())
     try:
         run_on_flower(
-            options.app.absolute(), pack_params(typed) | {"output-dir": str(folder)}, options.nodes
+            options.app.absolute(),
+            pack_params(typed, DEFAULTS) | {"output-dir": str(folder)},
+            options.nodes,
         )
     finally:
         if not settings.output_dir:

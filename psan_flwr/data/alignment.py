@@ -8,6 +8,7 @@ from scipy.cluster.hierarchy import DisjointSet
 
 from psan_flwr.data import timeline
 from psan_flwr.data.recording import Recording, movement_id
+from psan_flwr.data.splits import Split
 from psan_flwr.data.timeline import TOLERANCE, ClockOffset
 
 
@@ -30,6 +31,23 @@ class Inventory:
     has_labels: bool
     tolerance: float
     """Seconds by which the start of a neighbour's capture of the same movement may differ."""
+
+    @classmethod
+    def of(
+        cls, recordings: Sequence[Recording], split: Split, tolerance: float, is_timed: bool = True
+    ) -> "Inventory":
+        """Describe `recordings`. Labelled ones get their side in the receiver's own `split`."""
+        sides = {r.name: False for r in split.rest if r.label} | {r.name: True for r in split.test}
+        entries = [
+            Entry(
+                movement_id(r.performance),
+                r.time if is_timed else None,
+                r.session,
+                sides.get(r.name),
+            )
+            for r in recordings
+        ]
+        return cls(entries, any(recording.label for recording in recordings), tolerance)
 
     @property
     def times(self) -> list[float]:

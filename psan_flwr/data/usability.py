@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from psan_flwr.data.features import Loaded
+from psan_flwr.csi.doppler import FeatureSpec
+from psan_flwr.data.features import Loaded, load_features
 from psan_flwr.data.recording import Recording
 from psan_flwr.errors import CaptureError
 from psan_flwr.recipes.pipeline import Pipeline
@@ -13,6 +14,23 @@ _MANY, _MANY_OF_ALL = 3, 0.1  # captures, and their share: more are worth advice
 
 Stillness = Mapping[str, tuple[int, int]]
 """By class, how many of its captures show no movement, and of how many."""
+_TRIED = 3  # labelled captures by which a class is judged still
+
+
+def first_of_each_class(
+    recordings: Sequence[Recording], per_class: int, recipe: Pipeline, spec: FeatureSpec
+) -> Loaded:
+    """Read captures of each class until a few are usable, but no more than `per_class`."""
+    labels = sorted({recording.label for recording in recordings if recording.label})
+    tried, may_be_still = Loaded([], {}), labels if recipe.has_still_classes else ()
+    for label in labels:
+        wanted = len(tried.usable) + min(per_class or _TRIED, _TRIED)
+        for recording in (each for each in recordings if each.label == label):
+            loaded = load_features([recording], recipe, spec).under(may_be_still)
+            tried = Loaded(tried.usable + loaded.usable, tried.unusable | loaded.unusable)
+            if len(tried.usable) == wanted:
+                break
+    return tried
 
 
 def stillness(loaded: Loaded) -> dict[str, tuple[int, int]]:

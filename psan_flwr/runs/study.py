@@ -8,13 +8,7 @@ from typing import Any
 
 from psan_flwr.app import run_folder
 from psan_flwr.app.idle_keys import warn_of_idle_keys
-from psan_flwr.app.settings import (
-    DEFAULTS,
-    Settings,
-    parse_settings,
-    unpack_params,
-    with_absolute_paths,
-)
+from psan_flwr.app.settings import DEFAULTS, Settings, parse_settings, with_absolute_paths
 from psan_flwr.app.strategies import Watcher
 from psan_flwr.app.tasks import own_code_of
 from psan_flwr.data.cache import own_cache, own_cache_folder
@@ -23,6 +17,7 @@ from psan_flwr.data.identity import fingerprint
 from psan_flwr.errors import DataError, FederationError, SettingsError
 from psan_flwr.log import FLOWER_LOG, LOG, Once
 from psan_flwr.methods.method import as_key
+from psan_flwr.methods.params import unpack_params
 from psan_flwr.methods.registry import METHODS, label_of, training_of
 from psan_flwr.own_code import is_own, provided
 from psan_flwr.report import files

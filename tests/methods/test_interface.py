@@ -12,9 +12,10 @@ from flwr.serverapp.strategy import FedAvg, FedAvgM, FedYogi
 
 import psan_flwr
 from psan_flwr import PSAN, Method, PSANError, Recipe
-from psan_flwr.app.settings import pack_params
+from psan_flwr.app.settings import DEFAULTS
 from psan_flwr.federation import engine
 from psan_flwr.federation.checkpoint import load_checkpoint
+from psan_flwr.methods.params import pack_params
 from psan_flwr.methods.registry import METHODS
 from psan_flwr.own_code import providing
 from psan_flwr.runs.in_process import run_in_process
@@ -67,7 +68,7 @@ def test_a_study_varies_a_parameter_that_reaches_the_strategy_and_the_clients(to
 
 def test_parameters_survive_flowers_config_and_are_checked(toy_data):
     keys = config(toy_data, "run", method="ifca", num_server_rounds=1)
-    packed = pack_params(keys | {"ifca-clusters": 3, "ifca-warmup": 0.5})
+    packed = pack_params(keys | {"ifca-clusters": 3, "ifca-warmup": 0.5}, DEFAULTS)
     assert packed.keys() - keys.keys() == {"params"}
     folder, _ = run_on_nodes(packed, 2)
     assert summary_in(folder)["params"] == {"ifca_clusters": 3, "ifca_warmup": 0.5}
