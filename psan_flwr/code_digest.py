@@ -66,6 +66,8 @@ def method_digest(parts: Mapping[str, object], name: str) -> str:
         if hasattr(thing, "tolist") and not isinstance(thing, type):
             return thing.tolist()
         code.append(thing)
+        if hasattr(thing, "configure_train") and not isinstance(thing, type):  # a strategy
+            return {key: value for key, value in vars(thing).items() if key[0] != "_"}
         return getattr(thing, "__qualname__", type(thing).__qualname__)
 
     values = json.dumps(parts, default=describe, skipkeys=True)

@@ -3,9 +3,7 @@
 import glob
 import inspect
 import math
-import sys
 from collections.abc import Callable
-from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
@@ -17,6 +15,7 @@ from psan_flwr.app.wire import Job
 from psan_flwr.errors import SettingsError
 from psan_flwr.federation.averaging import Averaging
 from psan_flwr.federation.metrics import RoundReport
+from psan_flwr.methods.flower_state import unused_copy
 from psan_flwr.methods.registry import label_of
 from psan_flwr.methods.wrapped import Wrapped
 from psan_flwr.model.network import Network
@@ -83,7 +82,8 @@ def _arguments(job: Job) -> dict[str, Any]:
     kinds = inspect.getmro(cast(type, job.method.strategy))
     own = (kind for kind in kinds if "__init__" in vars(kind))
     named = {name for kind in own for name in inspect.signature(vars(kind)["__init__"]).parameters}
-    return {**job.method.options, **{k: v for k, v in job.params.items() if k in named}}
+    options = {key: unused_copy(value) for key, value in job.method.options.items()}
+    return {**options, **{k: v for k, v in job.params.items() if k in named}}
 
 
 def _inner_strategy(job: Job) -> Strategy:
@@ -91,8 +91,7 @@ def _inner_strategy(job: Job) -> Strategy:
     if isinstance(make, Strategy):
         if fraction < 1:
             raise TypeError("fraction-train needs its class. Give an instance its fraction_train")
-        # Each run of a study begins afresh. An accountant holds modules, which can't be copied.
-        return deepcopy(make, {id(module): module for module in sys.modules.values()})
+        return cast(Strategy, unused_copy(make))
     taken = inspect.signature(make).parameters
     can_sample = "fraction_train" in taken or any(p.kind is p.VAR_KEYWORD for p in taken.values())
     if fraction < 1 and not can_sample:

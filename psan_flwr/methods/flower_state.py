@@ -3,7 +3,9 @@
 Flower's stock strategies have no `state_dict`, so this lists their attributes that change.
 """
 
+import sys
 from collections.abc import Iterator, Mapping
+from copy import deepcopy
 from typing import Any
 
 from flwr.serverapp.strategy import FedAvgM, QFedAvg, Strategy
@@ -22,6 +24,14 @@ _STOCK_STATE: dict[type, tuple[str, ...]] = {
 }
 _PARTS = ("strategy", "accountant")  # which Flower's wrappers hold, and which save themselves
 _OWN, _SCRATCH = "state_dict", "_pending_events"
+
+
+def unused_copy(thing: object) -> object:
+    """Copy a strategy or an accountant, so that no run leaves state for the next."""
+    if isinstance(thing, Strategy) or hasattr(thing, "get_privacy_spent"):
+        # Flower's accountant holds modules, which can't be copied.
+        return deepcopy(thing, {id(module): module for module in sys.modules.values()})
+    return thing
 
 
 def layers_of(strategy: Strategy) -> Iterator[Any]:

@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
-from flwr.serverapp import Grid
+from flwr.serverapp import GaussianPrivacyEvent, Grid
 from flwr.serverapp.exception import PrivacyBudgetExhausted
 from flwr.serverapp.strategy import Strategy
 
@@ -163,6 +163,15 @@ class Wrapped(Averaging):
 
     def _saves(self, attribute: str) -> bool:
         return flower_state.is_saved(self._inner, attribute)
+
+    def _restore(self, state: Federation, trains: bool) -> None:
+        super()._restore(state, trains)
+        if self._accountant and not state.strategy_state.encoded:  # format 3 kept no account
+            private, population = self._private, self._accountant.config.population_size
+            event = GaussianPrivacyEvent(
+                private.noise_multiplier, private.num_sampled_clients, population
+            )
+            self._accountant.compose(event, state.round)
 
     def _models_for(self, client: Profile, arrays: ArrayRecord) -> list[ArrayRecord]:
         if not hasattr(self._inner, "model_for"):

@@ -1,5 +1,6 @@
 """Flower's own strategies and privacy wrappers, as a method's strategy."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,8 @@ from flwr.serverapp import PrivacyConfig, PrivacySpent, strategy
 import psan_flwr
 from networks import batch_norm
 from psan_flwr import Method, PSANError
+from psan_flwr.federation.checkpoint import load_checkpoint, save_checkpoint
+from psan_flwr.federation.strategy_state import StrategyState
 from psan_flwr.model.cnn import Cnn
 from psan_flwr.model.network import as_arrays
 from psan_flwr.seeds import seeded
@@ -59,8 +62,8 @@ class Counting:
     def __init__(self, max_epsilon):
         self.config, self.releases = PrivacyConfig(**BUDGET, max_epsilon=max_epsilon), 0
 
-    def compose(self, event):
-        self.releases += 1
+    def compose(self, event, count=1):
+        self.releases += count
 
     def would_exceed(self, event):
         return self.releases + 1 > self.config.max_epsilon
@@ -101,6 +104,22 @@ def test_the_budget_holds_across_resumes_and_is_reported(accountant, limit, epsi
     assert summary_in(Path("run"))["privacy"] == spent
     assert set(pd.read_csv("run/history.csv").query("stage == 'train'")["round"]) == {1, 2}
     assert f"epsilon={epsilon:.3g}" in Path("run/report.html").read_text()
+
+
+def test_a_checkpoint_that_kept_no_account_is_charged_for_its_rounds(toy_data):
+    accountant = Counting(2.5)
+    options = {"noise_multiplier": 1.0, "clipping_norm": 0.01, "num_sampled_clients": 4}
+    method = Method(
+        strategy.DifferentialPrivacyServerSideFixedClipping,
+        options | {"strategy": strategy.FedAvg(), "accountant": accountant},
+    )
+    psan_flwr.run(**config(toy_data, "run", num_server_rounds=1), method=method)
+    path = Path("run/checkpoint.safetensors")
+    as_in_format_3 = StrategyState(attributes={"clipping_norm": ["plain", 0.01]})
+    save_checkpoint(replace(load_checkpoint(path), strategy_state=as_in_format_3), path)
+    psan_flwr.run(**config(toy_data, "run", num_server_rounds=5, resume=True), method=method)
+    assert max(each.round for each in load_checkpoint(path).history if each.stage == "train") == 2
+    assert (summary_in(Path("run"))["privacy"]["releases"], accountant.releases) == (2, 0)
 
 
 def test_a_strategy_may_sample_few_and_a_setting_that_cannot_apply_is_refused(toy_data):
