@@ -30,6 +30,7 @@ TARGETS = {"five-people": 1, "two-rooms": 3, "six-placements": 2, "esp32-people"
 HELPS = ("", "-adapt", "-neighbours", "-demo")
 HELPED = [name + help_ for help_ in HELPS for name in ("psan", "fedavg")]
 PEERS = ["psan", "fedavg", "fedavg-finetune", "ditto", "local", "still-room"]
+RIVALS = ["shot", "ifca", "hypernetwork"]
 BEFORE_AND_AFTER = ["psan", "psan-adapt"]
 
 
@@ -204,15 +205,23 @@ def peers(bench: Bench) -> None:
         show(f"{role}s", {n: t[t["method"].isin(PEERS)] for n, t in tables.items()}, role)
 
 
+def rivals(bench: Bench) -> None:
+    """Published methods for unlabelled new clients."""
+    names = bench.chosen or [*TARGETS, "two-radios", "three-radios-2", "simulated"]
+    show("targets", {n: bench.study(n, "rivals", RIVALS).table("receivers") for n in names})
+
+
 def main() -> None:
     """Run the parts."""
-    parts = {f.__name__: f for f in (headline, rotated, uneven, foreign, room, growth, peers)}
+    parts = {
+        f.__name__: f for f in (headline, rotated, uneven, foreign, room, growth, peers, rivals)
+    }
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path)
     parser.add_argument("--output", type=Path, default=Path("outputs/results"))
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--workers", type=int)
-    parser.add_argument("--sets", nargs="+", default=(), help="for the part `headline`")
+    parser.add_argument("--sets", nargs="+", default=(), help="for `headline` and `rivals`")
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     options = parser.parse_args()
     for log in (LOG, FLOWER_LOG):
