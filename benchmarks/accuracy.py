@@ -207,7 +207,7 @@ def peers(bench: Bench) -> None:
 
 def rivals(bench: Bench) -> None:
     """Published methods for unlabelled new clients."""
-    names = bench.chosen or [*TARGETS, "two-radios", "three-radios-2", "simulated"]
+    names = bench.chosen or [*TARGETS, "two-radios"]
     show("targets", {n: bench.study(n, "rivals", RIVALS).table("receivers") for n in names})
 
 

@@ -88,4 +88,4 @@ class Hypernetwork(FedAvg):
         return contexts, np.tanh(contexts @ self._state["hidden"].T).astype(np.float32)
 
 
-HYPERNETWORK = psan.Method(Hypernetwork, name="hypernetwork", params={"hyper_rate": 1.0})
+HYPERNETWORK = psan.Method(Hypernetwork, name="hypernetwork", params={"hyper_rate": 0.1})

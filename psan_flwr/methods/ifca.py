@@ -93,5 +93,5 @@ class Ifca(FedAvg):
         self._members = state
 
 
-PARAMS = {"ifca_clusters": 2, "ifca_warmup": 0.3}
+PARAMS = {"ifca_clusters": 3, "ifca_warmup": 0.1}
 IFCA = psan.Method(Ifca, name="ifca", params=PARAMS, local_update=update)

@@ -59,7 +59,7 @@ def adapt(local: "psan.Local") -> None:
 SHOT = psan.Method(
     psan.Averaging,
     name="shot",
-    params={"shot_rate": 0.003, "shot_epochs": 15, "shot_beta": 0.3},
+    params={"shot_rate": 0.01, "shot_epochs": 15, "shot_beta": 0.3},
     personalise=adapt,
     trained_as="fedavg",
 )

@@ -68,12 +68,12 @@ def test_a_study_varies_a_parameter_that_reaches_the_strategy_and_the_clients(to
 
 def test_parameters_survive_flowers_config_and_are_checked(toy_data):
     keys = config(toy_data, "run", method="ifca", num_server_rounds=1)
-    packed = pack_params(keys | {"ifca-clusters": 3, "ifca-warmup": 0.5}, DEFAULTS)
+    packed = pack_params(keys | {"ifca-clusters": 2, "ifca-warmup": 0.5}, DEFAULTS)
     assert packed.keys() - keys.keys() == {"params"}
     folder, _ = run_on_nodes(packed, 2)
-    assert summary_in(folder)["params"] == {"ifca_clusters": 3, "ifca_warmup": 0.5}
+    assert summary_in(folder)["params"] == {"ifca_clusters": 2, "ifca_warmup": 0.5}
     for more, message in (
-        ({"resume": True, "ifca-clusters": 3}, "ifca-warmup was 0.5"),
+        ({"resume": True, "ifca-clusters": 2}, "ifca-warmup was 0.5"),
         ({"ifca-cluster": 2}, "Did you mean ifca-clusters"),
         ({"ifca-clusters": "two"}, "same type as"),
         ({"method": "psan", "ifca-clusters": 2}, "is not a setting"),
