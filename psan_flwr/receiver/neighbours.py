@@ -80,12 +80,12 @@ def learn(
         for place in kept
     }
     lesson, missing = _fine_tune(target, model, labels, per_class, unlabelled, is_sound)
-    if missing and not lesson.declined:
+    if missing:
         notes.append(
             f"shares no movement of {', '.join(missing)} with its neighbours, and may not "
             "recognise those. Perform them a few times"
         )
-    return Taught(lesson, [] if lesson.declined else found.teachers, notes)
+    return Taught(lesson, found.teachers, notes)
 
 
 def _fine_tune(

@@ -36,6 +36,7 @@ _UNEVEN_ANSWERS, _UNEVEN_GUESSES = 0.25, 0.05
 _MODEL_WEIGHT_IF_TRUSTED = 0.6  # that a model gains by naming every demonstration for sure
 # The share of its weights that a model keeps.
 _HELD_IF_TRUSTED = 0.35
+_HELD_IF_CLASSES_ARE_UNSEEN = 0.5
 _HELD_WITHOUT_LABELS, _HELD_IF_CLUSTERS_ARE_LOOSE = 0.25, 0.4
 _HELD_WITHOUT_LABELS_IF_UNEVEN = 0.7  # a lopsided model and uneven use then look alike
 
@@ -85,7 +86,9 @@ def teach(
     if not len(labels) and len(unlabelled) < fewest:
         return Lesson(model, f"it has no labels, and only {len(unlabelled)} of {fewest} captures")
     guess = guess_unlabelled(model, unlabelled, rng, known_classes)
-    if forgotten := _unrehearsed(model, labels, guess.probabilities, known_classes):
+    has_neighbours = any(each.lesson == FROM_NEIGHBOURS for each in model.demonstrations)
+    forgotten = _unrehearsed(model, labels, guess.probabilities, known_classes)
+    if forgotten and not has_neighbours:  # a user can label those, but a room may never use them
         return Lesson(
             model,
             f"it would forget {', '.join(forgotten)}, since no capture has such a label, and too "
@@ -98,7 +101,6 @@ def teach(
     features = np.concatenate([model.demonstrated, unlabelled, heard])
     targets = np.vstack([np.eye(len(model.classes))[labels], sharpened])
     shares = np.repeat([_DEMONSTRATION_WEIGHT, 1.0], [len(labels), len(unlabelled)])
-    has_neighbours = any(each.lesson == FROM_NEIGHBOURS for each in model.demonstrations)
     if has_neighbours:  # nobody chose how often each class occurs, so rare ones are drawn more
         counts = np.bincount(labels)[labels]
         shares[: len(labels)] *= np.sqrt(counts.mean() / counts)
@@ -106,8 +108,11 @@ def teach(
     captures = np.r_[: len(targets), recut].astype(np.intp)
     steps = max(_STEPS if known_classes and not has_neighbours else _STEPS_IF_NEW, len(labels))
     inputs, targets, shares = model.scale(features), targets[captures], shares[captures]
-    weights = fine_tuned(model, inputs, targets, shares, steps, rng, device, is_augmented)
-    weights += np.float32(guess.held) * (model.weights - weights)
+    trained = [place for place, name in enumerate(model.classes) if name not in forgotten]
+    weights = fine_tuned(model, inputs, targets, trained, shares, steps, rng, device, is_augmented)
+    weights += np.float32(_HELD_IF_CLASSES_ARE_UNSEEN if forgotten else guess.held) * (
+        model.weights - weights
+    )
     is_seen = np.isin(np.array(model.classes)[targets.argmax(axis=1)], model.gestures)
     shown = Counter(each.label for each in model.demonstrations)
     if has_enough := all(shown[name] >= _ENOUGH_SHOWN for name in model.gestures):

@@ -21,13 +21,17 @@ def fine_tuned(
     model: Model,
     inputs: Real,
     targets: Real,
+    classes: list[int],
     shares: Real,
     steps: int,
     rng: np.random.Generator,
     device: torch.device,
     is_augmented: bool,
 ) -> Real:
-    """Train scaled `inputs` toward `targets` (captures, classes), drawn by their `shares`."""
+    """Train scaled `inputs` toward `targets` (captures, classes), drawn by their `shares`.
+
+    The loss covers only these `classes`, so that it does not push the others' logits down.
+    """
     with repeatable(rng, device):
         module: torch.nn.Module = (
             StackOfOne(model.weights, model.network.shapes).to(device)
@@ -40,9 +44,8 @@ def fine_tuned(
         for step in range(steps):
             batch = rng.choice(len(inputs), _BATCH, p=shares / shares.sum())
             varied = model.recipe.augment(inputs[batch], rng) if is_augmented else inputs[batch]
-            loss = functional.cross_entropy(
-                module(torch.tensor(varied, device=device)), wanted[batch]
-            )
+            logits = module(torch.tensor(varied, device=device))
+            loss = functional.cross_entropy(logits[:, classes], wanted[batch][:, classes])
             gradients = torch.autograd.grad(loss, parameters, materialize_grads=True)
             length = float(torch.nn.utils.get_total_norm(gradients))
             rate = _RATE * min((step + 1) / _WARMING_STEPS, 1, 2 * (1 - step / steps))

@@ -88,6 +88,21 @@ def test_a_targets_labels_have_no_effect_on_its_model(room):
     assert_same_models(first, second)
 
 
+def test_a_gesture_that_the_room_never_uses_is_kept_and_the_others_are_learned(room):
+    def edit(rows):
+        rows = [row for row in rows if row[1] != "rx4" and row[1:3] != ["rx3", "wave"]]
+        return [[p, n, "" if n == "rx3" else c, *rest] for p, n, c, *rest in rows]
+
+    folder = run(edited(room, "data", edit), "run", targets="rx3")
+    assert summary_in(folder)["taught-by"] == {"rx3": ["rx0", "rx1", "rx2"]}
+    assert "shares no movement of wave" in notes_of(folder, "rx3")
+    model = load_model(folder / "models/rx3.safetensors")
+    right = [
+        model.predict(room / p).label == c for p, n, c, *_ in read_manifest(room) if n == "rx3"
+    ]
+    assert np.mean(right) > 0.9
+
+
 def test_one_labelled_receiver_is_enough(room):
     folder = run(room, "run", targets="rx1,rx2,rx3,rx4", num_server_rounds=20)
     assert receivers_in(folder)["accuracy"].min() > 0.9
