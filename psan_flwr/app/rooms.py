@@ -1,6 +1,7 @@
 """The server's view of rooms. It knows who belongs together, but can't read what they agree on."""
 
 from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING
 
 from flwr.app import ConfigRecord, Message, RecordDict
 from flwr.serverapp import Grid
@@ -13,7 +14,9 @@ from psan_flwr.errors import FederationError
 from psan_flwr.federation.messages import client_named_in, listed
 from psan_flwr.federation.partial_grid import WrappingGrid
 from psan_flwr.federation.roster import Roster
-from psan_flwr.receiver.neighbourhood import Neighbourhood
+
+if TYPE_CHECKING:  # it needs torch, which the server does not
+    from psan_flwr.receiver.neighbourhood import Neighbourhood
 
 ROOMS = "rooms"  # a record's key in a message
 
@@ -34,7 +37,7 @@ class Ties(Checked):
     rooms: dict[str, str] = Field(default_factory=dict)
     """The receivers on those timelines, with their rooms."""
 
-    def alignment_for(self, neighbourhood: Neighbourhood) -> Alignment:
+    def alignment_for(self, neighbourhood: "Neighbourhood") -> Alignment:
         """Return the alignment in what `for_receivers` returned for one room, or an empty one."""
         for encrypted in self.alignments.values():
             return neighbourhood.decrypt_alignment(encrypted)

@@ -52,7 +52,7 @@ def test_odd_names_stay_text(psan, toy_data, tmp_path):
 
 def test_results_from_a_newer_version_are_refused(psan, toy_run, tmp_path):
     summary = shutil.copytree(toy_run, tmp_path / "run") / "summary.json"
-    summary.write_text(summary.read_text().replace('"format-version": 4', '"format-version": 5'))
+    summary.write_text(summary.read_text().replace('"format-version": 5', '"format-version": 6'))
     status, printed = psan("report", "run")
     assert status == 1
     assert "from a newer psan-flwr" in printed
