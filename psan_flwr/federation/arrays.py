@@ -43,9 +43,9 @@ def _empty_array(dtype: np.dtype[Any], shape: tuple[int, ...]) -> Array:
 
 
 def as_record(arrays: Mapping[str, Array]) -> ArrayRecord:
-    """Return `ArrayRecord(arrays)`, without building each array a second time."""
+    """Return `ArrayRecord(arrays)`, without building and checking each array a second time."""
     record = ArrayRecord()
-    record.update(arrays)
+    vars(record)["_data"].update(arrays)
     return record
 
 
@@ -65,9 +65,13 @@ class Slot:
     dtype: str
 
     @cached_property
+    def _numpy_dtype(self) -> np.dtype[Any]:
+        return np.dtype(self.dtype)
+
+    @cached_property
     def kind(self) -> str:
         """NumPy's letter for the type: float, complex, integer, unsigned or boolean."""
-        return np.dtype(self.dtype).kind
+        return self._numpy_dtype.kind
 
     @cached_property
     def size(self) -> int:
@@ -82,9 +86,11 @@ class Slot:
             raise BadReplyError(f"sent an unreadable array {self.name!r}") from error
         if values.shape != self.shape:
             raise BadReplyError(f"sent {self.name!r} in shape {values.shape}, not {self.shape}")
+        if values.dtype == self._numpy_dtype:
+            return values
         if values.dtype.kind not in ("fiubc" if self.kind == "c" else "fiub"):
             raise BadReplyError(f"sent {self.name!r} as {values.dtype}, not {self.dtype}")
-        if values.dtype != self.dtype and np.isfinite(values).all() and not self._can_hold(values):
+        if np.isfinite(values).all() and not self._can_hold(values):
             raise BadReplyError(f"sent {self.name!r} with values beyond {self.dtype}'s range")
         return values
 

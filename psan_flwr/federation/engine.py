@@ -6,6 +6,7 @@ It knows no algorithm. It calls its strategy's public methods, which consult the
 import math
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from pathlib import Path
@@ -21,6 +22,7 @@ from psan_flwr.algorithm.models import Models
 from psan_flwr.algorithm.offers import Candidate, Offers
 from psan_flwr.errors import FederationError
 from psan_flwr.federation import delivery, messages, metrics
+from psan_flwr.federation.arrays import as_record
 from psan_flwr.federation.exchange import is_absence
 from psan_flwr.federation.members import Members
 from psan_flwr.federation.messages import blamed, listed
@@ -148,7 +150,7 @@ class Engine:
 
     def mean(self) -> ArrayRecord:
         """Return the mean of the sources' models, as a record that the caller may change."""
-        return ArrayRecord(self.state.mean_arrays)  # which copies each array
+        return as_record({name: copy(each) for name, each in self.state.mean_arrays.items()})
 
     def set_models(self, models: Models) -> None:
         """Take on the models that the algorithm returned."""

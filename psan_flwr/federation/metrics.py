@@ -1,8 +1,8 @@
 """Clients' metrics: checking them, and averaging them over everyone or by role."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from flwr.app import ConfigRecord, MetricRecord, MetricRecordValues, RecordDict
@@ -71,6 +71,9 @@ def checked_metrics(content: RecordDict, weight_key: str) -> MetricRecord:
 
 def averaged(reports: Iterable[Report], average: Average, weight_key: str) -> MetricRecord:
     """Apply `average` to the reports that have examples. Each comes with its name and role."""
+    reports = [report for report in reports if report.metrics[weight_key]]
+    if average is mean_where_reported:  # which needs none of Flower's slow records
+        return _weighted_means([report.metrics for report in reports], weight_key)
     contents = [
         RecordDict(
             {
@@ -79,7 +82,6 @@ def averaged(reports: Iterable[Report], average: Average, weight_key: str) -> Me
             }
         )
         for report in reports
-        if report.metrics[weight_key]
     ]
     return average(contents, weight_key) if contents else MetricRecord()
 
@@ -87,6 +89,10 @@ def averaged(reports: Iterable[Report], average: Average, weight_key: str) -> Me
 def mean_where_reported(contents: list[RecordDict], weight_key: str) -> MetricRecord:
     """Weigh each metric over the clients that report a number. Flower counts the others as 0."""
     records = [record for content in contents for record in records_in(content, MetricRecord)]
+    return _weighted_means(records, weight_key)
+
+
+def _weighted_means(records: Sequence[Mapping[str, Any]], weight_key: str) -> MetricRecord:
     means = MetricRecord()
     for key in dict.fromkeys(key for record in records for key in record if key != weight_key):
         having = [record for record in records if key in record]

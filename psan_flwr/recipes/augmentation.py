@@ -15,7 +15,8 @@ def frame_positions(stretch: Real, shift: Real) -> Real:
     """
     middle = (FRAMES - 1) / 2
     positions: Real = (np.arange(FRAMES) - middle) * np.exp(stretch) + shift
-    return (positions + middle).clip(0, FRAMES - 1).astype(np.float32)
+    positions = np.minimum(np.maximum(positions + middle, 0), FRAMES - 1)
+    return positions.astype(np.float32)
 
 
 def random_timing(count: int, rng: np.random.Generator, most_shift: float) -> Real:
@@ -27,5 +28,6 @@ def random_timing(count: int, rng: np.random.Generator, most_shift: float) -> Re
 def retimed(spectrograms: Real, positions: Real) -> Real:
     """Read `spectrograms` (..., bins, frames) at fractional frames, `positions` (..., frames)."""
     frames = np.arange(FRAMES, dtype=np.float32)[:, None]
-    blend: Real = np.maximum(1 - np.abs(positions[..., None, :] - frames), 0)
+    blend: Real = positions[..., None, :] - frames
+    np.maximum(np.subtract(1, np.abs(blend, out=blend), out=blend), 0, out=blend)
     return spectrograms @ blend

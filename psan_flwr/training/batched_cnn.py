@@ -71,8 +71,8 @@ class _Windows(torch.autograd.Function):
         width, stride = context.width, context.stride
         taps, frames = torch.unflatten(gradient, 3, (width, -1)), gradient.shape[2] * stride
         padded = taps.new_zeros((*taps.shape[:2], frames + width - 1, taps.shape[4]))
-        for tap in reversed(range(width)):
-            padded[:, :, tap : tap + frames : stride].add_(taps[:, :, :, tap])
+        for tap, values in reversed(list(enumerate(taps.unbind(3)))):
+            padded[:, :, tap : tap + frames : stride].add_(values)
         return padded[:, :, width // 2 : width // 2 + frames], None, None
 
 

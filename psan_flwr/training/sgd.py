@@ -138,9 +138,11 @@ def _epoch(
     for start in range(0, longest, size):
         batch = slice(start, start + size)
         logits = batched_cnn.forward(parameters, inputs[:, batch], masks[:, batch])
-        losses = -logits.log_softmax(dim=2).gather(2, labels[:, batch, None])[..., 0]
-        summed = (losses * is_real[:, batch]).sum(dim=1)
+        losses = functional.cross_entropy(
+            logits.flatten(0, 1), labels[:, batch].flatten(), reduction="none"
+        )
         sizes = is_real[:, batch].sum(dim=1)
+        summed = (losses.view(len(sources), -1) * is_real[:, batch]).sum(dim=1)
         for parameter, gradient in gradients(
             pairs, (summed / sizes.clamp(min=1)).sum(), sgd.proximal
         ):
