@@ -15,8 +15,7 @@ def frame_positions(stretch: Real, shift: Real) -> Real:
     """
     middle = (FRAMES - 1) / 2
     positions: Real = (np.arange(FRAMES) - middle) * np.exp(stretch) + shift
-    positions = np.minimum(np.maximum(positions + middle, 0), FRAMES - 1)
-    return positions.astype(np.float32)
+    return (positions + middle).clip(0, FRAMES - 1).astype(np.float32)
 
 
 def random_timing(count: int, rng: np.random.Generator, most_shift: float) -> Real:
