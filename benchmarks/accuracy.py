@@ -8,10 +8,14 @@ FOLDER holds the real recordings (see CONTRIBUTING.md). An interrupted run goes 
 import argparse
 import csv
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
+import everyday
+import numpy as np
 import pandas as pd
 from figures import interval, means_by_seed
 from torch import nn
@@ -24,7 +28,8 @@ from psan_flwr.report.tables import markdown
 from psan_flwr.runs.study import Study, run_study
 
 Keys = dict[str, object]
-Row = tuple[str, str, str]  # of a manifest
+Row = tuple[str, ...]  # of a manifest: path, receiver, label and perhaps split
+Edit = Callable[[list[Row], list[str], int], list[Row]]
 
 TARGETS = {"five-people": 1, "two-rooms": 3, "six-placements": 2, "esp32-people": 4}
 HELPS = ("", "-adapt", "-neighbours", "-demo")
@@ -32,6 +37,7 @@ HELPED = [name + help_ for help_ in HELPS for name in ("psan", "fedavg")]
 PEERS = ["psan", "fedavg", "fedavg-finetune", "ditto", "local", "still-room"]
 RIVALS = ["shot", "ifca", "hypernetwork"]
 BEFORE_AND_AFTER = ["psan", "psan-adapt"]
+LARGE_LOSS = 0.15
 
 
 def one_hidden_layer(classes: int) -> nn.Module:
@@ -48,6 +54,7 @@ class Bench:
     seeds: int
     workers: int | None
     chosen: Sequence[str] = ()
+    first_seed: int = 0
 
     @property
     def sets(self) -> dict[str, Keys]:
@@ -84,6 +91,7 @@ class Bench:
         """Run methods on a set. two-radios is tiny, and gets three times the seeds."""
         given = (
             self.sets[name]
+            | {"seed": self.first_seed}
             | keys
             | {"evaluate_every": 0, "output_dir": str(self.output / name / part)}
         )
@@ -91,31 +99,26 @@ class Bench:
         seeds = self.seeds * (3 if name == "two-radios" else 1)
         return load_results(run_study(Study(typed, seeds, methods, grid or {}), self.workers))
 
-    def edited(
-        self, name: str, part: str, edit: Callable[[list[Row], list[str], int], list[Row]]
-    ) -> Iterator[tuple[list[str], Results]]:
-        """Run each seed on rows that `edit(rows, sources, seed)` gave. Also give those sources."""
+    def edited(self, name: str, part: str, edit: Edit) -> list[Results]:
+        """Run each seed on the manifest that `edit(rows, sources, seed)` returns."""
+        seeds = range(self.first_seed, self.first_seed + self.seeds)
+        with ProcessPoolExecutor(self.workers) as pool:
+            return list(pool.map(partial(self._run_edited, name, part, edit), seeds))
+
+    def _run_edited(self, name: str, part: str, edit: Edit, seed: int) -> Results:
         receivers = open_manifest(self.data / name).receivers
         rows = [(str(r.origin), n, r.label) for n, own in receivers.items() for r in own]
-        for seed in range(self.seeds):
-            targets = draw_targets(receivers, TARGETS[name], seed)
-            sources, folder = (
-                sorted(receivers.keys() - {*targets}),
-                self.output / name / f"{part}-{seed}",
-            )
-            folder.mkdir(parents=True, exist_ok=True)
-            with (folder / "manifest.csv").open("w", newline="") as file:
-                csv.writer(file).writerows(
-                    [("path", "receiver", "label"), *edit(rows, sources, seed)]
-                )
-            keys = {
-                "data_dir": str(folder),
-                "seed": seed,
-                "targets": ",".join(targets),
-                "num_targets": None,
-            }
-            one = replace(self, seeds=1, workers=1)
-            yield sources, one.study(name, f"{folder.name}/study", BEFORE_AND_AFTER, **keys)
+        targets = draw_targets(receivers, TARGETS[name], seed)
+        rows = edit(rows, sorted(receivers.keys() - {*targets}), seed)
+        folder = self.output / name / f"{part}-{seed}"
+        folder.mkdir(parents=True, exist_ok=True)
+        columns = ("path", "receiver", "label", "split")[: len(rows[0])]
+        with (folder / "manifest.csv").open("w", newline="") as file:
+            csv.writer(file).writerows([columns, *rows])
+        keys = {"data_dir": str(folder), "targets": ",".join(targets), "num_targets": None}
+        keys["split"] = "manifest" if "split" in columns else "random"
+        one = replace(self, seeds=1, workers=1, first_seed=seed)
+        return one.study(name, f"{folder.name}/study", BEFORE_AND_AFTER, **keys)
 
 
 def show(title: str, columns: dict[str, pd.DataFrame], role: str = "target") -> None:
@@ -140,46 +143,74 @@ def headline(bench: Bench) -> None:
         print(f"{name}: of {len(runs)} runs, {narrow} share by context, and {named} name a source")
 
 
-def uneven(bench: Bench) -> None:
-    """Each class is 0.55 times as common as the last."""
-    names = [*TARGETS, "widar3-bvp", "simulated"]
-    studies = {n: bench.study(n, "uneven", BEFORE_AND_AFTER, class_ratio=0.55) for n in names}
-    show("uneven", {name: study.table("receivers") for name, study in studies.items()})
+def _everyday_rows(condition: str, rows: list[Row], sources: list[str], seed: int) -> list[Row]:
+    rng, captures = np.random.default_rng(seed), {}
+    for place in rng.permutation(len(rows)):
+        path, receiver, label = rows[place]
+        captures.setdefault(receiver, {}).setdefault(label, []).append(path)
+    classes = everyday.gestures_among(sorted(captures[sources[0]]), condition, rng)
+    return [
+        (path, receiver, label, split)
+        for receiver, own in sorted(captures.items())
+        for path, label, split in (
+            everyday.source(own, classes)
+            if receiver in sources
+            else everyday.CONDITIONS[condition](own, classes, rng)
+        )
+    ]
 
 
-def foreign(bench: Bench) -> None:
-    """A fifth of a target's unlabelled captures are of a class that no source has."""
+def _accuracy_in_use(study: Results) -> pd.DataFrame:
+    """Weigh each class's recall by how often the target uses it. Methods are the columns."""
+    manifest = pd.read_csv(Path(study.runs[0].settings["data-dir"], "manifest.csv"))
+    use = manifest[manifest["split"] == "train"].groupby(["receiver", "label"]).size()
+    counts = study.table("confusion").rename(columns={"target": "receiver"})
+    counts["right"] = counts["count"] * (counts["label"] == counts["predicted_label"])
+    sums = counts.groupby(["receiver", "label", "method"])[["right", "count"]].sum()
+    recalls = (sums["right"] / sums["count"]).unstack().dropna()
+    use = use.reindex(recalls.index)
+    return recalls.mul(use / use.groupby("receiver").sum(), axis=0).groupby("receiver").sum()
 
-    def edit(rows: list[Row], sources: list[str], seed: int) -> list[Row]:
-        classes = sorted({label for *_, label in rows})
-        strange = classes[seed % len(classes)]
-        kept = [row for row in rows if row[2] != strange]
-        for target in sorted({name for _, name, _ in rows} - {*sources}):
-            outside_the_test = 0.6 * sum(name == target for _, name, _ in kept)
-            own = [
-                (path, name, "") for path, name, label in rows if (name, label) == (target, strange)
-            ]
-            kept += own[: round(outside_the_test / 4)]
-        return kept
 
-    tables = {
-        n: [study.table("receivers") for _, study in bench.edited(n, "foreign", edit)]
-        for n in TARGETS
-    }
-    show("foreign", {name: pd.concat(each) for name, each in tables.items()})
+def in_use(bench: Bench) -> None:
+    """Adaptation under everyday conditions. A case is one target under one seed."""
+    rows = []
+    for condition in everyday.CONDITIONS:
+        part, edit = condition.replace(" ", "-"), partial(_everyday_rows, condition)
+        studies = [study for name in TARGETS for study in bench.edited(name, part, edit)]
+        cases = pd.concat(map(_accuracy_in_use, studies))
+        gains = cases["psan-adapt"] - cases["psan"]
+        rows.append(
+            {
+                "condition": condition,
+                "cases": len(cases),
+                "as delivered": f"{100 * cases['psan'].mean():.1f}",
+                "adapted": f"{100 * cases['psan-adapt'].mean():.1f}",
+                "gain": interval(gains, "+"),
+                "lose 15 points": (gains.round(6) <= -LARGE_LOSS).sum(),
+                "gain 15 points": (gains.round(6) >= LARGE_LOSS).sum(),
+            }
+        )
+    print(markdown(pd.DataFrame(rows)), flush=True)
+
+
+def _wrong_source(sources: Sequence[str], seed: int) -> str:
+    return sorted(sources)[seed % len(sources)]
+
+
+def _rotated_rows(rows: list[Row], sources: list[str], seed: int) -> list[Row]:
+    classes, wrong = sorted({label for *_, label in rows}), _wrong_source(sources, seed)
+    return [(p, n, classes[classes.index(c) - 1] if n == wrong else c) for p, n, c in rows]
 
 
 def rotated(bench: Bench) -> None:
     """One source's labels are rotated by one."""
-
-    def edit(rows: list[Row], sources: list[str], seed: int) -> list[Row]:
-        classes, wrong = sorted({label for *_, label in rows}), sources[seed % len(sources)]
-        return [(p, n, classes[classes.index(c) - 1] if n == wrong else c) for p, n, c in rows]
-
     for name in TARGETS:
         found = others = 0
-        for seed, (sources, study) in enumerate(bench.edited(name, "rotated", edit)):
-            named, wrong = {*study.runs[0].summary["suspects"]}, sources[seed % len(sources)]
+        for study in bench.edited(name, "rotated", _rotated_rows):
+            run = study.runs[0]
+            wrong = _wrong_source(run.summary["plan"]["sources"], run.settings["seed"])
+            named = {*run.summary["suspects"]}
             found, others = found + (wrong in named), others + bool(named - {wrong})
         print(f"{name}: the source is named in {found} runs, and another in {others}", flush=True)
 
@@ -213,13 +244,12 @@ def rivals(bench: Bench) -> None:
 
 def main() -> None:
     """Run the parts."""
-    parts = {
-        f.__name__: f for f in (headline, rotated, uneven, foreign, room, growth, peers, rivals)
-    }
+    parts = {f.__name__: f for f in (headline, in_use, rotated, room, growth, peers, rivals)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path)
     parser.add_argument("--output", type=Path, default=Path("outputs/results"))
     parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--first-seed", type=int, default=0, help="100 or more, to choose defaults")
     parser.add_argument("--workers", type=int)
     parser.add_argument("--sets", nargs="+", default=(), help="for `headline` and `rivals`")
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
@@ -232,6 +262,7 @@ def main() -> None:
         options.seeds,
         options.workers,
         options.sets,
+        options.first_seed,
     )
     for name in options.only:
         parts[name](bench)

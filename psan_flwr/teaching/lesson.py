@@ -43,7 +43,7 @@ _HELD_WITHOUT_LABELS_IF_UNEVEN = 0.7  # a lopsided model and uneven use then loo
 _STEPS, _STEPS_IF_NEW = 100, 300
 _DEMONSTRATION_WEIGHT = 2.0  # in training, where a guess counts 1
 # Unlabelled captures of each class, to learn without any label. Fewer do more harm than good.
-_FEWEST_ALONE = 4
+FEWEST_PER_CLASS = 4
 _ENOUGH_SHOWN = 3  # of each gesture, to tell strange movements by the demonstrations alone
 _SUGGESTIONS = 5
 
@@ -82,7 +82,7 @@ def teach(
 
     The model's own guess counts for its first `known_classes` classes. With 0 it is a new model.
     """
-    labels, fewest = model.demonstrated_labels, _FEWEST_ALONE * len(model.classes)
+    labels, fewest = model.demonstrated_labels, FEWEST_PER_CLASS * len(model.classes)
     if not len(labels) and len(unlabelled) < fewest:
         return Lesson(model, f"it has no labels, and only {len(unlabelled)} of {fewest} captures")
     guess = guess_unlabelled(model, unlabelled, rng, known_classes)
@@ -130,7 +130,7 @@ def teach(
 def _unrehearsed(model: Model, labels: np.ndarray, guessed: Real, known: int) -> list[str]:
     """Name the classes that a lesson with labels for other classes would not train on."""
     missing = np.setdiff1d(np.arange(known), labels) if len(labels) else labels
-    if len(guessed) >= _FEWEST_ALONE * len(missing):
+    if len(guessed) >= FEWEST_PER_CLASS * len(missing):
         missing = np.setdiff1d(missing, guessed.argmax(axis=1))
     return [model.classes[place] for place in missing]
 
