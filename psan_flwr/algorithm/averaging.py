@@ -13,6 +13,15 @@ from psan_flwr.algorithm.models import Models
 
 
 @dataclass(frozen=True)
+class Fit:
+    """How well a model fits a source's labels, from 0 to 1."""
+
+    overall: float
+    on_shared_classes: float
+    """Without the classes that the model doesn't know. It is NaN if none is left."""
+
+
+@dataclass(frozen=True)
 class Round:
     """What the engine tells an algorithm about a round."""
 
@@ -21,7 +30,7 @@ class Round:
     """(d,) the parts of a model that count toward distances."""
     scorers: int
     """How many sources can score a model on their labels."""
-    score: Callable[[Mapping[str, Real]], dict[str, float]]
+    score: Callable[[Mapping[str, Real]], dict[str, Fit]]
     """Has each named source score a model. A source that does not answer is left out."""
 
 

@@ -39,8 +39,8 @@ class Offers:
     Attributes
     ----------
     sources : tuple of str
-        The sources that have a model of their own, but for any whose labels or model disagree
-        with the others'. During a plain warm-up there are none.
+        The sources that have a model of their own, but for any whose labels contradict those of
+        similar sources. During a plain warm-up there are none.
     targets : list of Profile
         All targets that have answered, sorted by name.
     """

@@ -8,13 +8,8 @@ from psan_flwr.algorithm.distances import Real
 
 Marks = NDArray[np.bool_]
 
-DOUBTFUL = 0.8
-"""The share of the sources' median score below which a source is tried again."""
-
-_LOW, _OWN_PART, _LOW_AT_MOST = 0.45, 0.95, 0.7  # see `disagreeing_share`
 _LEAST_GAIN = 0.06  # of the mean score, by which a width must beat a wider one
 _STANDARD_ERRORS = 1.5  # and so many of these
-_FAR = 10.0  # times the median distance from the median model
 
 
 def context_weights(distances: Real, width: float, is_trusted: Marks, with_own: bool) -> Real:
@@ -39,28 +34,3 @@ def best_width(scores: Real) -> int:
         if gains.mean() > max(_LEAST_GAIN * scores[:, best].mean(), _STANDARD_ERRORS * error):
             best = column
     return best
-
-
-def below(scores: Real, share: float) -> Marks:
-    """Mark the sources whose best of `scores` (sources, widths) is below a share of the median."""
-    best = scores.max(axis=1)
-    marks: Marks = best < share * np.median(best)
-    return marks
-
-
-def disagreeing_share(sources: int) -> float:
-    """Give the share of the median score below which a source's labels disagree.
-
-    The fewer the sources, the more the others' models have learned of this one's labels.
-    """
-    return min(_LOW + _OWN_PART / sources, _LOW_AT_MOST)
-
-
-def outlying(squared: Real, energies: Real) -> Marks:
-    """Mark the models that lie far from most, by squared distances (K, K) and lengths (K,).
-
-    Their length counts too, since among models that have settled, one that still learns is far.
-    """
-    typical = np.median(squared, axis=1)
-    marks: Marks = typical > max(_FAR**2 * np.median(typical), np.median(energies))
-    return marks

@@ -1,7 +1,7 @@
 """Leave-one-client-out validation: each source scores the model that the others would give it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -10,10 +10,13 @@ from psan_flwr.algorithm.averaging import Round
 from psan_flwr.algorithm.distances import Distance, Real, pairs, pairwise_distances
 from psan_flwr.algorithm.mixing import combine
 from psan_flwr.algorithm.models import Models
+from psan_flwr.algorithm.resemblance import similar_sources
 from psan_flwr.log import FLOWER_LOG
 
 FEWEST_SOURCES = 3
 _BEGINS, _ENDS = 0.1, 0.2  # shares of the rounds
+_LEAST_AGREEMENT = 0.4  # the score that peers must give each other, to judge a source
+_CONTRADICTION = 0.55  # the share of that score below which labels disagree
 
 
 def rounds_for(rounds: int, warmup_rounds: int) -> list[int]:
@@ -32,42 +35,56 @@ def validate(
     models: Models, current: Round, widths: Sequence[float], distance: Distance
 ) -> tuple[float | None, dict[str, str]]:
     """Return the best bandwidth, if any beats the plain mean, and the sources to exclude."""
-    names, distances = np.array(models.sources), context_distances(models, distance)
-    personal, columns = models.personal, current.columns
-    energies = np.array([np.square(model[columns], dtype=float).sum() for model in personal])
-    is_far = sharing.outlying(pairwise_distances(personal, "euclidean", columns), energies)
-    suspects = dict.fromkeys(names[is_far].tolist(), "has a model far from all the others'")
-    widths = [math.inf, *sorted(widths, reverse=True)]
-
-    def scores_without(is_out: sharing.Marks) -> Real:
-        weights = (sharing.context_weights(distances, w, ~is_out, with_own=False) for w in widths)
-        return np.column_stack([_scores(models, current, each) for each in weights])
-
-    scores = scores_without(is_far)
-    width, is_heard = math.inf, ~is_far & np.isfinite(scores).all(axis=1)
-    if is_heard.sum() >= FEWEST_SOURCES:
-        scores, is_out = scores[is_heard], is_far.copy()
-        is_out[is_heard] = sharing.below(scores, sharing.DOUBTFUL)
-        # A source with wrong labels lowers the others' scores too, and so hides among them.
-        again = scores_without(is_out)[is_heard] if is_out[is_heard].any() else scores
-        is_odd = sharing.below(again, sharing.disagreeing_share(len(again))) & is_out[is_heard]
-        bests = again.max(axis=1)
-        for name, best in zip(names[is_heard][is_odd].tolist(), bests[is_odd], strict=True):
-            suspects[name] = (
-                f"has labels that disagree with the others': their models score {best:.2f} on "
-                f"them, and {np.median(bests):.2f} at most sources"
-            )
-        width = widths[sharing.best_width(again[~is_odd] if is_odd.any() else scores)]
+    suspects = _contradicting(models, current)
     for name, cause in suspects.items():
         FLOWER_LOG.warning("%s %s. No other model draws on it", name, cause)
+    is_trusted = np.array([name not in suspects for name in models.sources])
+    distances, widths = context_distances(models, distance), [math.inf, *sorted(widths)[::-1]]
+    weights = (sharing.context_weights(distances, w, is_trusted, with_own=False) for w in widths)
+    scores = np.column_stack([_scores(models, current, each) for each in weights])
+    scores = scores[is_trusted & np.isfinite(scores).all(axis=1)]
+    width = widths[sharing.best_width(scores)] if len(scores) >= FEWEST_SOURCES else math.inf
     FLOWER_LOG.info(
         "Sources share %s", "alike" if width == math.inf else f"by context, at width {width:g}"
     )
     return None if width == math.inf else width, suspects
 
 
+def _contradicting(models: Models, current: Round) -> dict[str, str]:
+    """Find the sources whose labels contradict those of sources with a similar context.
+
+    The evidence must run both ways: their models fail on its labels, and its model fails on
+    theirs, while they agree with each other. A source without such peers is never suspected.
+    """
+    own, suspects = models.by_source, {}
+    peers = similar_sources({name: models.vectors[name] for name in models.sources})
+    scores: dict[str, list[float]] = {}
+    for rank in range(max(map(len, peers.values()))):
+        offered = {name: own[each[rank]] for name, each in peers.items() if rank < len(each)}
+        for name, score in current.score(offered).items():
+            scores.setdefault(name, []).append(score.on_shared_classes)
+    agreement = {name: _median(each) for name, each in scores.items()}
+    for name, theirs_here in agreement.items():
+        usual = _median(agreement.get(peer, math.nan) for peer in peers[name])
+        if usual >= _LEAST_AGREEMENT and theirs_here < _CONTRADICTION * usual:
+            returned = current.score(dict.fromkeys(peers[name], own[name])).values()
+            if _median(score.on_shared_classes for score in returned) < _CONTRADICTION * usual:
+                suspects[name] = (
+                    f"has labels that disagree with those of {', '.join(peers[name])}, whose "
+                    f"context is similar: their models score {theirs_here:.2f} on them, where "
+                    f"{usual:.2f} is usual"
+                )
+    return suspects
+
+
+def _median(scores: Iterable[float]) -> float:
+    """Return the median of the scores that are not NaN, or NaN unless there are two."""
+    known = [score for score in scores if not math.isnan(score)]
+    return float(np.median(known)) if len(known) >= 2 else math.nan
+
+
 def _scores(models: Models, current: Round, weights: Real) -> list[float]:
     """Have each source score its row of `weights` (K, K). NaN stands for no answer."""
     rows = zip(models.sources, weights, strict=True)
     scores = current.score({name: combine(row, models.personal) for name, row in rows})
-    return [scores.get(name, math.nan) for name in models.sources]
+    return [scores[name].overall if name in scores else math.nan for name in models.sources]

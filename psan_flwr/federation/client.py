@@ -7,6 +7,7 @@ from flwr.app import ArrayRecord, Context, Message, RecordDict
 from flwr.clientapp import ClientApp
 from numpy.typing import ArrayLike
 
+from psan_flwr.algorithm.averaging import Fit
 from psan_flwr.algorithm.context import Profile, information
 from psan_flwr.federation import messages
 
@@ -42,7 +43,7 @@ def add_handlers(
     score : callable, optional
         `score(model, context)` returns how well a model fits a source's *training* labels, from 0
         to 1, such as their mean probability. With it, the sources find out how narrowly to share
-        by context, and one whose labels disagree with all the others' is named.
+        by context, and one whose labels contradict those of similar sources is named.
 
     Returns
     -------
@@ -72,9 +73,8 @@ def add_handlers(
         @app.query(messages.SCORE)
         def _score(message: Message, context: Context) -> Message:
             _keep_config(message, context)
-            return messages.score_reply(
-                message, score(messages.only_arrays(message.content), context)
-            )
+            value = float(score(messages.only_arrays(message.content), context))
+            return messages.score_reply(message, Fit(value, on_shared_classes=value))
 
     if choose is not None:
 

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
 
-from psan_flwr.algorithm.averaging import Round
+from psan_flwr.algorithm.averaging import Fit, Round
 from psan_flwr.algorithm.context import Profile
 from psan_flwr.algorithm.distances import Real
 from psan_flwr.algorithm.models import Models
@@ -269,7 +269,7 @@ class Engine:
             self._result.train_metrics_clientapp[number] = averages
         return averages or MetricRecord()
 
-    def _scores(self, models: Mapping[str, Real]) -> dict[str, float]:
+    def _scores(self, models: Mapping[str, Real]) -> dict[str, Fit]:
         known, restore = self.members.known, self.state.layout.restore
         offers = {
             n: {"arrays": restore(m)} for n, m in models.items() if n in known and known[n].scores

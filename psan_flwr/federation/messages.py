@@ -9,6 +9,7 @@ from typing import TypeVar
 import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, Message, RecordDict
 
+from psan_flwr.algorithm.averaging import Fit
 from psan_flwr.algorithm.context import Profile, Role
 from psan_flwr.algorithm.distances import Real
 from psan_flwr.errors import FederationError, PSANError
@@ -92,17 +93,19 @@ def chosen_index(content: RecordDict) -> int:
     return index
 
 
-def score_reply(message: Message, score: float) -> Message:
+def score_reply(message: Message, fit: Fit) -> Message:
     """Answer a model that was sent to be scored."""
-    return Message(RecordDict({"score": ConfigRecord({"value": float(score)})}), reply_to=message)
+    record = ConfigRecord({"value": fit.overall, "on-shared-classes": fit.on_shared_classes})
+    return Message(RecordDict({"score": record}), reply_to=message)
 
 
-def score_in(content: RecordDict) -> float:
+def score_in(content: RecordDict) -> Fit:
     """Read a `score_reply`."""
-    score = content.config_records.get("score", ConfigRecord()).get("value")
+    record = content.config_records.get("score", ConfigRecord())
+    score, shared = record.get("value"), record.get("on-shared-classes")
     if not (isinstance(score, float) and 0 <= score <= 1):
         raise BadReplyError(f"sent the score {score!r}, which is not from 0 to 1")
-    return score
+    return Fit(score, shared if isinstance(shared, float) and 0 <= shared <= 1 else np.nan)
 
 
 def is_receipt(content: RecordDict) -> bool:

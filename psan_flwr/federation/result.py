@@ -44,8 +44,8 @@ class PSANResult(Result):
     context_width : float or None
         How narrowly the sources shared during the warm-up. None means that they averaged plainly.
     suspects : dict[str, str]
-        Sources whose labels or model disagree with all the others', each with the cause. No other
-        model draws on them.
+        Sources whose labels contradict those of sources with a similar vector, each with the
+        cause. No other model draws on them.
     privacy : dict[str, float]
         Under a privacy wrapper with an accountant, the "epsilon" at "delta" that its "releases"
         have spent.

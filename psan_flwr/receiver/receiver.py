@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from psan_flwr.algorithm.averaging import Fit
 from psan_flwr.algorithm.context import Role, information
 from psan_flwr.csi.capture import Real
 from psan_flwr.csi.timing import Radio
@@ -154,11 +155,14 @@ class Receiver:
     def _generator(self, round_number: int) -> np.random.Generator:
         return seeded("train", self.task.selection.seed, self.name, round_number)
 
-    def fit_of(self, weights: Real) -> float:
-        """Give the mean probability that a model finds for the labels that it trains on."""
-        drawn = self.local_data.labelled(self.task.labels_per_class)
+    def fit_of(self, weights: Real) -> Fit:
+        """Return the mean probability that a model finds for the labels that it trains on."""
+        drawn, labels = self.local_data.labelled(self.task.labels_per_class), self.examples.labels
         probabilities = self.model(weights).probabilities(drawn.values)
-        return float(probabilities[np.arange(len(probabilities)), self.examples.labels].mean())
+        of_labels = probabilities[np.arange(len(labels)), labels]
+        # A model that was trained without a class never predicts it.
+        shared = of_labels[np.isin(labels, probabilities.argmax(axis=1))]
+        return Fit(float(of_labels.mean()), float(shared.mean()) if len(shared) else np.nan)
 
     def choose(self, candidates: Sequence[Real]) -> int:
         """Pick the model that is most confident yet varied on its captures, without labels."""

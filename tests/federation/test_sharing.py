@@ -7,7 +7,7 @@ from psan_flwr import PSAN, Profile
 from psan_flwr.algorithm.sharing import context_weights
 from psan_flwr.federation import engine
 from tests.support.runs import edited_copy, run, summary_in
-from tests.support.toy_app import Toy, record, reply, two_groups, vector
+from tests.support.toy_app import Toy, record, two_groups, vector
 
 
 def start(toy, **options):
@@ -48,9 +48,20 @@ def test_a_source_whose_labels_disagree_is_named_and_harms_nobody(caplog):
     assert vector(result.arrays) == pytest.approx(others, abs=0.01)
 
 
-def test_a_far_model_is_named():
-    toy = alike(misbehave=lambda name, message: name == "c" and reply(message, record([99, 0, 0])))
-    assert "far from" in start(toy).suspects["c"]
+@pytest.mark.parametrize("minority", ["a", "ab", "abc"])
+def test_a_minority_context_is_not_accused_and_serves_its_target(minority):
+    rng = np.random.default_rng(0)
+    centres = {name: 9 if name in minority + "t" else 3 for name in "abcdefght"}
+    toy = Toy({n: centre + rng.normal(0, 0.2, 3) for n, centre in centres.items()}, scores=True)
+    result = start(toy)
+    assert result.suspects == {}
+    assert sum(result.transfer_weights["t"][name] for name in minority) > 0.9
+
+
+def test_sources_that_all_differ_accuse_nobody():
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        assert not start(Toy({n: rng.normal(0, 1, 3) for n in "abcdeft"}, scores=True)).suspects
 
 
 @pytest.mark.parametrize("stop", [4, 6, 9])
@@ -69,14 +80,12 @@ def test_a_run_that_stopped_around_its_trial_ends_like_an_unbroken_one(stop, tmp
         assert vector(resumed.models[name]) == pytest.approx(vector(model), abs=1e-12)
 
 
-def test_a_run_names_the_receiver_whose_labels_are_rotated(toy_data, tmp_path):
-    turned = {"push": "pull", "pull": "wave", "wave": "push"}
-    data = edited_copy(
-        toy_data,
-        tmp_path / "data",
-        lambda rows: [[p, n, turned[c] if n == "rx2" else c] for p, n, c in rows],
-    )
+def test_the_only_source_with_some_classes_is_not_accused(toy_data, tmp_path):
+    def edit(rows):
+        """Only rx2 has waves, and it has little else."""
+        own = {"rx2": ("wave", "push"), "rx4": ("wave", "push", "pull")}
+        return [row for row in rows if row[2] in own.get(row[1], ("push", "pull"))]
+
+    data = edited_copy(toy_data, tmp_path / "data", edit)
     summary = summary_in(run(data, "out", targets="rx4", num_server_rounds=60, evaluate_every=0))
-    assert summary["suspects"] == ["rx2"]
-    assert "labels that disagree" in summary["notes"]["rx2"][0]
-    assert summary["mean-accuracy"]["target"] > 0.9
+    assert summary["suspects"] == []
