@@ -1,4 +1,4 @@
-"""Moving spectrograms in time."""
+"""Random variations of spectrograms, in time and in level."""
 
 import numpy as np
 
@@ -6,6 +6,10 @@ from psan_flwr.csi.capture import Real
 from psan_flwr.csi.doppler import FRAMES
 
 _STRETCH = 0.2  # the logarithm of the largest change of speed
+# Standard deviations, for spectrograms of variance 1.
+_GAIN = 0.2  # of the logarithm of a factor
+_OFFSET, _OFFSET_COSINES = 0.12, 5  # of each cosine in a smooth offset along the Doppler axis
+_NOISE = 0.25
 
 
 def frame_positions(stretch: Real, shift: Real) -> Real:
@@ -30,3 +34,14 @@ def retimed(spectrograms: Real, positions: Real) -> Real:
     blend: Real = positions[..., None, :] - frames
     np.maximum(np.subtract(1, np.abs(blend, out=blend), out=blend), 0, out=blend)
     return spectrograms @ blend
+
+
+def with_noise(spectrograms: Real, rng: np.random.Generator) -> Real:
+    """Give each of `spectrograms` (captures, bins, frames) a gain, a smooth offset and noise."""
+    count, bins, _ = spectrograms.shape
+    cosines = np.cos(np.outer(np.arange(_OFFSET_COSINES), np.linspace(0, np.pi, bins)))
+    offsets = (rng.normal(0, _OFFSET, (count, _OFFSET_COSINES)) @ cosines).astype(np.float32)
+    gains = rng.lognormal(0, _GAIN, (count, 1, 1)).astype(np.float32)
+    noise = rng.standard_normal(spectrograms.shape, np.float32)
+    varied: Real = gains * (spectrograms + offsets[:, :, None]) + _NOISE * noise
+    return varied

@@ -44,8 +44,6 @@ class Pipeline(ABC):
     """The network that is used unless another is named."""
     code = ""
     """For a user's recipe, a digest of its code."""
-    trust_exponent = 2
-    """Raising it makes teaching trust only a model that names nearly every demonstration."""
     temperature = zero_shot_temperature = 1.0
     """What calibrates a model that has learned from its receiver's labels, and one that has not."""
     strength_discount = 0.0
@@ -84,6 +82,10 @@ class Pipeline(ABC):
     def augment(self, inputs: Real, rng: np.random.Generator) -> Real:
         """Vary a batch of `inputs` (captures, *shape) at random, for training."""
         return inputs
+
+    def augment_with_noise(self, inputs: Real, rng: np.random.Generator) -> Real:
+        """Vary a batch more strongly, for self-training. By default this is `augment`."""
+        return self.augment(inputs, rng)
 
     def similarity(self, inputs: Real, embeddings: Real) -> Real:
         """Give (captures, captures): 1 for equal captures, and 0 for a pair as alike as most."""

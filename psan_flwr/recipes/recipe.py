@@ -71,6 +71,8 @@ def with_parts(built_in: Pipeline, name: str, recipe: Recipe) -> Pipeline:
     for part in ("network", "augment", "similarity", "phi"):
         if getattr(recipe, part):
             setattr(amended, part, getattr(own, part))
+    if recipe.augment:  # in place of the built-in noise too
+        vars(amended)["augment_with_noise"] = own.augment
     return amended
 
 

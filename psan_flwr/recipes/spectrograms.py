@@ -121,7 +121,6 @@ class SecondRecipe(FirstRecipe):
 
     name: int | str = 2
     has_scale = has_still_classes = True
-    trust_exponent = 4
     temperature, zero_shot_temperature = 1.5, 2.5
     strength_discount = 0.75  # or strong gestures seem strange, and weak passers-by familiar
     _most_shift = 3.5
@@ -144,6 +143,10 @@ class SecondRecipe(FirstRecipe):
     def fit_scale(self, features: Real) -> Scale:
         """Scale all of a receiver's spectrograms alike."""
         return scale.fit_scale(features)
+
+    def augment_with_noise(self, inputs: Real, rng: np.random.Generator) -> Real:
+        """Also vary each spectrogram's level, as another room or person would."""
+        return augmentation.with_noise(self.augment(inputs, rng), rng)
 
     def similarity(self, inputs: Real, embeddings: Real) -> Real:
         """Also compare rhythms, which repeated movements share wherever a capture begins."""

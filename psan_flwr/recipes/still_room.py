@@ -13,7 +13,7 @@ from psan_flwr.csi.capture import Capture, Real
 from psan_flwr.csi.doppler import FeatureSpec
 from psan_flwr.errors import RecipeError
 from psan_flwr.recipes import semantics
-from psan_flwr.recipes.pipeline import Analysis, Paths
+from psan_flwr.recipes.pipeline import Analysis, Paths, Pipeline
 from psan_flwr.recipes.scale import Scale
 from psan_flwr.recipes.spectrograms import SecondRecipe
 
@@ -30,6 +30,7 @@ class StillRoom(SecondRecipe):
     name = STILL_ROOM
     shape = (_ANTENNAS * _TONES, 1)
     network = "linear"
+    similarity = Pipeline.similarity  # these features have no time axis to align
 
     def analyse(self, capture: Capture, spec: FeatureSpec, accepts_still: bool = False) -> Analysis:
         """Give each antenna's mean amplitudes, without the radio's gain."""

@@ -112,15 +112,16 @@ def teach_material(
     model = replace(model, other=other or model.other, still=(*model.still, *sorted(still)))
     unlabelled = material.unlabelled.features
     taught = lesson.teach(model, unlabelled, rng, select_device("auto"), known)
-    if taught.declined:
+    if taught.lacks_captures:
         raise DataError(
             f"The model can't be taught: {taught.declined}. Label a capture of each class, "
             "or record more without labels."
         )
-    if not material.demonstrations and (
-        flag := confidence.doubt(taught.model.probabilities(unlabelled))
-    ):
-        LOG.warning("The taught model is %s on its captures. %s", flag, confidence.ADVICE)
+    if taught.declined:
+        LOG.warning("The model keeps its weights: %s. %s", taught.declined, confidence.ADVICE)
+    # Judged before adapting, which makes a model confident whether or not it is right.
+    elif not model.demonstrations and (flag := confidence.doubt(model.probabilities(unlabelled))):
+        LOG.warning("The model was %s on these captures. %s", flag, confidence.ADVICE)
     return taught
 
 

@@ -1,6 +1,4 @@
-"""Guessing the labels of a receiver's captures, from a few demonstrations and a model's guess."""
-
-from dataclasses import dataclass, replace
+"""Label propagation: pseudo-labels for a receiver's captures, from how alike they are."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,109 +7,120 @@ from scipy.special import softmax
 from psan_flwr.algorithm.context import entropy
 from psan_flwr.csi.capture import Real
 
-_ROUNDS = 12
-_RIDGE = 0.1  # raising it makes a guess lean on more captures, and less on the nearest
-_CAUTION = 0.3  # the share of `evenness` that applies until the classes have come out even
+CONFIDENT = 0.5
+"""The probability from which a pseudo-label is trusted."""
+
+_ITERATIONS = 12
+_RIDGE = 0.1  # raising it makes a prediction depend on more captures, and less on the nearest
 _SHARPNESS = 7.0  # from a regression's outputs to logits
-_EVENING_STEPS = 20
-_LEAST_DOUBT = 0.1  # that even a sure guess is taken to have
-_NEARLY_EVEN = 0.17  # nats from even shares; with each class 0.55 of the last, six are 0.39 away
-_LEAST_LOG_PROBABILITY = -8.0  # a log-probability: a model from elsewhere has no veto
+_BALANCING_STEPS = 20
+_CAUTIOUS_EVENNESS = 0.5
+_CLEARLY_UNEVEN = 0.25  # nats from equal shares. With each class 0.55 of the last, six are at 0.39
+_LEAST_LOG_PROBABILITY = -8.0  # so that a model from elsewhere can't rule a class out
+_LEAST_DOUBT = 0.1  # that even a confident pseudo-label is taken to have
+_NEAR_QUANTILE = 0.25  # of the similarities of labelled captures to their nearest in the class
 
 
-@dataclass(frozen=True)
-class Balance:
-    """How much each kind of evidence counts toward a guessed label."""
-
-    similarity_weight: float
-    """Of the labels of similar captures. Raising it makes each cluster of captures agree."""
-    model_weight: float
-    """Of the model's log-probabilities. Raising it keeps the guesses near the model's own."""
-    evenness: float
-    """Raising it pushes the classes toward equal shares, which harms where use is uneven."""
-    guess_weight: float
-    """Of a guessed label, where a demonstration counts 1. Raising it lets guesses spread."""
-    starts_from_demonstrations: bool = False
-    """Whether guesses count for nothing at first, so that a wrong model can't name the clusters."""
-
-
-def guess_labels(
+def propagate_labels(
     similarity: Real,
     labels: NDArray[np.int64],
     log_probabilities: Real,
-    balance: Balance,
     may_be_absent: NDArray[np.bool_],
+    *,
+    similarity_weight: float = 6.0,
+    model_weight: float = 0.35,
+    evenness: float = 3.0,
 ) -> Real:
-    """Give probabilities (unlabelled, classes) for the captures that follow those with `labels`.
+    """Return class probabilities (unlabelled, classes) for the unlabelled captures.
 
-    Each round predicts every capture's label from all the others' by kernel ridge regression,
-    adds `log_probabilities` (unlabelled, classes), and leans toward even class shares. No capture
-    is pushed into a class that `may_be_absent` (classes,).
+    Each iteration predicts every capture's label from those of all the others by kernel ridge
+    regression, adds the model's prediction, and moves the classes toward equal shares.
+
+    Parameters
+    ----------
+    similarity : array (captures, captures)
+        The captures that have `labels` come first.
+    log_probabilities : array (unlabelled, classes)
+        A model's predictions.
+    may_be_absent : array (classes,)
+        No capture is moved into these classes only to make the shares equal.
+    similarity_weight, model_weight, evenness : float
+        How much the labels of similar captures, the model, and equal shares count.
     """
-    kernel = _nearest_kernel(np.exp(similarity - 1))
-    # Supposing even shares helps much where it holds, and harms where it doesn't. So suppose it
-    # only a little, and in full only if the shares then come out nearly even.
-    cautious = replace(balance, evenness=_CAUTION * balance.evenness)
-    guessed = _propagated(kernel, labels, log_probabilities, cautious, may_be_absent)
-    if unevenness(guessed) > _NEARLY_EVEN:
-        return guessed
-    return _propagated(kernel, labels, log_probabilities, balance, may_be_absent)
+    classes, kernel = log_probabilities.shape[1], _kernel(similarity)
+    prior = model_weight * np.maximum(log_probabilities, _LEAST_LOG_PROBABILITY)
+    known, smoother = np.eye(classes)[labels], left_out_smoother(kernel)[len(labels) :]
+    start: Real = softmax(log_probabilities, axis=-1)
+    if known.any(axis=0).all():  # start from the labels, so that a wrong model names no cluster
+        among, to_rest = np.split(kernel[:, : len(labels)], [len(labels)])
+        fitted = np.linalg.solve(among + _RIDGE * np.eye(len(labels)), known - 1 / classes)
+        start = softmax(_SHARPNESS * to_rest @ fitted, axis=-1)
+
+    def iterate(evenness: float) -> Real:
+        probabilities = start
+        for _ in range(_ITERATIONS):
+            predicted = smoother @ (np.vstack([known, probabilities]) - 1 / classes)
+            latest = _balanced(similarity_weight * predicted + prior, evenness, may_be_absent)
+            probabilities = (probabilities + latest) / 2
+        return probabilities
+
+    if len(labels):  # labels can show that the shares are far from equal
+        cautious = iterate(_CAUTIOUS_EVENNESS)
+        if np.log(classes) - entropy(cautious.mean(axis=0)) > _CLEARLY_UNEVEN:
+            return cautious
+    return iterate(evenness)
 
 
-def unevenness(probabilities: Real) -> float:
-    """Give how far the classes' shares in (captures, classes) are from even, in nats."""
-    return float(np.log(probabilities.shape[1]) - entropy(probabilities.mean(axis=0)))
+def nearby_pseudo_labels(
+    similarity: Real, labels: NDArray[np.int64]
+) -> tuple[NDArray[np.intp], NDArray[np.int64]]:
+    """Return the indices of the unlabelled captures that are safe to train on, and their labels.
+
+    A capture must be about as similar to a labelled capture of its class as those are to each
+    other, which leaves out most movements that are no gesture. That can't be judged with one
+    label per class. In `similarity` (captures, captures), the labelled captures come first.
+    """
+    count, (classes, known) = len(labels), np.unique(labels, return_inverse=True)
+    is_peer = (labels[:, None] == labels) & ~np.eye(count, dtype=bool)
+    if not is_peer.any() or count == len(similarity):
+        return np.zeros(0, np.intp), labels[:0]
+    no_model = np.zeros((len(similarity) - count, len(classes)))
+    probabilities = propagate_labels(similarity, known, no_model, np.zeros(len(classes), bool))
+    predicted = classes[probabilities.argmax(axis=1)]
+    of_labelled = np.where(is_peer, similarity[:count, :count], -np.inf).max(axis=1)
+    nearest = np.where(predicted[:, None] == labels, similarity[count:, :count], -np.inf).max(
+        axis=1
+    )
+    is_near = nearest >= np.quantile(of_labelled[is_peer.any(axis=1)], _NEAR_QUANTILE)
+    kept = np.flatnonzero(is_near & (probabilities.max(axis=1) > CONFIDENT))
+    return kept, predicted[kept]
 
 
-def _propagated(
-    kernel: Real,
-    labels: NDArray[np.int64],
-    log_probabilities: Real,
-    balance: Balance,
-    may_be_absent: NDArray[np.bool_],
-) -> Real:
-    classes = log_probabilities.shape[1]
-    prior = balance.model_weight * np.maximum(log_probabilities, _LEAST_LOG_PROBABILITY)
-    known = np.eye(classes)[labels]
-    guessed: Real = softmax(log_probabilities, axis=-1)
-    for number in range(_ROUNDS):
-        growth = number / (_ROUNDS - 1) if balance.starts_from_demonstrations else 1.0
-        weights = np.repeat(
-            [1.0, max(growth * balance.guess_weight, 1e-4)], [len(known), len(guessed)]
-        )
-        predicted = left_out_predictions(kernel, np.vstack([known, guessed]) - 1 / classes, weights)
-        scores = balance.similarity_weight * predicted[len(known) :] + prior
-        latest = _evened(scores, balance.evenness, may_be_absent)
-        guessed = (guessed + latest) / 2 if growth else latest
-    return guessed
-
-
-def left_out_predictions(kernel: Real, values: Real, weights: Real) -> Real:
-    """Predict each row of `values` (n, classes) from the other rows, by weighted kernel ridge."""
-    inverse = np.linalg.inv(kernel + np.diag(_RIDGE / weights))
-    predictions: Real = values - inverse @ values / inverse.diagonal()[:, None]
-    return predictions
+def left_out_smoother(kernel: Real) -> Real:
+    """Return the matrix (n, n) that predicts each value from the others by kernel ridge."""
+    inverse = np.linalg.inv(kernel + _RIDGE * np.eye(len(kernel)))
+    smoother: Real = np.eye(len(kernel)) - inverse / inverse.diagonal()[:, None]
+    return smoother
 
 
 def left_out_labels(similarity: Real, labels: NDArray[np.int64], classes: int) -> Real:
-    """Give probabilities (captures, classes) for each labelled capture, from all the others'."""
-    kernel, values = _nearest_kernel(np.exp(similarity - 1)), np.eye(classes)[labels] - 1 / classes
-    predicted = left_out_predictions(kernel, values, np.ones(len(labels)))
+    """Return probabilities (captures, classes) for each labelled capture, from all the others."""
+    predicted = left_out_smoother(_kernel(similarity)) @ (np.eye(classes)[labels] - 1 / classes)
     probabilities: Real = softmax(_SHARPNESS * predicted, axis=-1)
     return probabilities
 
 
-def _nearest_kernel(matrix: Real) -> Real:
-    """Drop the negative eigenvalues that taking each pair's best alignment leaves."""
-    sizes, directions = np.linalg.eigh(matrix)
+def _kernel(similarity: Real) -> Real:
+    """Drop the negative eigenvalues that come from aligning each pair of captures separately."""
+    sizes, directions = np.linalg.eigh(np.exp(similarity - 1))
     kernel: Real = (directions * sizes.clip(min=0)) @ directions.T
     return kernel
 
 
-def _evened(scores: Real, evenness: float, may_be_absent: NDArray[np.bool_]) -> Real:
-    """Give the softmax of `scores` under biases of `-evenness` times each class's log share."""
+def _balanced(scores: Real, evenness: float, may_be_absent: NDArray[np.bool_]) -> Real:
+    """Return the softmax of `scores` under biases of `-evenness` times each class's log share."""
     bias = np.zeros(scores.shape[1])
-    for _ in range(_EVENING_STEPS):
+    for _ in range(_BALANCING_STEPS):
         shares = softmax(scores + bias, axis=-1).mean(axis=0)
         wanted = -evenness * np.log(len(shares) * shares + 1e-6)
         bias += (wanted - bias) / (1 + evenness)
@@ -120,17 +129,17 @@ def _evened(scores: Real, evenness: float, may_be_absent: NDArray[np.bool_]) -> 
     return probabilities
 
 
-def worth_labelling(similarity: Real, guessed: Real, count: int) -> list[int]:
-    """Pick unlabelled captures whose labels would settle the most doubt among their likes.
+def worth_labelling(similarity: Real, probabilities: Real, count: int) -> list[int]:
+    """Pick the unlabelled captures whose labels would remove the most uncertainty.
 
-    `similarity` begins with the demonstrations, and ends with the captures of `guessed`.
+    `similarity` begins with the demonstrations, and ends with the captures of `probabilities`.
     """
-    labelled = len(similarity) - len(guessed)
+    labelled = len(similarity) - len(probabilities)
     reach = similarity.clip(0, 1)
     covered = reach[labelled:, :labelled].max(axis=1, initial=0)
-    doubt = 1 + _LEAST_DOUBT - guessed.max(axis=1)
+    doubt = 1 + _LEAST_DOUBT - probabilities.max(axis=1)
     picks: list[int] = []
-    for _ in range(min(count, len(guessed))):
+    for _ in range(min(count, len(probabilities))):
         gains = (reach[labelled:, labelled:] - covered).clip(min=0) @ doubt
         gains[picks] = -1
         picks.append(int(gains.argmax()))

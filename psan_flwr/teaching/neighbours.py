@@ -14,8 +14,8 @@ from psan_flwr.model.model import Model
 from psan_flwr.model.room import as_votes, pooled
 from psan_flwr.seeds import seeded
 from psan_flwr.storage import Arrays
-from psan_flwr.teaching.labelling import Balance, guess_labels
-from psan_flwr.teaching.lesson import MOST_CAPTURES, guess_unlabelled
+from psan_flwr.teaching.labelling import propagate_labels
+from psan_flwr.teaching.lesson import MOST_CAPTURES, propagate
 
 Integers = NDArray[np.int64]
 
@@ -32,7 +32,7 @@ _LEAST_PROBABILITY = 1e-3
 _REJECTION_LIMIT = 1.1  # above a listener's, since a gesture taught as `other` stays missed
 _REJECTION_SOFTNESS = 0.1  # in the logarithm of the novelty score
 _LEAST_REJECTION = 0.1  # the novelty score is a rough test, so it is never taken as certain
-_SMOOTHING = Balance(similarity_weight=9, model_weight=2, evenness=0, guess_weight=1)
+_SMOOTHING = {"similarity_weight": 9, "model_weight": 2, "evenness": 0}
 
 
 @dataclass(frozen=True)
@@ -100,8 +100,8 @@ def cast_votes(model: Model, ids: Integers, features: Real) -> Votes:
         rng, labels = seeded("votes", model.receiver), model.demonstrated_labels
         accepted = np.flatnonzero(rejection <= 0.5)
         for part in np.array_split(accepted, -(-len(accepted) // MOST_CAPTURES) or 1):
-            guess = guess_unlabelled(model, features[part], rng, len(model.classes))
-            probabilities[part] = guess.probabilities
+            found = propagate(model, features[part], rng, len(model.classes))
+            probabilities[part] = found.probabilities
         some = rng.permutation(len(labels))[:MOST_CAPTURES]
         # Without the network's embeddings, which have been fitted to these very labels.
         inputs = model.scale(model.demonstrated[some])
@@ -251,6 +251,8 @@ def _smoothed(similarity: Real, log_probabilities: Real) -> Integers:
     """Let similar captures correct each other's labels, where the neighbours were unsure."""
     no_labels, every_class = np.zeros(0, np.int64), np.ones(log_probabilities.shape[1], bool)
     with threadpool_limits(1):
-        smoothed = guess_labels(similarity, no_labels, log_probabilities, _SMOOTHING, every_class)
+        smoothed = propagate_labels(
+            similarity, no_labels, log_probabilities, every_class, **_SMOOTHING
+        )
     labels: Integers = smoothed.argmax(axis=1)
     return labels

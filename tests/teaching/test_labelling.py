@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy.special import log_softmax
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.metrics import balanced_accuracy_score, f1_score, log_loss
 
@@ -7,10 +8,6 @@ from psan_flwr.model import scoring
 from psan_flwr.model.familiarity import LESSON_SLACK, Familiarity
 from psan_flwr.recipes.registry import RECIPES
 from psan_flwr.teaching import confidence, labelling
-from psan_flwr.teaching.clusters import crispness, named_clusters
-from psan_flwr.teaching.labelling import Balance
-
-SHOWN = Balance(7, 0.08, 4, 0.5, starts_from_demonstrations=True)
 
 
 def clusters(counts, seed=0):
@@ -24,18 +21,20 @@ def clusters(counts, seed=0):
 
 def test_left_out_predictions_equal_refitting_without_each_row():
     rng = np.random.default_rng(0)
-    points, values, weights = rng.normal(size=(9, 4)), rng.normal(size=(9, 2)), rng.uniform(1, 2, 9)
-    ours = labelling.left_out_predictions(points @ points.T, values, weights)
+    points, values = rng.normal(size=(9, 4)), rng.normal(size=(9, 2))
+    ours = labelling.left_out_smoother(points @ points.T) @ values
     for row, others in enumerate(~np.eye(9, dtype=bool)):
-        fit = KernelRidge(alpha=0.1).fit(points[others], values[others], weights[others])
+        fit = KernelRidge(alpha=0.1).fit(points[others], values[others])
         assert ours[row] == pytest.approx(fit.predict(points[[row]])[0])
 
 
-@pytest.mark.parametrize("counts", [(12, 12, 12, 12), (24, 13, 7, 4)])
+@pytest.mark.parametrize("counts", [(12, 12, 12, 12), (24, 13, 7, 4), (30, 8, 0, 0)])
 def test_demonstrations_name_the_clusters_against_a_wrong_model(counts):
     similarity, labels = clusters(counts)
     wrong = np.log(np.eye(4)[(labels[4:] + 1) % 4] * 0.8 + 0.05)
-    guessed = labelling.guess_labels(similarity, labels[:4], wrong, SHOWN, np.zeros(4, bool))
+    guessed = labelling.propagate_labels(
+        similarity, labels[:4], wrong, np.zeros(4, bool), model_weight=0.08
+    )
     assert np.mean(guessed.argmax(axis=1) == labels[4:]) > 0.95
 
 
@@ -58,7 +57,7 @@ def test_scores_equal_scikit_learns():
 
 def test_doubt_flags_unsure_and_lopsided_models_only():
     sure = np.eye(4)[np.arange(40) % 4]
-    answers = sure, 0.5 * sure + 0.125, np.eye(4)[np.arange(40) % 2]
+    answers = sure, 0.4 * sure + 0.15, np.eye(4)[np.arange(40) % 2]
     assert list(map(confidence.doubt, answers)) == ["", "unsure", "lopsided"]
 
 
@@ -69,11 +68,41 @@ def test_a_movement_far_from_all_that_were_seen_is_unfamiliar():
     assert (familiarity.strangeness(fresh + 1.5, fresh[:, :0]) > 1).all()
 
 
-def test_clusters_get_their_names_from_a_model_that_errs_on_most_single_captures():
-    similarity, labels = clusters((15, 15, 15, 15))
-    rng = np.random.default_rng(0)
-    logits = np.eye(4)[labels] + rng.normal(size=(len(labels), 4)) + [2, 0, 0, 0]
-    assert np.mean(logits.argmax(axis=1) == labels) < 0.5
-    named = named_clusters(similarity, logits, rng)
-    assert np.mean(named.argmax(axis=1) == labels) > 0.95
-    assert crispness(named) == 1
+def adapted(similarity, logits):
+    """Return the pseudo-labels of a receiver without labels, and whether they are trusted."""
+    scores, no_labels = log_softmax(logits, axis=1), np.zeros(0, int)
+    found = labelling.propagate_labels(similarity, no_labels, scores, np.zeros(4, bool), evenness=5)
+    return found.argmax(axis=1), confidence.is_safe_to_adapt(scores, found)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_balanced_clusters_correct_a_biased_model(seed):
+    similarity, labels = clusters((14, 14, 14, 14), seed)
+    noise = np.random.default_rng(seed).normal(0, 1.5, (len(labels), 4))
+    logits = 8 * np.eye(4)[labels] + noise + [7, 0, 0, 0]
+    assert np.mean(logits.argmax(axis=1) == labels) < 0.9
+    found, is_trusted = adapted(similarity, logits)
+    assert is_trusted
+    assert np.mean(found == labels) > 0.97
+
+
+@pytest.mark.parametrize("confidence_of_model", [6, 60])
+@pytest.mark.parametrize("counts", [(30, 30), (50, 2, 2, 2)])
+def test_adapting_is_unsafe_if_classes_are_rare_or_absent(counts, confidence_of_model):
+    similarity, labels = clusters(counts)
+    assert not adapted(similarity, confidence_of_model * np.eye(4)[labels])[1]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_source_takes_no_pseudo_label_for_a_movement_that_is_no_gesture(seed):
+    similarity, labels = clusters((12, 12, 12, 40), seed)
+    labelled = np.concatenate([np.flatnonzero(labels == label)[:3] for label in range(3)])
+    order = np.r_[labelled, np.setdiff1d(np.arange(len(labels)), labelled)]
+    kept, found = labelling.nearby_pseudo_labels(similarity[np.ix_(order, order)], labels[labelled])
+    assert len(kept) >= 15
+    assert (found == labels[order[9:]][kept]).all()
+
+
+def test_one_label_per_class_gives_a_source_no_pseudo_labels():
+    similarity, labels = clusters((5, 5))
+    assert not len(labelling.nearby_pseudo_labels(similarity, labels[:2])[0])
