@@ -39,6 +39,7 @@ _EARLIER_DEFAULTS = {
     "split": "random",
     "in-turn": False,
     "link-receivers": False,
+    "self-training": False,
 }
 RELEASED_DEFAULTS = DEFAULTS | _EARLIER_DEFAULTS
 """What stored work means by a key that it lacks."""

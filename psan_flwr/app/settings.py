@@ -47,6 +47,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "transfer-widths": "",
         "pick": False,
         "augment": False,
+        "self-training": False,
     },
     "deployment": {"num-server-rounds": 24, "local-epochs": 10, "evaluate-every": 0},
 }
@@ -198,6 +199,7 @@ class Settings(BaseModel):
     momentum: float = Field(default=0.0, ge=0, lt=1)
     batch_size: int = Field(default=6, ge=1, le=1_000_000)
     augment: bool = True
+    self_training: bool = True
     proximal_mu: float = Field(default=0.01, ge=0)
     personal_mu: float = Field(default=0.1, ge=0)
     device: Operating[Literal["auto", "cpu", "cuda"]] = "auto"

@@ -45,11 +45,12 @@ def task_of(job: Job) -> Task:
         plan.still,
         spelled_as(settings.other, plan.classes),
     )
+    augment = recipe.augment_with_noise if settings.self_training else recipe.augment
     sgd = Sgd(
         settings.local_epochs,
         settings.learning_rate,
         settings.batch_size,
-        recipe.augment if settings.augment else None,
+        augment if settings.augment else None,
         settings.model_dump().get(method.proximal_key, 0.0),
         settings.momentum,
         method.optimizer or settings.optimizer,
@@ -66,6 +67,7 @@ def task_of(job: Job) -> Task:
         settings.semantics,
         settings.device,
         plan.sources,
+        settings.self_training,
     )
 
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -58,13 +58,17 @@ class Examples:
 
     inputs: Batch
     labels: NDArray[np.int64]
+    pseudo_labelled: "Examples | None" = None
+    """More captures of these classes, which take turns with the labelled ones in training."""
 
     @classmethod
     def joined(cls, parts: Sequence["Examples"]) -> "Examples":
         """Put several sets together."""
         batches, labels = [part.inputs for part in parts], np.concatenate([p.labels for p in parts])
+        more = [part.pseudo_labelled for part in parts if part.pseudo_labelled]
+        pseudo_labelled = cls.joined(more) if more else None
         if not any(isinstance(batch, OnDisk) for batch in batches):
-            return cls(np.concatenate([batch[:] for batch in batches]), labels)
+            return cls(np.concatenate([batch[:] for batch in batches]), labels, pseudo_labelled)
         readers = [
             read
             for batch in batches
@@ -72,7 +76,25 @@ class Examples:
                 batch.readers if isinstance(batch, OnDisk) else [row.view for row in batch]
             )
         ]
-        return cls(OnDisk(readers, readers[0]().shape), labels)
+        return cls(OnDisk(readers, readers[0]().shape), labels, pseudo_labelled)
+
+    def epoch(self, rng: np.random.Generator) -> tuple["Examples", NDArray[np.int64]]:
+        """Return a set of examples, and the shuffled indices of those that one epoch trains on.
+
+        An epoch has as many examples of each class as there are labels. They are drawn from the
+        labelled and the pseudo-labelled captures alike, so that pseudo-labels change neither the
+        number of steps nor the balance of the classes.
+        """
+        if not self.pseudo_labelled:
+            return self, rng.permutation(len(self))
+        order = rng.permutation(len(self._both))
+        labels, counts = self._both.labels[order], np.bincount(self.labels)
+        drawn = [order[labels == label][:count] for label, count in enumerate(counts)]
+        return self._both, rng.permutation(np.concatenate(drawn))
+
+    @cached_property
+    def _both(self) -> "Examples":
+        return Examples.joined([self, *filter(None, [self.pseudo_labelled])])
 
     def __len__(self) -> int:
         return len(self.labels)

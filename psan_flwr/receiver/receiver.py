@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from psan_flwr.algorithm.averaging import Fit
 from psan_flwr.algorithm.context import Role, information
@@ -26,7 +27,8 @@ from psan_flwr.receiver.task import Task
 from psan_flwr.seeds import seeded
 from psan_flwr.storage import Arrays
 from psan_flwr.teaching import confidence, keeping
-from psan_flwr.teaching.lesson import Lesson, teach
+from psan_flwr.teaching.labelling import nearby_pseudo_labels
+from psan_flwr.teaching.lesson import MOST_CAPTURES, Lesson, teach
 from psan_flwr.teaching.neighbours import Votes, room_answer
 from psan_flwr.training import modules, sgd
 from psan_flwr.training.devices import select_device
@@ -78,13 +80,26 @@ class Receiver:
 
     @cached_property
     def examples(self) -> Examples:
-        """The labelled captures that it trains on, if it is a source."""
+        """The captures that it trains on, if it is a source."""
         drawn = self.local_data.labelled(self.task.labels_per_class)
         if not drawn.recordings:
             raise DataError("has no usable labelled capture outside its test split")
-        return Examples(
-            mapped(self.local_data.scale, drawn.values), drawn.labels(self.task.selection.classes)
+        inputs = mapped(self.local_data.scale, drawn.values)
+        labelled = Examples(inputs, drawn.labels(self.task.selection.classes))
+        if not self.task.is_self_training:
+            return labelled
+        unlabelled = self.local_data.scale(
+            self.local_data.sample.without(drawn).values[:MOST_CAPTURES]
         )
+        return replace(labelled, pseudo_labelled=self._pseudo_labelled(labelled, unlabelled))
+
+    def _pseudo_labelled(self, labelled: Examples, unlabelled: Real) -> Examples:
+        compared = np.arange(0, len(labelled), len(labelled) // MOST_CAPTURES + 1)
+        inputs = np.concatenate([labelled.inputs[compared], unlabelled])
+        with threadpool_limits(1):  # the same bits on any number of cores
+            similarity = self.task.selection.recipe.similarity(inputs, inputs)
+            kept, labels = nearby_pseudo_labels(similarity, labelled.labels[compared])
+        return Examples(unlabelled[kept], labels)
 
     def describe(self) -> Real:
         """Give `phi`, made without labels."""

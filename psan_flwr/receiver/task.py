@@ -23,6 +23,8 @@ class Task:
     semantics: Parts = "both"
     device: str = "cpu"
     sources: tuple[str, ...] = ()
+    is_self_training: bool = False
+    """Whether a source also trains on pseudo-labels for its unlabelled captures."""
 
     def model(self, receiver: str, weights: Real, radio: Radio | None, scale: Scale) -> Model:
         """Give these weights as a receiver's model."""

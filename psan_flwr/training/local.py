@@ -93,7 +93,7 @@ class Local:
         Returns
         -------
         iterator
-            Of `(inputs, labels)`, shuffled and augmented.
+            Of `(inputs, labels)`, shuffled and augmented. Some may have pseudo-labels.
         """
         return self._batches(self.module, epochs)
 
@@ -170,10 +170,10 @@ class Local:
         return float(np.average(losses, weights=sizes)) if losses else np.nan
 
     def _batches(self, module: nn.Module, epochs: int | None) -> Iterator[tuple[Tensor, Tensor]]:
-        examples, sgd, rng = self._examples, self._sgd, self._rng
+        sgd, rng = self._sgd, self._rng
         dropout = next((m for m in module.modules() if isinstance(m, ReplayedDropout)), None)
-        for _ in range((epochs or sgd.epochs) if len(examples) else 0):
-            order, whole = rng.permutation(len(examples)), None
+        for _ in range((epochs or sgd.epochs) if len(self._examples) else 0):
+            (examples, order), whole = self._examples.epoch(rng), None
             if dropout:  # the very draws of a batched round
                 masks = batched_cnn.dropout_masks(len(order), rng)
                 whole = sgd.varied(examples.inputs[order], rng)

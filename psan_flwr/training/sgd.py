@@ -126,7 +126,7 @@ def _epoch(
             row[: len(array)] = array
         return torch.from_numpy(padded).to(device)
 
-    drawn = [(own, rng.permutation(len(own)), rng) for own, rng in sources]
+    drawn = [(*own.epoch(rng), rng) for own, rng in sources]
     labels = stacked([own.labels[order] for own, order, _ in drawn])
     masks = stacked([batched_cnn.dropout_masks(len(order), rng) for _, order, rng in drawn])
     inputs = stacked(

@@ -23,6 +23,7 @@ from tests.support.receivers import receiver_at
 from tests.support.runs import arrays_in, assert_same_models, config, models_in, run, run_on_nodes
 
 SOURCES, RATE, MU, ROUNDS = ["rx0", "rx1", "rx2", "rx3"], 0.05, 2.0, 3
+LABELS_AS_GIVEN = {"augment": False, "self_training": False}
 HEAD = 4 * 1024 + 4  # where the output layer's weights begin
 
 
@@ -55,7 +56,7 @@ def start(toy_data):
 
 
 def assert_run_gives(method, sources, target, data, **more):
-    keys = {"num_server_rounds": ROUNDS, "batch_size": 99, "augment": False, "method": method}
+    keys = {"num_server_rounds": ROUNDS, "batch_size": 99, **LABELS_AS_GIVEN, "method": method}
     result = psan_flwr.run(**config(data, "run", **keys, **more), network=build)
     for name, expected in zip([*SOURCES, "rx4"], [*sources, target], strict=True):
         saved = load_model(f"run/models/{name}.safetensors", build)
@@ -157,7 +158,7 @@ def test_fedbn_averages_all_but_batch_norm_whose_statistics_never_leave(toy_data
             mean = torch.tensordot(counts / counts.sum(), stack, 1)
             for module in modules:
                 module.get_parameter(name).data = mean.clone()
-    keys = {"num_server_rounds": ROUNDS, "local_epochs": 1, "batch_size": 99, "augment": False}
+    keys = {"num_server_rounds": ROUNDS, "local_epochs": 1, "batch_size": 99, **LABELS_AS_GIVEN}
     own_code = {"network": "networks.batch_norm:build"}
     folder, carried = run_on_nodes(config(toy_data, "run", method="fedbn", **keys, **own_code), 2)
     models = models_in(folder / "models", **own_code)

@@ -54,6 +54,7 @@ def start(toy_data):
 
 def models_of(data, method, rounds, **params):
     keys = {"num_server_rounds": rounds, "local_epochs": 1, "batch_size": 99, "augment": False}
+    keys["self_training"] = False
     result = psan_flwr.run(**config(data, method, **keys, **params), method=method, network=build)
     return {name: torch.tensor(model.weights) for name, model in result.models.items()}
 

@@ -108,3 +108,18 @@ def test_without_a_gpu_auto_is_the_cpu_and_cuda_is_refused():
     assert select_device("auto") == CPU
     with pytest.raises(PSANError, match="sees no GPU"):
         select_device("cuda")
+
+
+def test_pseudo_labels_take_turns_without_changing_an_epochs_size_or_classes():
+    labelled, more = examples(7), examples(30, seed=1)
+    more = Examples(more.inputs[more.labels < 2], more.labels[more.labels < 2])
+    data, rng, seen = (
+        Examples(labelled.inputs, labelled.labels, more),
+        np.random.default_rng(0),
+        set(),
+    )
+    for _ in range(60):
+        pool, order = data.epoch(rng)
+        assert sorted(pool.labels[order]) == sorted(labelled.labels)
+        seen |= {image.tobytes() for image in pool.inputs[order]}
+    assert seen == {image.tobytes() for image in [*labelled.inputs, *more.inputs]}
