@@ -32,12 +32,11 @@ Row = tuple[str, ...]  # of a manifest: path, receiver, label and perhaps split
 Edit = Callable[[list[Row], list[str], int], list[Row]]
 
 TARGETS = {"five-people": 1, "two-rooms": 3, "six-placements": 2, "esp32-people": 4}
-HELPS = ("", "-adapt", "-neighbours", "-demo")
-HELPED = [name + help_ for help_ in HELPS for name in ("psan", "fedavg")]
-PEERS = ["psan", "fedavg", "fedavg-finetune", "ditto", "local", "still-room"]
+HELPED = ["psan", "fedavg", "psan-adapt", "fedavg-adapt", "psan-demo", "psan-neighbours"]
+PEERS = ["psan", "fedavg", "shuffled", "fedavg-finetune", "ditto", "local", "still-room"]
 RIVALS = ["shot", "ifca", "hypernetwork"]
 BEFORE_AND_AFTER = ["psan", "psan-adapt"]
-LARGE_LOSS = 0.15
+LARGE_LOSS, GOOD_ACCURACY = 0.15, 0.7
 
 
 def one_hidden_layer(classes: int) -> nn.Module:
@@ -132,7 +131,7 @@ def show(title: str, columns: dict[str, pd.DataFrame], role: str = "target") -> 
 
 def headline(bench: Bench) -> None:
     """Each kind of help, for pSAN and FedAvg."""
-    studies = {name: bench.study(name, "usual", [*HELPED, "shuffled"]) for name in bench.sets}
+    studies = {name: bench.study(name, "usual", HELPED) for name in bench.sets}
     for role in ("target", "source"):
         show(f"{role}s", {name: study.table("receivers") for name, study in studies.items()}, role)
     for name, study in studies.items():
@@ -141,6 +140,12 @@ def headline(bench: Bench) -> None:
             sum(bool(run[key]) for run in runs) for key in ("context-width", "suspects")
         )
         print(f"{name}: of {len(runs)} runs, {narrow} share by context, and {named} name a source")
+    targets = pd.concat({name: study.table("receivers") for name, study in studies.items()})
+    targets = targets[(targets["role"] == "target") & (targets["method"] == "psan-adapt")]
+    is_flagged, is_good = targets["doubt"] != "", targets["accuracy"] > GOOD_ACCURACY
+    print(f"Flagged of the good targets: {is_flagged[is_good].mean():.1%} of {is_good.sum()}")
+    print(f"Flagged of the others: {is_flagged[~is_good].mean():.1%} of {(~is_good).sum()}")
+    print(is_flagged.groupby(level=0).agg(["sum", "size"]).to_string(), flush=True)
 
 
 def _everyday_rows(condition: str, rows: list[Row], sources: list[str], seed: int) -> list[Row]:
@@ -191,7 +196,7 @@ def in_use(bench: Bench) -> None:
                 "gain 15 points": (gains.round(6) >= LARGE_LOSS).sum(),
             }
         )
-    print(markdown(pd.DataFrame(rows)), flush=True)
+    print(markdown(pd.DataFrame(rows).astype(str)), flush=True)
 
 
 def _wrong_source(sources: Sequence[str], seed: int) -> str:

@@ -16,7 +16,7 @@ Row = tuple[str, str, str]
 """A path, its label or "", and "train" or "test"."""
 
 _TRAIN_SHARE = 0.6
-_FEWEST_TESTED = 10
+_FEWEST_TESTED, _FEWEST_TESTED_PER_CLASS = 10, 3
 _CLASS_RATIO = 0.55
 
 
@@ -52,7 +52,7 @@ def unused(captures: Captures, classes: list[str], rng: np.random.Generator) -> 
 
 def unbalanced(captures: Captures, classes: list[str], rng: np.random.Generator) -> list[Row]:
     """Make each class 0.55 times as common as the last, or as near that as the captures allow."""
-    most, ratio = min(map(len, captures.values())) - 2, _CLASS_RATIO
+    most, ratio = min(map(len, captures.values())) - _FEWEST_TESTED_PER_CLASS, _CLASS_RATIO
     while (counts := np.ceil(most * ratio ** np.arange(len(classes)))).sum() < (
         FEWEST_PER_CLASS * len(classes)
     ):

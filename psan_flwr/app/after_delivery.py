@@ -14,6 +14,7 @@ from psan_flwr.federation import messages
 from psan_flwr.federation.arrays import ArrayLayout
 from psan_flwr.federation.messages import Parsed
 from psan_flwr.federation.roster import Roster
+from psan_flwr.teaching.confidence import DISSIMILAR
 
 Records = dict[str, ArrayRecord | ConfigRecord]
 
@@ -28,11 +29,18 @@ class Outcome:
     teachers: dict[str, list[str]] = field(default_factory=dict)
     """For each target that learned from neighbours, their names."""
     notes: dict[str, list[str]] = field(default_factory=dict)
+    doubts: dict[str, list[str]] = field(default_factory=dict)
+    """The flags of each model that is unlikely to work."""
 
     def note(self, name: str, text: str) -> None:
         """Add a remark that continues a receiver's name, unless it has been made."""
         if text not in self.notes.setdefault(name, []):
             self.notes[name].append(text)
+
+    def flag(self, name: str, doubt: str) -> None:
+        """Add the flags in a receiver's `doubt` to those that it has."""
+        flags = [*self.doubts.get(name, ()), *filter(None, doubt.split(" and "))]
+        self.doubts[name] = list(dict.fromkeys(flags))
 
 
 class AfterDelivery:
@@ -47,8 +55,13 @@ class AfterDelivery:
         delivered: Mapping[str, ArrayRecord],
         sources: Mapping[str, ArrayRecord],
         suspects: Collection[str],
+        dissimilar: Collection[str],
     ) -> Outcome:
-        """Finish the `delivered` receivers. Earlier `sources` only vote, and `suspects` don't."""
+        """Finish the `delivered` receivers.
+
+        Earlier `sources` only vote, and `suspects` don't. The `dissimilar` targets are flagged
+        unless they learn from labels.
+        """
         run, hellos, outcome = self._run, self._roster.answers, self._outcome
         outcome.models, outcome.trained_on = dict(delivered), self._trained_on(delivered)
         for name, text in (run.ties.corrected | run.ties.strays | key_problems(hellos)).items():
@@ -69,6 +82,7 @@ class AfterDelivery:
             )
         elif any(hello.is_deployed for hello in hellos.values()):
             neighbours = {}  # predictions leave a deployed receiver only if neighbours may learn
+        outcome.doubts = {name: [DISSIMILAR] for name in dissimilar}
         self._teach(learners, votes)
         self._review(neighbours, {**sources, **outcome.models})
         return outcome
@@ -119,9 +133,15 @@ class AfterDelivery:
             return model, Learned.parse(content.config_records.get("learned", ConfigRecord()))
 
         requests = {n: {"arrays": outcome.models[n], **_relayed(votes.get(n))} for n in learners}
+        for name in requests.keys() & outcome.doubts.keys():
+            requests[name][DISSIMILAR] = ConfigRecord()
         lessons = self._ask(wire.LEARN, requests, lesson_in, "keeps its zero-shot model")
         for name, (model, learned) in lessons.items():
             outcome.models[name] = model
+            if learned.unlabelled_doubt is None:
+                outcome.doubts.pop(name, None)
+            else:  # adapting makes a model confident, whether or not it is right
+                outcome.flag(name, learned.unlabelled_doubt)
             if learned.teachers:
                 outcome.teachers[name] = learned.teachers
             for note in learned.notes:
@@ -144,6 +164,7 @@ class AfterDelivery:
         }
         outcome.reviews = self._ask(wire.REVIEW, requests, _review_in, "gave no report")
         for name, review in outcome.reviews.items():
+            outcome.flag(name, review.doubt)
             for note in review.notes:
                 outcome.note(name, note)
 

@@ -35,6 +35,7 @@ from psan_flwr.receiver.neighbourhood import Neighbourhood
 from psan_flwr.receiver.receiver import Given, Receiver, Trained, train_together
 from psan_flwr.receiver.state_folder import StateFolder
 from psan_flwr.storage import Arrays
+from psan_flwr.teaching.confidence import DISSIMILAR
 from psan_flwr.teaching.neighbours import Votes
 from psan_flwr.training.devices import select_device
 from psan_flwr.training.local import Local
@@ -348,15 +349,19 @@ def _learn(request: _Request) -> Message:
         is_timed = request.node.is_timed(receiver.name)
         taught = neighbours.learn(receiver, request.weights, per_class, votes, is_timed)
     lesson, notes, weights = taught.lesson, list(taught.notes), request.came
-    if lesson is None and (per_class or job.settings.switched_on("adapt")):
+    # Where no source resembles it, adapting would only reinforce the model's mistakes.
+    may_adapt = job.settings.switched_on("adapt") and DISSIMILAR not in request.message.content
+    if lesson is None and (per_class or may_adapt):
         lesson = receiver.learn(None if job.method.forgets else request.weights, per_class)
     if lesson:
         receiver.keep(lesson.model, request.node.model_folder)
         weights = weights if job.method.personalise else lesson.model.weights
         notes += [f"declined to learn: {lesson.declined}"] if lesson.declined else []
+    has_labels = lesson and not lesson.declined and (taught.lesson or lesson.model.demonstrations)
+    doubt = None if has_labels else receiver.doubt(receiver.model(request.weights))
+    learned = Learned(teachers=taught.teachers, notes=notes, unlabelled_doubt=doubt)
     return request.reply(
-        arrays=wire.model_record(weights, receiver.task.network),
-        learned=Learned(teachers=taught.teachers, notes=notes).record(),
+        arrays=wire.model_record(weights, receiver.task.network), learned=learned.record()
     )
 
 

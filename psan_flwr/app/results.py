@@ -54,7 +54,7 @@ def write_results(
     reviews, targets = outcome.reviews, [name for name in names if name not in sources]
     transfer = {name: w for name, w in result.transfer_weights.items() if name not in sources}
     rows: dict[str, Iterable[Row]] = {
-        "receivers": [(name, roles[name], *_figures(reviews.get(name))) for name in names],
+        "receivers": [(name, roles[name], *_figures(name, outcome)) for name in names],
         "transfer": _long(transfer),
         "mixing": _long(result.mixing_weights),
         "mapping": result.mapping if job.method.learners == "sources" else [],
@@ -128,11 +128,12 @@ def _shares_room(hellos: Mapping[str, Hello], sources: set[str]) -> bool | None:
     return bool(rooms & theirs) if all(rooms | theirs) and rooms and theirs else None
 
 
-def _figures(review: Review | None) -> Row:
+def _figures(name: str, outcome: Outcome) -> Row:
+    review, doubt = outcome.reviews.get(name), " and ".join(outcome.doubts.get(name, ()))
     if review is None or review.score is None:
-        return np.nan, 0, np.nan, np.nan, review.doubt if review else "", np.nan
+        return np.nan, 0, np.nan, np.nan, doubt, np.nan
     score, room = review.score, np.nan if review.room_accuracy is None else review.room_accuracy
-    return score.accuracy, score.count, score.balanced_accuracy, room, review.doubt, score.macro_f1
+    return score.accuracy, score.count, score.balanced_accuracy, room, doubt, score.macro_f1
 
 
 def _long(weights: Mapping[str, Mapping[str, float]]) -> list[Row]:

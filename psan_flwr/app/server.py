@@ -8,6 +8,7 @@ from pathlib import Path
 from flwr.app import ConfigRecord, Context
 from flwr.serverapp import Grid, ServerApp
 
+from psan_flwr.algorithm.resemblance import dissimilar_targets
 from psan_flwr.app import run_folder, wire
 from psan_flwr.app.after_delivery import AfterDelivery
 from psan_flwr.app.handshake import agree_on_run
@@ -115,8 +116,10 @@ def run_federation(
             raise FederationError(f"No model was delivered.{listed(result.undelivered)}")
 
         roster.refresh(grid, timeout)
+        # Under some baselines a target trains on its own labels, and needs no similar source.
+        dissimilar = dissimilar_targets(result.vectors, plan.sources) & result.choices.keys()
         outcome = AfterDelivery(grid, roster, run, timeout).finish(
-            delivered, voters, result.suspects
+            delivered, voters, result.suspects, dissimilar
         )
         run = run.model_copy(update={"trained_on": tuple(sorted(outcome.trained_on))})
         run_folder.save_run(run)

@@ -206,6 +206,8 @@ class Learned(Checked):
     teachers: list[str]
     """The neighbours whose predictions it learned from."""
     notes: list[str]
+    unlabelled_doubt: str | None
+    """If it had no label to learn from, the flag of its model as delivered."""
 
 
 class Review(Checked):

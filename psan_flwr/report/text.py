@@ -8,13 +8,17 @@ import pandas as pd
 from psan_flwr.recipes.still_room import STILL_ROOM, is_leak
 from psan_flwr.report.files import Results, Run, describe_failure, load_results
 from psan_flwr.report.statistics import ENOUGH_SEEDS, method_table
-from psan_flwr.teaching.confidence import ADVICE
+from psan_flwr.teaching.confidence import ADVICE, DISSIMILAR
 
 _PERCENTAGES = {
     "accuracy": "accuracy",
     "balanced_accuracy": "by class",
     "macro_f1": "F1",
     "room_accuracy": "room",
+}
+_DOUBTS = {
+    DISSIMILAR: "no labelled receiver has similar captures, so it may be no better than guessing",
+    "unsure|lopsided": "it is unsure of the receiver's own captures, or names only a few classes",
 }
 _NAMED = 10
 _AT_RANDOM = "random captures of the trained sessions, which flatters: later ones score lower"
@@ -125,12 +129,12 @@ def cautions(results: Results) -> list[str]:
             found.append(
                 f"Too few seeds ({fewest.min()}) to tell methods apart. Use {ENOUGH_SEEDS} or more."
             )
-    elif doubted := list(receivers.loc[receivers["doubt"] != "", "receiver"]):
-        more = f" and {len(doubted) - _NAMED} more" if len(doubted) > _NAMED else ""
-        found.append(
-            f"Doubt the model of {', '.join(doubted[:_NAMED])}{more}: it is unsure of the "
-            f"receiver's own captures, or names only a few classes. {ADVICE}"
-        )
+    else:
+        for flag, cause in _DOUBTS.items():
+            if doubted := list(receivers.loc[receivers["doubt"].str.contains(flag), "receiver"]):
+                more = f" and {len(doubted) - _NAMED} more" if len(doubted) > _NAMED else ""
+                names = ", ".join(doubted[:_NAMED])
+                found.append(f"Doubt the model of {names}{more}: {cause}. {ADVICE}")
     return list(dict.fromkeys(found))
 
 
