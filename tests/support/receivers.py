@@ -13,5 +13,5 @@ from psan_flwr.training.settings import Sgd
 def receiver_at(data, name, **selection):
     recipe = RECIPES[2]
     chosen = Selection(("pull", "push", "wave"), FeatureSpec(100, 1.41, True), recipe, **selection)
-    task = Task(chosen, Cnn(3), Sgd(2, 0.05, 6, recipe.augment))
+    task = Task(chosen, Cnn(3), Sgd(2, 0.05, 6, recipe.augment_with_noise), is_self_training=True)
     return Receiver(name, manifest_catalog(data).receivers[name], task)
