@@ -16,6 +16,7 @@ from psan_flwr.data.recording import Catalog, Place, Recording, Sample, places_o
 from psan_flwr.data.screening import screened
 from psan_flwr.data.sensefi import sensefi_recordings
 from psan_flwr.data.sheet import tidy
+from psan_flwr.data.times import not_a_time, parse_times
 from psan_flwr.errors import ArrayError, DataError, SettingsError
 
 FILE_NAME = "data.npz"
@@ -145,11 +146,11 @@ def _without_marker(labels: list[str], skipped: dict[str, str]) -> list[str]:
 
 def _times_in(path: Path, count: int) -> list[float | None]:
     values = values_in(path, "time", count)
-    try:
-        if values.dtype.kind in "USM":
-            values = (values.astype("datetime64[us]") - np.datetime64(0, "us")) / np.timedelta64(
-                1, "s"
-            )
-    except ValueError as error:
-        raise ArrayError(f"'time' in {path} must hold numbers or ISO 8601: {error}.") from error
-    return [time if math.isfinite(time) else None for time in values.astype(float).tolist()]
+    texts = [text.replace("NaT", "").strip() for text in column_in(path, "time", count)]
+    if values.dtype.kind == "f":  # with all digits, and without an exponent
+        texts = [np.format_float_positional(v, trim="-") if v == v else "" for v in values.tolist()]
+    times = parse_times(texts, may_be_days=values.dtype.kind in "US")
+    for index, (text, time) in enumerate(zip(texts, times, strict=True)):
+        if text and time is None:
+            raise ArrayError(f"'time' in {path}, sample {index}: {not_a_time(text)}")
+    return times

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from psan_flwr.data.recording import Catalog, Recording, places_of
 from psan_flwr.data.sheet import FILE_NAME, REQUIRED, Sheet, read_sheet, tidy
-from psan_flwr.data.times import parse_times
+from psan_flwr.data.times import not_a_time, parse_times
 from psan_flwr.errors import DataError
 
 _NAMES = ("receiver", "label", "instance", "room", "session", "person", "split")
@@ -45,7 +45,7 @@ def manifest_catalog(
     wanted = {name.casefold() for name in classes} or labels
 
     located = ((row.cells["receiver"], row.cells["room"], row.cells["instance"]) for row in rows)
-    places, times = places_of(located, catalog.skipped), _times(rows, catalog.skipped)
+    places, times = places_of(located, catalog.skipped), _times(manifest, rows)
     for row, time in zip(rows, times, strict=True):
         path, receiver, label = (row.cells[column] for column in REQUIRED)
         if not label or label.casefold() in wanted:
@@ -112,14 +112,9 @@ def _distinct_rows(sheet: Sheet, skipped: dict[str, str]) -> Iterator[Row]:
             skipped[f"{FILE_NAME}, line {line}"] = f"repeats line {earlier.line}"
 
 
-def _times(rows: list[Row], skipped: dict[str, str]) -> list[float | None]:
+def _times(manifest: Path, rows: list[Row]) -> list[float | None]:
     times = parse_times(row.cells["time"] for row in rows)
-    unread = [
-        row for row, time in zip(rows, times, strict=True) if row.cells["time"] and time is None
-    ]
-    if unread:
-        skipped[f"The time in {len(unread)} rows"] = (
-            f"is not ISO 8601, such as 2026-03-01T14:05:09.2: line {unread[0].line} has "
-            f"{unread[0].cells['time']!r}"
-        )
+    for row, time in zip(rows, times, strict=True):
+        if row.cells["time"] and time is None:
+            raise DataError(f"{manifest}, line {row.line}: {not_a_time(row.cells['time'])}")
     return times
