@@ -70,7 +70,7 @@ class Bench:
             "three-radars": {"dataset": "arrays", "num_server_rounds": 40},
             "widar3-bvp": {"dataset": "widar3-bvp"},
         }
-        usual = {"dataset": "manifest", "split": "random"}
+        usual = {"dataset": "manifest", "split": "random", "labels_per_class": 3}
         real = {
             name: usual | {"data_dir": str(self.data / name)} | keys for name, keys in own.items()
         }
@@ -78,6 +78,7 @@ class Bench:
         for n in (1, 2, 3):  # no source stands where the targets do
             real[f"three-radios-{n}"] = {
                 "dataset": "manifest",
+                "labels_per_class": 3,
                 "data_dir": str(self.data / "three-radios"),
                 "targets": f"plain-radio{n},corridor-radio{n}",
             }

@@ -296,8 +296,9 @@ def _has_state(request: _Request) -> Message:
 
 
 def _evaluate(request: _Request) -> Message:
-    metrics = MetricRecord({"num-examples": 0})
-    if score := request.receiver.evaluate(request.receiver.model(request.weights)):
+    metrics, receiver = MetricRecord({"num-examples": 0}), request.receiver
+    score = receiver.evaluate(receiver.model(request.weights))
+    if score and not receiver.shortfall(score):
         metrics.update(
             {"num-examples": score.count, "accuracy": score.accuracy, "loss": score.loss}
         )
@@ -372,7 +373,8 @@ def _review(request: _Request) -> Message:
     marks = wire.marks_in(request.message.content.array_records["marks"])
     model = receiver.completed(request.node.model_folder, marks)
     write_capture_table(receiver, model, labels_used, request.node.table_folder)
-    notes = list(receiver.unknown_classes())
+    score = receiver.evaluate(model)
+    notes = [*receiver.unknown_classes(), *receiver.remarks_on_split(score)]
     if not (request.job.method.personalise or np.array_equal(model.weights, request.came)):
         notes.append(
             "was taught its earlier demonstrations again. Its figures are of that model, which "
@@ -380,7 +382,8 @@ def _review(request: _Request) -> Message:
         )
     room = receiver.evaluate(model, votes.values()) if votes else None
     review = Review(
-        score=receiver.evaluate(model),
+        score=score,
+        is_measured=not receiver.shortfall(score),
         room_accuracy=room.accuracy if room else None,
         doubt=receiver.doubt(model),
         skipped=len(receiver.local_data.unusable),

@@ -9,17 +9,24 @@ from psan_flwr.data.hold_out import draw_groups
 from psan_flwr.data.splits import AUTOMATIC, Division, Kind
 from psan_flwr.errors import SettingsError
 from psan_flwr.federation.messages import listed
+from psan_flwr.log import LOG
 
 
 def automatic_split(hellos: Mapping[str, Hello]) -> Kind:
-    """Give the strictest split that all labels have a place in, and that tests most receivers."""
+    """Return the strictest split that can test at least half of the labelled receivers."""
     if any("manifest" in hello.splits for hello in hellos.values()):
         return "manifest"  # whatever else happens, a row that says test is never trained on
     labelled = [hello.splits for hello in hellos.values() if hello.classes]
     for kind in AUTOMATIC:
-        tested = [each[kind] for each in labelled if kind in each]
-        if tested and 2 * sum(tested) >= len(tested) == len(labelled):
+        tested = sum(each.get(kind, False) for each in labelled)
+        if tested and 2 * tested >= len(labelled):
             return kind
+    if columns := [kind for kind in AUTOMATIC if any(kind in each for each in labelled)]:
+        LOG.warning(
+            "The split is random, since fewer than half of the receivers have each class on both "
+            "sides of a split by %s",
+            " or ".join(columns),
+        )
     return "random"
 
 

@@ -1,5 +1,6 @@
 """A node's receivers: one when deployed, or several in a small simulation."""
 
+from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -29,6 +30,7 @@ from psan_flwr.receiver.task import Task
 from psan_flwr.text import as_file_stem, spelled_as
 
 _NO_TIES = Ties()
+_DAY = 86_400  # seconds
 
 
 class Memory:
@@ -109,8 +111,16 @@ class Node:
     def is_timed(self, name: str) -> bool:
         """Return whether a receiver's captures are matched with its neighbours' by time."""
         place = self.catalog.places[self._spelled(name)]
-        has_times = any(recording.time is not None for recording in self._own(name))
-        return bool(place.room and has_times and not place.names_performances)
+        own, settings = self._own(name), self._settings
+        # Dates alone can't tell movements apart.
+        has_times = any(each.time is not None and each.time % _DAY for each in own)
+        # Boards that were recorded without a room may still share one, which matters to the split.
+        may_share_room = (
+            settings.dataset == "manifest"
+            and settings.link_receivers
+            and not any(each.split for each in own)
+        )
+        return has_times and not place.names_performances and bool(place.room or may_share_room)
 
     def hello(self, name: str, greeting: Greeting) -> Hello:
         """Say what a receiver has. Which classes it can train on may have to await the division."""
@@ -121,9 +131,10 @@ class Node:
         is_settled = greeting.division is not None or rule.kind == "random"
         split = splits.split(name, recordings, rule) if is_settled else Split([], [], [])
         stillness, unusable = _try_each_class(split.rest, settings, radio, shape)
-        groups: dict[str, set[str]] = {}
+        groups: dict[str, Counter[str]] = {}
         for recording in recordings if rule.kind in ("session", "person") else ():
-            groups.setdefault(splits.group_of(recording, rule), set()).add(recording.label or "")
+            counts = groups.setdefault(splits.group_of(recording, rule), Counter())
+            counts.update([recording.label] if recording.label else [])
         is_open = settings.split == "auto" and settings.dataset in ("manifest", "arrays")
         is_timed = self.is_timed(name)
         is_random = not is_open and settings.split in ("auto", "random")
@@ -136,7 +147,7 @@ class Node:
             unusable_classes=unusable,
             stillness=stillness,
             splits=splits.possible(recordings, rule, not self.catalog.is_dealt) if is_open else {},
-            groups={group: sorted(labels - {""}) for group, labels in groups.items() if group},
+            groups={group: dict(sorted(c.items())) for group, c in groups.items() if group},
             obstacle=splits.conflict(recordings, rule)
             or ("" if is_settled else self._obstacle(recordings, place, rule)),
             shape=shape,
@@ -170,8 +181,11 @@ class Node:
             and not place.position
         ):
             return "needs a column `time`, since its rows' order means nothing to its neighbours"
-        is_strict = not self.catalog.is_dealt and self._settings.split != "auto"
-        return splits.obstacle(recordings, rule, needs_every_class=is_strict)
+        if self._settings.split == "auto":
+            return splits.obstacle(recordings, rule, needs_every_class=False)
+        return splits.missing_value(recordings, rule) or splits.obstacle(
+            recordings, rule, needs_every_class=not self.catalog.is_dealt
+        )
 
     def receiver(self, name: str, job: Job) -> Receiver:
         """Give a hosted receiver, set up for `job`."""

@@ -83,6 +83,8 @@ def write_results(
             "to-receivers": sum(report.bytes_to for report in result.history),
             "from-receivers": sum(report.bytes_from for report in result.history),
         },
+        "targets-use-labels": job.method.learners == "everyone"
+        or bool(job.settings.switched_on("target-labels")),
         "split": job.settings.rule(job.division).kind,
         "shares-room": _shares_room(roster.answers, sources),
         "context-width": result.context_width,
@@ -90,7 +92,7 @@ def write_results(
         "choices": {name: choice for name, choice in result.choices.items() if name not in sources},
         "taught-by": outcome.teachers,
         "skipped-captures": {name: r.skipped for name, r in reviews.items() if r.skipped},
-        "undelivered": without_model | result.undelivered | left_out,
+        "undelivered": without_model | result.left_out | result.undelivered | left_out,
         "notes": outcome.notes,
     }
     write_json(folder / SUMMARY, summary)
@@ -130,8 +132,9 @@ def _shares_room(hellos: Mapping[str, Hello], sources: set[str]) -> bool | None:
 
 def _figures(name: str, outcome: Outcome) -> Row:
     review, doubt = outcome.reviews.get(name), " and ".join(outcome.doubts.get(name, ()))
-    if review is None or review.score is None:
-        return np.nan, 0, np.nan, np.nan, doubt, np.nan
+    if review is None or review.score is None or not review.is_measured:
+        count = review.score.count if review and review.score else 0
+        return np.nan, count, np.nan, np.nan, doubt, np.nan
     score, room = review.score, np.nan if review.room_accuracy is None else review.room_accuracy
     return score.accuracy, score.count, score.balanced_accuracy, room, doubt, score.macro_f1
 
@@ -144,11 +147,12 @@ def _history(
     result: PSANResult, reviews: Mapping[str, Review], roles: Mapping[str, str], last: int
 ) -> Iterable[Row]:
     """List each receiver's replies. The last evaluation is of the final models."""
-    final = {name: review.score for name, review in reviews.items() if review.score}
+    final = {name: review.score for name, review in reviews.items() if review.is_measured}
     for report in result.history:
         figures = report.metrics.get("loss"), report.metrics.get("accuracy")
-        if (report.round, report.stage) == (last, "evaluate") and report.client in final:
-            figures = final[report.client].loss, final[report.client].accuracy
+        score = final.get(report.client)
+        if score and (report.round, report.stage) == (last, "evaluate"):
+            figures = score.loss, score.accuracy
         if report.client in roles:
             who = roles[report.client], report.client
             yield report.round, report.stage, *who, *figures, report.bytes_to, report.bytes_from

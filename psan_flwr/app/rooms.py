@@ -65,15 +65,21 @@ def group_of(hello: Hello) -> str:
 
 def neighbourhoods(hellos: Mapping[str, Hello], ties: Ties) -> list[list[str]]:
     """Group the receivers that may have recorded the same movements."""
-    groups = _grouped({name: hello for name, hello in hellos.items() if name not in ties.strays})
+    matched = {n: h for n, h in hellos.items() if n not in ties.strays and _may_learn(h)}
+    groups = _grouped(matched)
     return [names for names in groups.values() if len(names) > 1]
+
+
+def _may_learn(hello: Hello) -> bool:
+    """Without a room, equal times keep captures on one side of the split, but prove no more."""
+    return hello.place.names_performances or (hello.is_timed and bool(hello.place.room))
 
 
 def key_problems(hellos: Mapping[str, Hello]) -> dict[str, str]:
     """Name the receivers that a missing or different key keeps apart from their neighbours."""
     rooms: dict[str, dict[str, str]] = {}
     for name, hello in hellos.items():
-        if hello.place.names_performances or hello.is_timed:
+        if _may_learn(hello):
             rooms.setdefault(hello.place.room, {})[name] = hello.key_id
     problems = {}
     for key_ids in (each for each in rooms.values() if len(each) > 1):

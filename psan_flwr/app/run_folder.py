@@ -40,6 +40,7 @@ _EARLIER_DEFAULTS = {
     "in-turn": False,
     "link-receivers": False,
     "self-training": False,
+    "labels-per-class": 3,
 }
 RELEASED_DEFAULTS = DEFAULTS | _EARLIER_DEFAULTS
 """What stored work means by a key that it lacks."""

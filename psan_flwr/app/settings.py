@@ -33,12 +33,14 @@ from psan_flwr.recipes.semantics import Parts
 from psan_flwr.text import items
 
 _ADAM_RATE = 0.001  # unless one is typed: SGD's is far too high for it
+_PAPERS_LABELS = 3  # per class. A user's own data has all of its labels used
 _MOST_SIMULATED = 1_000_000  # captures: listing them takes about 1 GB
 
 PRESETS: dict[str, dict[str, Any]] = {
     "default": {},
     "paper": {
         "method": "psan",
+        "labels-per-class": _PAPERS_LABELS,
         "num-server-rounds": 250,
         "learning-rate": 0.005,
         "warmup": 0.0,
@@ -175,7 +177,7 @@ class Settings(BaseModel):
     num_targets: Splitting[int] = Field(default=-1, ge=-1)
     targets: Serving[Listed] = ""
     hold_out: Splitting[Literal["receiver", "room", "position"]] = "receiver"
-    labels_per_class: Splitting[int] = Field(default=3, ge=0)
+    labels_per_class: Splitting[int] = Field(default=-1, ge=-1)
     split: Splitting[Literal["auto", splits.Kind]] = "auto"
     in_turn: Splitting[bool] = True
     link_receivers: Splitting[bool] = True
@@ -282,6 +284,9 @@ def parse_settings(typed: Mapping[str, object], methods: Sequence[str] = ()) -> 
         typed = {key: value for key, value in typed.items() if key != "gestures"}
     adam = {"learning-rate": _ADAM_RATE} if typed.get("optimizer") == "adam" else {}
     settings = without_switched_off(_checked({**PRESETS[preset], **adam, **typed}), typed)
+    if settings.labels_per_class < 0:
+        is_users = settings.dataset in ("manifest", "arrays")
+        settings = settings.changed({"labels-per-class": 0 if is_users else _PAPERS_LABELS})
     if "method" in typed or not (settings.resume or settings.from_run):  # else a stored run says
         check_params(typed, methods or [settings.method], DEFAULTS)
     if settings.resume and not settings.output_dir:

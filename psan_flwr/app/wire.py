@@ -77,8 +77,8 @@ class Hello(Checked):
     """By class, how many of the labelled captures that it tried are still, and of how many."""
     splits: dict[Kind, bool]
     """Under `split="auto"`, those that its data allows, and whether each tests all its classes."""
-    groups: dict[str, list[str]]
-    """The classes of each session or person, if the split goes by those."""
+    groups: dict[str, dict[str, int]]
+    """The count of each class in each session or person, if the split goes by those."""
     obstacle: str
     """Why its captures can't be split as asked."""
     shape: tuple[int, ...]
@@ -214,6 +214,8 @@ class Review(Checked):
     """What a receiver reports of its final model. It names no capture."""
 
     score: Score | None
+    is_measured: bool
+    """Whether the score rests on enough test captures for an accuracy to be reported."""
     room_accuracy: float | None
     doubt: str
     skipped: int

@@ -111,6 +111,11 @@ def score(options: Namespace) -> None:
         raise DataError(
             "No capture is left to score: none is labelled, usable and new to the model."
         )
+    counts = Counter(model.classes[row.label] for row in rows if row)
+    if cause := scoring.shortfall(counts, counts):
+        raise DataError(f"The model can't be scored, since {cause}. Label more new captures.")
+    if untested := [name for name in model.classes if name not in counts]:
+        LOG.warning("Not measured, for lack of captures: %s", ", ".join(untested))
     overall = _score(rows)
     trade = _trade(model, heard[whose] if whose else [r for each in heard.values() for r in each])
     if options.json:

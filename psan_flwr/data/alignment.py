@@ -101,10 +101,10 @@ def tolerance_for(capture_seconds: float) -> float:
 
 
 def align(
-    earlier: Alignment, inventories: Mapping[str, Inventory]
+    earlier: Alignment, inventories: Mapping[str, Inventory], checks_clocks: bool = True
 ) -> tuple[Alignment, dict[str, ClockOffset]]:
     """Add receivers to an alignment. Also return the clocks that differ from their neighbours'."""
-    alignment, clocks = _with_times(earlier, inventories)
+    alignment, clocks = _with_times(earlier, inventories, checks_clocks)
     movements: dict[int, list[Entry]] = {}
     for receiver, inventory in inventories.items():
         for entry in inventory.entries:
@@ -134,7 +134,7 @@ def describe_clock(clock: ClockOffset) -> str:
 
 
 def _with_times(
-    earlier: Alignment, inventories: Mapping[str, Inventory]
+    earlier: Alignment, inventories: Mapping[str, Inventory], checks_clocks: bool
 ) -> tuple[Alignment, dict[str, ClockOffset]]:
     times = {name: own for name, each in inventories.items() if (own := each.times)}
     if not times:
@@ -150,7 +150,9 @@ def _with_times(
 
     for name in sorted(times, key=priority):
         if name not in offsets:
-            clock = timeline.clock_offset(times[name], reference, tolerance)
+            clock = timeline.clock_offset(
+                times[name], reference if checks_clocks else (), tolerance
+            )
             if clock.seconds:
                 clocks[name] = clock
             if not clock.is_certain:

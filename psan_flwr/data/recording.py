@@ -12,6 +12,12 @@ from psan_flwr.csi.reading import read_bytes
 from psan_flwr.seeds import stable_hash
 
 
+SIDES = dict.fromkeys(("train", "training"), "train") | dict.fromkeys(
+    ("test", "testing", "val", "valid", "validation"), "test"
+)
+"""The side of the split that each usual spelling stands for. Validation data is held out too."""
+
+
 @dataclass(frozen=True)
 class Simulated:
     """A capture that is made when it is read."""
@@ -52,9 +58,14 @@ class Recording:
     session: str = ""
     person: str = ""
     split: str = ""
-    """The side that the data itself puts it on, "train" or "test"."""
+    """The side that the data itself puts it on, as the data spells it."""
     is_test: bool | None = None
     """The side that its room's receivers agreed on for its movement, if they did."""
+
+    @property
+    def side(self) -> str:
+        """Its `split` as "train" or "test", or "" if that is empty or none of `SIDES`."""
+        return SIDES.get(self.split.casefold(), "")
 
     def read(self) -> bytes:
         """Give the content."""

@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from psan_flwr.csi.capture import Real
-from psan_flwr.data.recording import Recording
+from psan_flwr.data.recording import SIDES, Recording
 from psan_flwr.seeds import stable_hash
 
 Kind = Literal["random", "stratified", "manifest", "time", "session", "person"]
@@ -17,6 +17,7 @@ AUTOMATIC: tuple[Kind, ...] = ("manifest", "session", "time")
 COLUMNS = {"manifest": "split", "session": "session", "person": "person"}
 """The fact of a recording that each of these splits goes by."""
 _ORDERED = ("stratified", "time")
+_MOST_SLIPS = 0.1  # of a receiver's labelled captures, that may lack their session or time
 
 
 @dataclass(frozen=True)
@@ -52,14 +53,22 @@ class Split:
 
 
 def split(receiver: str, recordings: Iterable[Recording], rule: Rule) -> Split:
-    """Set test captures aside. Unlabelled ones on the test side serve for nothing.
+    """Set test captures aside. Unlabelled ones on the test side are not used.
 
     The random split is the exception: its sides are alike, so all unlabelled captures are used.
+    So are those of a receiver without any label, unless the user marked them as test.
     """
     mixed = shuffled(recordings, rule.seed, receiver)
-    keeps_unlabelled = rule.kind in ("random", "stratified") or not any(r.label for r in mixed)
+    keeps_unlabelled = rule.kind in ("random", "stratified") or (
+        rule.kind != "manifest" and not any(r.label for r in mixed)
+    )
+    unplaced, are_slips = _unplaced(mixed, rule)
     parts = Split([], [], [])
     for recording, is_held in zip(mixed, _test_side(receiver, mixed, rule), strict=True):
+        if recording.name in unplaced:
+            if are_slips:
+                continue
+            is_held = False
         if recording.is_test is not None:  # but a row that the user marked as test stays so
             is_held = recording.is_test or (is_held and rule.kind == "manifest")
         if is_held and recording.label:
@@ -73,17 +82,41 @@ def split(receiver: str, recordings: Iterable[Recording], rule: Rule) -> Split:
     return parts
 
 
+def _unplaced(recordings: Sequence[Recording], rule: Rule) -> tuple[set[str], bool]:
+    """Return the labelled captures that lack the split's session or time, and whether they are few.
+
+    A few are slips that could belong to either side, and so are left out. Many are a session of
+    their own, such as older recordings, and are trained on.
+    """
+    labelled, names = [r for r in recordings if r.label], set[str]()
+    if rule.kind == "session":
+        names = {r.name for r in labelled if not r.session}
+    elif rule.kind == "time" and any(r.time is not None for r in recordings):
+        names = {r.name for r in labelled if r.time is None}
+    return names, len(names) <= max(1, _MOST_SLIPS * len(labelled))
+
+
+def describe_unplaced(recordings: Sequence[Recording], rule: Rule) -> str:
+    """Say what becomes of labelled captures without a session or time, after a receiver's name."""
+    names, are_slips = _unplaced(recordings, rule)
+    if not names:
+        return ""
+    some = ", ".join(sorted(names)[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+    fate = "left out of both training and testing" if are_slips else "used for training only"
+    return f"has no {rule.kind} for {some}. Such captures are {fate}"
+
+
 def _test_side(receiver: str, recordings: list[Recording], rule: Rule) -> list[bool]:
     if rule.kind == "random":  # by the seed and the performance alone, so no talk is needed
         return [_is_drawn(rule.test_fraction, "test", rule.seed, r.performance) for r in recordings]
     if rule.kind == "manifest":
-        return [group_of(recording, rule) == "test" for recording in recordings]
+        return [recording.side == "test" for recording in recordings]
     if rule.kind not in _ORDERED:  # a capture that names none might be of any
         return [rule.division.held_out.get(group_of(r, rule), True) for r in recordings]
     cuts = _class_cuts(recordings, rule) | rule.division.cuts.get(receiver, {})
     ranks = _ranks(recordings, rule)
     is_held = ranks > np.array([cuts.get(r.label or "", np.inf) for r in recordings])
-    labelled = np.flatnonzero([bool(recording.label) for recording in recordings])
+    labelled = np.flatnonzero([bool(r.label) for r in recordings] & ~np.isnan(ranks))
     if rule.kind == "time" and len(labelled):  # an unlabelled capture goes with its nearest
         for place in np.setdiff1d(np.arange(len(ranks)), labelled):
             nearest = labelled[np.abs(ranks[labelled] - ranks[place]).argmin()]
@@ -92,7 +125,9 @@ def _test_side(receiver: str, recordings: list[Recording], rule: Rule) -> list[b
 
 
 def group_of(recording: Recording, rule: Rule) -> str:
-    """Give the session, person or side that a split by a column goes by."""
+    """Return the session, person or side that a split by a column goes by."""
+    if rule.kind == "manifest":
+        return recording.side
     return str(getattr(recording, COLUMNS[rule.kind])).casefold()
 
 
@@ -116,8 +151,9 @@ def _class_cuts(recordings: Sequence[Recording], rule: Rule) -> dict[str, float]
         {},
     )
     for label in set(labels.tolist()) - {""}:
-        distinct, counts = np.unique(ranks[labels == label], return_counts=True)
-        if len(distinct) > 1 and not np.isnan(distinct).any():
+        own = ranks[(labels == label) & ~np.isnan(ranks)]
+        distinct, counts = np.unique(own, return_counts=True)
+        if len(distinct) > 1:
             last = np.abs(np.cumsum(counts)[:-1] - (1 - rule.test_fraction) * counts.sum()).argmin()
             cuts[label] = float(distinct[last : last + 2].mean())
     return cuts
@@ -125,20 +161,12 @@ def _class_cuts(recordings: Sequence[Recording], rule: Rule) -> dict[str, float]
 
 def obstacle(recordings: Sequence[Recording], rule: Rule, needs_every_class: bool) -> str:
     """Say why a receiver's captures can't be split so, in words that continue its name."""
-    labelled = [recording for recording in recordings if recording.label]
-    column = COLUMNS.get(rule.kind, "time")
-    has_times = rule.kind == "time" and any(r.time is not None for r in recordings)
-    for each in labelled:
-        group = group_of(each, rule) if rule.kind in COLUMNS else None
-        if rule.kind == "manifest" and group not in ("train", "test"):
-            return (
-                f"has the split {each.split!r} for {each.name} of {each.label!r}, not train or test"
-            )
-        if group == "" or (has_times and each.time is None):
-            return f"has no {column} for {each.name} of the class {each.label!r}"
+    if rule.kind == "manifest" and (cause := _fault_in_sides(recordings)):
+        return cause
     if not needs_every_class or rule.kind == "random":
         return ""
-    cuts = _class_cuts(recordings, rule)
+    labelled = [recording for recording in recordings if recording.label]
+    column, cuts = COLUMNS.get(rule.kind), _class_cuts(recordings, rule)
     for label in sorted({str(recording.label) for recording in labelled}):
         if rule.kind in _ORDERED:
             if rule.test_fraction and label not in cuts:
@@ -146,20 +174,46 @@ def obstacle(recordings: Sequence[Recording], rule: Rule, needs_every_class: boo
                     f"has too few captures of {label!r} at different times to put some on each side"
                 )
             continue
-        groups = {group_of(each, rule) for each in labelled if each.label == label}
+        groups = {group_of(each, rule) for each in labelled if each.label == label} - {""}
         if rule.kind == "manifest" and "train" not in groups:
             return f"has only test captures of {label!r}"
         if rule.kind != "manifest" and rule.test_fraction and len(groups) < 2:
             hint = ". Whole receivers are held out as targets: use another split, with num-targets"
-            cause = f"has {label!r} for one {column} only, {groups.pop()!r}"
+            cause = f"has {label!r} for one {column} only, {min(groups, default='')!r}"
             return cause + hint if column == "person" else cause
+    return ""
+
+
+def _fault_in_sides(recordings: Sequence[Recording]) -> str:
+    for each in recordings:
+        if (each.label or each.split) and not each.side:
+            return (
+                f"has the split {each.split!r} for {each.name}. Write one of {', '.join(SIDES)}, "
+                'or set split="random" to ignore that column'
+            )
+    if recordings and all(each.side == "test" for each in recordings):
+        return (
+            "has only test rows, and a model needs some other captures of its receiver. Mark some "
+            "rows as train. A target's need no label"
+        )
+    return ""
+
+
+def missing_value(recordings: Sequence[Recording], rule: Rule) -> str:
+    """Name a labelled capture without the session, person or time that the split goes by."""
+    has_times = rule.kind == "time" and any(r.time is not None for r in recordings)
+    for each in (recording for recording in recordings if recording.label):
+        if (has_times and each.time is None) or (
+            rule.kind in ("session", "person") and not group_of(each, rule)
+        ):
+            return f"has no {rule.kind} for {each.name} of the class {each.label!r}"
     return ""
 
 
 def conflict(recordings: Sequence[Recording], rule: Rule) -> str:
     """Name a row that the data puts on another side than a neighbour's row of its movement."""
     for each in recordings if rule.kind == "manifest" else ():
-        if each.label and each.is_test == (group_of(each, rule) != "test"):
+        if each.label and each.is_test == (each.side != "test"):
             return (
                 f"has the split {each.split!r} for {each.name}, but a neighbour's capture of the "
                 "same movement is on the other side"
@@ -170,20 +224,16 @@ def conflict(recordings: Sequence[Recording], rule: Rule) -> str:
 def possible(
     recordings: Sequence[Recording], rule: Rule, needs_every_class: bool
 ) -> dict[Kind, bool]:
-    """Give the automatic splits that can place every label, and whether each tests all classes."""
+    """Return the automatic splits that the data has values for, and whether each tests it all."""
     labelled = [recording for recording in recordings if recording.label]
-    said: dict[Kind, bool] = {
-        "session": all(recording.session for recording in labelled),
-        "time": all(recording.time is not None for recording in labelled),
-    }
-    kinds: dict[Kind, bool] = {
-        kind: not obstacle(recordings, replace(rule, kind=kind), needs_every_class)
-        for kind, is_said in said.items()
-        if is_said and labelled and rule.test_fraction
-    }
-    if "session" in kinds:
-        kinds["session"] &= len({recording.session.casefold() for recording in labelled}) > 1
-    if any(recording.split.casefold() == "test" for recording in recordings):
+    sessions = {recording.session.casefold() for recording in labelled} - {""}
+    kinds: dict[Kind, bool] = {}
+    if sessions and rule.test_fraction:
+        cause = obstacle(recordings, replace(rule, kind="session"), needs_every_class)
+        kinds["session"] = len(sessions) > 1 and not cause
+    if any(recording.time is not None for recording in labelled) and rule.test_fraction:
+        kinds["time"] = not obstacle(recordings, replace(rule, kind="time"), needs_every_class)
+    if any(recording.split for recording in recordings):
         kinds["manifest"] = True
     return kinds
 

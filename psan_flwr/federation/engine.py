@@ -123,6 +123,7 @@ class Engine:
             result.models, chosen = dict(sorted((result.models | models).items())), chosen | picked
             waiting = {n: cause for n, cause in result.undelivered.items() if n not in back}
             result.undelivered = waiting | delivery.deliver(back, models, members)
+        result.left_out = {n: why for n, why in members.problems.items() if n not in result.models}
         self.delivered = {n: m for n, m in result.models.items() if n not in result.undelivered}
         self._evaluate(config)
         self._report_round()

@@ -26,6 +26,8 @@ class PSANResult(Result):
         The candidate that each target got: "shared", "mean", "width 0.5", ... or "paper".
     undelivered : dict[str, str]
         The clients that did not confirm their model, each with the cause.
+    left_out : dict[str, str]
+        The clients that could not take part, each with the cause.
     mixing_weights : dict[str, dict[str, float]]
         For each source, each source's share in its next model, were there another round.
     mapping : list of tuple
@@ -57,6 +59,7 @@ class PSANResult(Result):
     transfer_weights: dict[str, dict[str, float]] = field(default_factory=dict)
     choices: dict[str, str] = field(default_factory=dict)
     undelivered: dict[str, str] = field(default_factory=dict)
+    left_out: dict[str, str] = field(default_factory=dict)
     mixing_weights: dict[str, dict[str, float]] = field(default_factory=dict)
     mapping: list[tuple[str, str, float, float, float]] = field(default_factory=list)
     history: list[Report] = field(default_factory=list)

@@ -106,6 +106,10 @@ class Method:
                 "A method's personalise takes one argument, a Local. Use its module, its state "
                 "and its method unlabelled()."
             )
+        if self.learners not in ("sources", "everyone", "pooled"):
+            raise SettingsError(
+                f'A method\'s learners is "sources", "everyone" or "pooled", not {self.learners!r}.'
+            )
         if self.targets_train and not self.local_update:
             raise SettingsError("targets_train needs a local_update, since targets have no labels.")
         for name, value in self.params.items():

@@ -1,5 +1,6 @@
 """How a model does on labelled captures."""
 
+from collections import Counter
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -7,6 +8,9 @@ from numpy.typing import NDArray
 
 from psan_flwr.csi.capture import Real
 from psan_flwr.model.familiarity import TOLERANCES
+
+_FEWEST_TESTED = 5  # captures
+_MOST_UNTESTED = 0.1  # of the captures: only classes this rare in all may lack a test capture
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,18 @@ def score(probabilities: Real, labels: NDArray[np.int64], shares: Real | None = 
         confusion.tolist(),
         float(np.mean(2 * confusion.diagonal()[either > 0] / either[either > 0])),
     )
+
+
+def shortfall(tested: Counter[str], labelled: Counter[str]) -> str:
+    """Say why the `tested` captures give no accuracy for the `labelled` ones, or return ""."""
+    untested = sorted(labelled.keys() - tested.keys())
+    if not tested:
+        return "none of its labelled captures is in the test split"
+    if sum(labelled[name] for name in untested) > _MOST_UNTESTED * labelled.total():
+        return f"it has no test capture of {', '.join(map(repr, untested))}"
+    if tested.total() < _FEWEST_TESTED:
+        return f"it needs {_FEWEST_TESTED} test captures, and has {tested.total()}"
+    return ""
 
 
 def trade(of_right: Real, gestures: int, of_others: Real) -> list[dict[str, float | None]]:

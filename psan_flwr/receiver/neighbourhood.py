@@ -44,7 +44,7 @@ class Neighbourhood:
             name: _INVENTORY.validate_json(self._cipher.decrypt(text, "inventory", name))
             for name, text in inventories.items()
         }
-        alignment, clocks = align(earlier, decrypted)
+        alignment, clocks = align(earlier, decrypted, checks_clocks=bool(self.room))
         if not merges_sessions:
             alignment = replace(alignment, sessions={})
         encrypted = self._cipher.encrypt(_ALIGNMENT.dump_json(alignment), "alignment")

@@ -15,7 +15,7 @@ from psan_flwr.algorithm.averaging import Fit
 from psan_flwr.algorithm.context import Role, information
 from psan_flwr.csi.capture import Real
 from psan_flwr.csi.timing import Radio
-from psan_flwr.data import usability
+from psan_flwr.data import splits, usability
 from psan_flwr.data.features import survey
 from psan_flwr.data.recording import Recording, movement_ids
 from psan_flwr.errors import DataError, ModelError
@@ -240,6 +240,31 @@ class Receiver:
             probabilities = room_answer(probabilities[:, : len(classes)], ids, neighbours)
         shares = np.array([self.local_data.shares[name] for name in classes])
         return scoring.score(probabilities, test.labels(classes), shares)
+
+    def shortfall(self, score: scoring.Score | None) -> str:
+        """Say why a score from `evaluate` is too thin to report, or return ""."""
+        return scoring.shortfall(self._tested(score), self._labelled)
+
+    def remarks_on_split(self, score: scoring.Score | None) -> Iterator[str]:
+        """Say what the split left out, and what a score from `evaluate` could not measure."""
+        rule = self.task.selection.rule
+        if unplaced := splits.describe_unplaced(self.local_data.recordings, rule):
+            yield unplaced
+        if not self._labelled or not (rule.test_fraction or rule.kind == "manifest"):
+            return
+        if cause := self.shortfall(score):
+            yield f"has no accuracy, since {cause}"
+        elif rare := sorted(self._labelled.keys() - self._tested(score).keys()):
+            yield f"has no test capture of {', '.join(map(repr, rare))}, which its accuracy omits"
+
+    @cached_property
+    def _labelled(self) -> Counter[str]:
+        classes = self.task.selection.classes
+        return Counter(str(r.label) for r in self.local_data.recordings if r.label in classes)
+
+    def _tested(self, score: scoring.Score | None) -> Counter[str]:
+        counts = map(sum, score.confusion if score else [])
+        return +Counter(dict(zip(self.task.selection.classes, counts, strict=False)))
 
     def doubt(self, model: Model) -> str:
         """Flag a model that is unsure or lopsided on this receiver's captures, or give ""."""

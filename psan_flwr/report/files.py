@@ -135,6 +135,14 @@ class Run:
         """What was held out."""
         return str(self.summary.get("split") or self.settings.get("split", "random"))
 
+    @property
+    def targets_use_labels(self) -> bool:
+        """Whether targets learned from their own labels. Older runs say so only by their method."""
+        method = self.settings["method"]
+        by_name = method in ("local", "still-room") or method.endswith("-demo")
+        by_settings = by_name or self.settings.get("target-labels")
+        return bool(self.summary.get("targets-use-labels", by_settings))
+
     def table(self, name: str) -> pd.DataFrame:
         """Read one of the run's tables. What an older version did not record is left empty."""
         path, columns = self.folder / f"{name}.csv", COLUMNS[name]

@@ -43,8 +43,7 @@ img { max-width: 100% } h2 { margin: 2.2rem 0 .3rem } p { margin: .4rem 0 }
 .verdict { border-left: 4px solid #0072b2; padding: .4rem .8rem; background: #f3f8fb }
 </style></head><body>
 <h1>{{ title }}</h1>
-<p>{{ origin }} Sources have labels. Targets use none, except under local, still-room,
-the demo methods and target-labels.
+<p>{{ origin }} Sources have labels. {{ use_of_labels }}
 Guessing would score {{ "%.1f" % (100 / classes) }}%.</p>
 {% if verdict %}<p class="verdict">{{ verdict }}</p>{% endif %}
 {{ table.to_html(index=False, border=0) | safe }}
@@ -97,6 +96,7 @@ def write_report(folder: Path, against: str | None = None) -> Path:
         .render(
             title=f"{kind} on {Path(settings['data-dir']).name or settings['dataset']}",
             origin=_ORIGINS.get(settings["dataset"], ""),
+            use_of_labels=_use_of_labels(results),
             classes=len(facts["plan"]["classes"]),
             verdict=verdict(agreements) if agreements else "",
             table=main_table(results, against),
@@ -108,6 +108,13 @@ def write_report(folder: Path, against: str | None = None) -> Path:
     )
     write_file(folder / "report.html", page)
     return folder / "report.html"
+
+
+def _use_of_labels(results: Results) -> str:
+    methods = (run.settings["method"] for run in results.runs if run.targets_use_labels)
+    if names := ", ".join(dict.fromkeys(methods)):
+        return f"Targets also learn from labels of their own under {names}."
+    return "Targets use no label of their own."
 
 
 def _confusions(counts: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
@@ -141,8 +148,6 @@ def _sections(results: Results, correlation: float | None) -> Iterator[_Section]
 
     if len(scored := results.table("receivers").dropna(subset="accuracy")):
         caption = "Accuracy on each receiver's own test captures."
-        if "local" in set(scored["method"]):
-            caption += " Under local, a target trains on labels of its own."
         yield _Section(
             "receivers",
             "Accuracy by receiver",

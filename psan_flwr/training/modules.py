@@ -101,6 +101,10 @@ class ModuleNetwork:
                 f"The network {self.name} must take the number of classes, and give a "
                 f"torch.nn.Module from (batch, {sizes}) to logits: {error}"
             ) from error
+        for layer in module.modules():  # a mask of -inf is a constant, and can't be averaged
+            for key, buffer in list(layer.named_buffers(recurse=False)):
+                if not buffer.isfinite().all():
+                    layer.register_buffer(key, buffer, persistent=False)
         return module
 
 
