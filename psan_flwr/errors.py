@@ -21,6 +21,12 @@ class RateError(CaptureError):
     )
 
 
+class NoRateError(CaptureError):
+    """A table of amplitudes has no times, and its packet rate was not given."""
+
+    advice = "Give it to `psan manifest --packet-rate`, or in the manifest's column packet_rate"
+
+
 class StillError(CaptureError):
     """Nothing moves in a capture, and the model has no class for that."""
 

@@ -6,3 +6,4 @@ LARGEST_MANIFEST = 2**27  # bytes
 LARGEST_SAMPLE = 2**24  # numbers: one of NTU-Fi has 700,000
 LARGEST_UNPACKED = 2**36  # bytes of a compressed array
 LONGEST_NAME = 256  # characters in an array of names
+HIGHEST_PACKET_RATE = 100_000  # per second

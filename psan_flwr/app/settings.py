@@ -25,6 +25,7 @@ from psan_flwr.data.recording import Filters
 from psan_flwr.data.sheet import tidy
 from psan_flwr.data.simulator.dataset import Simulation
 from psan_flwr.errors import SettingsError
+from psan_flwr.limits import HIGHEST_PACKET_RATE
 from psan_flwr.methods.params import check_params, unpack_params
 from psan_flwr.methods.registry import METHODS, open_method
 from psan_flwr.own_code import is_own
@@ -187,7 +188,7 @@ class Settings(BaseModel):
 
     recipe: Annotated[int | str, BeforeValidator(_recipe_name)] = DEFAULT_RECIPE
     signal: Literal["auto", "phase", "amplitude"] = "auto"
-    packet_rate: float = Field(default=0.0, ge=0, le=100_000)
+    packet_rate: float = Field(default=0.0, ge=0, le=HIGHEST_PACKET_RATE)
     feature_seconds: float = Field(default=0.0, ge=0, le=60)
     semantics: Parts = "both"
     semantic_captures: Serving[int] = Field(default=96, ge=1, le=1_000_000)
@@ -247,6 +248,7 @@ class Settings(BaseModel):
                 self.classes_per_receiver,
             ),
             self.link_receivers,
+            self.packet_rate,
         )
 
     def rule(self, division: splits.Division) -> splits.Rule:

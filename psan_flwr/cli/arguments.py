@@ -104,6 +104,16 @@ def _add_reading(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--baud", type=_positive, default=921600, help="default: 921600")
 
 
+def _add_packet_rate(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--packet-rate",
+        type=_amount,
+        default=0.0,
+        metavar="HZ",
+        help="packets per second, for plain tables of amplitudes (CSV, .npy or .mat)",
+    )
+
+
 def _add_labels(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", type=_path, metavar="data_dir")
     parser.add_argument("words", nargs="+", metavar="CAPTURE LABEL", help='"" clears the label')
@@ -120,8 +130,24 @@ def _add_data_commands(commands: Commands) -> None:
         "--plot", nargs="?", const="", metavar="FILE", help="draw a capture, or a folder's by class"
     )
 
-    summary = "list RECEIVER/LABEL/file or RECEIVER/LABEL-01.dat in a new manifest"
-    _command(commands, "manifest", "inspecting", summary).add_argument("folder", type=_path)
+    _add_packet_rate(inspect)
+
+    summary = "write a manifest for a folder of captures, and show what it understood"
+    manifest = _command(commands, "manifest", "inspecting", summary)
+    manifest.add_argument("folder", type=_path)
+    manifest.add_argument(
+        "--pattern",
+        default="",
+        help="what the paths mean, such as '{label}_{person}_{room}/*.pcap' (default: recognise "
+        "CLASS/file, RECEIVER/CLASS/file and RECEIVER/CLASS-01.dat, also under train and test)",
+    )
+    manifest.add_argument(
+        "--receiver",
+        default="",
+        metavar="NAME",
+        help="a name for the receiver, or fields of the pattern, such as '{person}'",
+    )
+    _add_packet_rate(manifest)
 
     label = _command(commands, "label", "labelling", "set, change or clear captures' labels")
     _add_labels(label)
@@ -214,6 +240,7 @@ def _add_model_commands(commands: Commands) -> None:
     predict.add_argument(
         "captures", nargs="+", type=_path, metavar="capture", help="a file, a folder or a manifest"
     )
+    _add_packet_rate(predict)
     score = _command(
         commands, "score", "predicting", "score a model on labelled captures or a stream"
     )

@@ -22,7 +22,7 @@ from psan_flwr.data.catalog import open_catalog
 from psan_flwr.data.features import Loaded, load_features, survey, typical, warm_cache
 from psan_flwr.data.recording import Catalog
 from psan_flwr.data.sheet import FILE_NAME
-from psan_flwr.data.usability import still_classes, stillness
+from psan_flwr.data.usability import mixed_senders, still_classes, stillness
 from psan_flwr.errors import DataError
 
 _FILTERS = ("gestures", "locations", "orientations")  # those that a run narrows by default
@@ -50,10 +50,14 @@ def describe_folder(folder: Path, arguments: list[str], image: Path | None) -> N
         counts = pd.crosstab(table["receiver"], table["class"])
         print(counts.reindex(sorted(loaded), fill_value=0).to_string(), end="\n\n")
         ranges = table.groupby("receiver")[["seconds", "packets/s"]].agg(["min", "median", "max"])
-        print(ranges.round(1).to_string(), end="\n\n")
+        shape = f"Each sample has the shape {usable[0][2].values.shape}."
+        print(shape if settings.dataset == "arrays" else ranges.round(1).to_string(), end="\n\n")
         usual = typical([features.radio for _, _, features in usable])
         odd = {r.name: why for _, r, f in usable if (why := "; ".join(_oddities(f.radio, usual)))}
         partial = {r.name: "; ".join(f.doubts) for _, r, f in usable if f.doubts}
+    for name, own in loaded.items():
+        for remark in mixed_senders(name, (features for _, features in own.usable)):
+            print(remark)
     labels = Counter(r.label for own in catalog.receivers.values() for r in own if r.label)
     for first, second in combinations(sorted(labels), 2) if settings.dataset == "manifest" else ():
         if _look_alike(first, second):

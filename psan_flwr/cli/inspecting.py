@@ -19,6 +19,8 @@ from psan_flwr.model import model_file
 from psan_flwr.own_code import is_own
 from psan_flwr.recipes.registry import DEFAULT_RECIPE, RECIPES
 
+_MOST_NAMED = 30  # values of a column
+
 
 def inspect(options: Namespace) -> None:
     """Describe a data folder, a model file or a capture."""
@@ -31,29 +33,34 @@ def inspect(options: Namespace) -> None:
         from psan_flwr.cli.folder_view import describe_folder  # pandas and Flower are slow
 
         image = None if options.plot is None else Path(options.plot or "captures.png").expanduser()
-        describe_folder(path, options.config, image)
+        rate = [f"packet-rate={options.packet_rate}"] if options.packet_rate else []
+        describe_folder(path, rate + options.config, image)
         return
     if options.config:
         LOG.warning("-c has no effect on a single file")
     if is_capture:
-        _capture(path, options.plot)
+        _capture(path, options.plot, options.packet_rate)
     else:
         _model(path)
 
 
 def manifest(options: Namespace) -> None:
     """Write a manifest for a plain folder."""
-    listing = write_manifest(options.folder)
+    listing = write_manifest(options.folder, options.pattern, options.receiver, options.packet_rate)
     for path, cause in listing.passed_over.items():
         LOG.warning("Passed over: %s %s", path, cause)
-    labels = Counter(label or "(no label)" for _, _, label in listing.rows)
-    _show(
-        {
-            "wrote": options.folder / FILE_NAME,
-            "receivers": ", ".join(sorted({receiver for _, receiver, _ in listing.rows})),
-            "labels": ", ".join(f"{label} ({count})" for label, count in sorted(labels.items())),
-        }
-    )
+    first = listing.rows[0]
+    cells = ", ".join(f"{column} {text!r}" for column, text in first.items() if column != "path")
+    facts: dict[str, object] = {"layout": listing.layout, "example": f"{first['path']} has {cells}"}
+    for column in ("receiver", "label", "person", "room", "session", "split"):
+        counts = Counter(row[column] or "(none)" for row in listing.rows if column in row)
+        named = [f"{name} ({count})" for name, count in sorted(counts.items())]
+        more = [f"and {len(named) - _MOST_NAMED} more"] * (len(named) > _MOST_NAMED)
+        facts |= {f"{column}s": ", ".join(named[:_MOST_NAMED] + more)} if named else {}
+    _show(facts | {"wrote": options.folder / FILE_NAME})
+    print("If that is wrong, delete the manifest and describe the paths with --pattern.")
+    if len({row["receiver"] for row in listing.rows}) == 1:
+        print("With one receiver, go on with `psan validate` and `psan teach --new`.")
 
 
 def _show(facts: dict[str, object]) -> None:
@@ -79,8 +86,8 @@ def _model(path: Path) -> None:
     )
 
 
-def _capture(path: Path, plot: str | None) -> None:
-    capture = read_capture(path)
+def _capture(path: Path, plot: str | None, packet_rate: float) -> None:
+    capture = read_capture(path, packet_rate or None)
     usable, subcarriers, antennas, streams = capture.csi.shape
     facts: dict[str, object] = {"radio": capture.radio, "packets": usable + capture.set_aside}
     if capture.lost:

@@ -42,9 +42,10 @@ def predict(options: Namespace) -> None:
     """Name each capture's gesture. A bad capture fails the command, but not the other captures."""
     model = load_model(options.model, options.network, options.recipe)
     rows: list[dict[str, object]] = []
-    for path in (each for given in options.captures for each in _captures(given, options.receiver)):
+    listed = (each for given in options.captures for each in _captures(given, options.receiver))
+    for path, packet_rate in listed:
         try:
-            answer = model.predict(path)
+            answer, _ = model.predict_with_features(path, packet_rate or options.packet_rate)
         except CaptureError as error:
             print(error, file=sys.stderr)
             rows.append({"capture": str(path), "error": str(error).removeprefix(f"{path} ")})
@@ -63,20 +64,20 @@ def _as_json(answer: Prediction) -> dict[str, object]:
     return {"label": answer.label, "probabilities": answer.probabilities, **doubts}
 
 
-def _captures(path: Path, receiver: str | None) -> list[Path]:
-    """Give a capture itself, a manifest's captures, or the files below a plain folder."""
+def _captures(path: Path, receiver: str | None) -> list[tuple[Path, float]]:
+    """Return a capture, a manifest's captures or a folder's files, with any packet rate."""
     sheet = path / FILE_NAME if path.is_dir() else path
     if manifest.is_manifest(sheet):
         catalog = manifest.manifest_catalog(sheet.parent, file_name=sheet.name)
         groups = [rows_of(catalog, receiver, None)[1]] if receiver else catalog.receivers.values()
-        return [sheet.parent / recording.name for group in groups for recording in group]
+        return [(sheet.parent / r.name, r.packet_rate) for group in groups for r in group]
     if receiver:
         raise SettingsError(f"--receiver picks a manifest's rows, and {path} has no manifest.")
     if not path.is_dir():
-        return [path]
+        return [(path, 0.0)]
     if not (below := files_below(path)):
         raise DataError(f"{path} holds no files.")
-    return [path.joinpath(*parts) for parts in below]
+    return [(path.joinpath(*parts), 0.0) for parts in below]
 
 
 def room(options: Namespace) -> None:
@@ -207,7 +208,9 @@ def _answers(model: Model, receiver: str, recordings: list[Recording]) -> list[_
         if not recording.label:
             continue
         try:
-            answer, features = model.predict_with_features(Path(str(recording.origin)))
+            answer, features = model.predict_with_features(
+                Path(str(recording.origin)), recording.packet_rate
+            )
         except CaptureError as error:
             LOG.warning("Unusable: %s", error)
             rows += [None] if label else []

@@ -49,6 +49,7 @@ def assemble(
         lost=lost,
         set_aside=counts.total() - len(csi),
         doubts=doubts,
+        sender=kept.sender,
     )
 
 

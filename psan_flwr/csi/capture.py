@@ -22,6 +22,7 @@ MAX_SECONDS = 600
 _MAX_ANTENNAS, _MAX_STREAMS = 16, 8
 _SMALLEST, _LARGEST = 1e-30, 1e30  # of a packet's peak: single precision can divide by these
 _LONGEST_STEP = 0.24  # seconds between most packets: no movement shows at a lower rate
+_MOST_NEGATIVE = 0.1  # of the amplitudes: smoothing can take a few below zero
 _REORDERED = 16  # packets: a step back in time that is no longer is not a new start of the clock
 
 
@@ -53,6 +54,8 @@ class Capture:
         Sound packets of another sender or layout, or that repeat an earlier time.
     doubts : tuple of str
         What else was amiss in its file.
+    sender : str
+        The MAC address that its packets came from, if the radio logs that.
     """
 
     def __init__(
@@ -66,6 +69,7 @@ class Capture:
         lost: int = 0,
         set_aside: int = 0,
         doubts: Sequence[str] = (),
+        sender: str = "",
     ) -> None:
         values = _four_axes(np.asarray(csi))
         packets, subcarriers = values.shape[:2]
@@ -93,6 +97,7 @@ class Capture:
         self.frequencies: Real = hertz
         self.radio = radio
         self.carrier = carrier
+        self.sender = sender
         self.doubts = tuple(doubts)
         self.lost = lost + packets - len(sound)
         self.set_aside = set_aside + len(sound) - len(kept)
@@ -130,12 +135,18 @@ def _check_seconds(times: Real) -> None:
 
 
 def _four_axes(csi: NDArray[Any]) -> Complex:
-    is_amplitudes = csi.dtype.kind in "fiu" and not (csi < 0).any()
-    if not (csi.dtype.kind == "c" or is_amplitudes) or not 2 <= csi.ndim <= 4 or csi.size == 0:
+    if csi.dtype.kind not in "fiuc" or not 2 <= csi.ndim <= 4 or csi.size == 0:
         raise CaptureError(
             f"has a 'csi' of type {csi.dtype} and shape {csi.shape}; it must be complex, or "
-            "amplitudes of 0 or more, and of shape (packets, subcarriers[, antennas[, streams]])"
+            "amplitudes, and of shape (packets, subcarriers[, antennas[, streams]])"
         )
+    if csi.dtype.kind != "c" and (share := float(np.mean(csi < 0))):
+        if share > _MOST_NEGATIVE or -np.nanmin(csi) > np.nanmax(csi):
+            raise CaptureError(
+                f"has amplitudes of which {share:.0%} are below 0, down to {np.nanmin(csi):g}; "
+                "CSI must be complex, or amplitudes on a linear scale with no phases among them"
+            )
+        csi = csi.clip(min=0)
     csi = csi.reshape(csi.shape + (1,) * (4 - csi.ndim))
     check_packet_count(len(csi))
     antennas, streams = np.shape(csi)[-2:]

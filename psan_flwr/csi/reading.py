@@ -7,7 +7,7 @@ from pathlib import Path
 
 from psan_flwr.csi.assembly import assemble
 from psan_flwr.csi.capture import MAX_BYTES, Capture, check_packet_count
-from psan_flwr.csi.formats import npz
+from psan_flwr.csi.formats import npz, table
 from psan_flwr.csi.formats.atheros import AtherosDecoder
 from psan_flwr.csi.formats.decoder import Decoder
 from psan_flwr.csi.formats.esp32 import Esp32Decoder
@@ -15,7 +15,7 @@ from psan_flwr.csi.formats.feitcsi import FeitDecoder
 from psan_flwr.csi.formats.intel import IntelDecoder
 from psan_flwr.csi.formats.nexmon import PCAP_KINDS, NexmonDecoder
 from psan_flwr.csi.packets import Block
-from psan_flwr.errors import CaptureError, RecipeError
+from psan_flwr.errors import CaptureError, RecipeError, SettingsError
 
 AnyPath = str | PathLike[str]
 
@@ -35,23 +35,32 @@ _IMPOSTORS = {
     b"version https://git-lfs": "is a Git LFS pointer; fetch the file with `git lfs pull`",
     b"\x00\x05\x16\x07": "is a macOS '._' companion file, not a capture",
     b"\x0a\x0d\x0d\x0a": "is a pcapng file; convert it with `editcap -F pcap`",
-    b"MATLAB": "is a MATLAB file; convert it to .npz",
+    b"MATLAB": "is a MATLAB file, which can be a capture but not a stream",
     b"\xff\xfe": "is UTF-16 text; save it as UTF-8",
     b"\xfe\xff": "is UTF-16 text; save it as UTF-8",
     b"\x1f\x8b": "is compressed with gzip; unpack it",
 }
 
 
-def read_capture(path: AnyPath) -> Capture:
+def read_capture(path: AnyPath, packet_rate: float | None = None) -> Capture:
     """Read a capture of any supported radio. Raises `PSANError` with the file and the cause.
+
+    Parameters
+    ----------
+    path : path
+        The capture's file.
+    packet_rate : float, optional
+        Packets per second, for a plain table of amplitudes, which has no times.
 
     Returns
     -------
     Capture
         Its usable packets.
     """
+    if packet_rate is not None and not packet_rate > 0:
+        raise SettingsError(f"packet_rate is {packet_rate!r}, and must be above 0.")
     with naming(path):
-        return parse_capture(read_bytes(Path(path).expanduser()))
+        return parse_capture(read_bytes(Path(path).expanduser()), packet_rate or 0.0)
 
 
 @contextmanager
@@ -77,12 +86,16 @@ def read_bytes(path: Path) -> bytes:
         raise CaptureError(f"can't be read ({error.strerror})") from error
 
 
-def parse_capture(data: bytes) -> Capture:
-    """Decode the content of a capture file."""
+def parse_capture(data: bytes, packet_rate: float = 0.0) -> Capture:
+    """Decode the content of a capture file. Only a plain table needs the `packet_rate`."""
     if data.startswith(npz.OPENING):
         return npz.read(data)
+    if data.startswith(table.BINARY_OPENINGS):
+        return table.read(data, packet_rate)
     decoder = find_decoder(data)
     if decoder is None:
+        if table.is_text_table(data) and not data.lstrip().startswith(b"<"):
+            return table.read(data, packet_rate)
         raise CaptureError(why_unknown(data))
     blocks: list[Block] = []
     count = 0

@@ -14,7 +14,6 @@ from tempfile import TemporaryDirectory
 from typing import IO, Any
 
 import numpy as np
-import scipy.io
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
@@ -122,18 +121,6 @@ def _opened(path: Path, member: str | None) -> IO[bytes]:
 def _header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
     is_first = npy.read_magic(file) == (1, 0)
     return (npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0)(file)
-
-
-def matlab_array(file: Path | IO[bytes], name: str) -> Real:
-    """Read one variable of a .mat file, unless its header says that it is too large."""
-    shapes = {each: (shape, kind) for each, shape, kind in scipy.io.whosmat(file)}
-    shape, kind = shapes[name]
-    if math.prod(shape) > LARGEST_SAMPLE or kind in ("cell", "struct", "object", "char"):
-        raise ValueError(
-            f"{name} is {kind} of {shape}, and the limit is {LARGEST_SAMPLE:,} numbers"
-        )
-    values: Real = scipy.io.loadmat(file, variable_names=[name])[name]
-    return values
 
 
 def _why_not(dtype: np.dtype[Any]) -> str:

@@ -3,13 +3,12 @@
 The motion is real, but the projection has none of a room's echoes or a radio's faults.
 """
 
-import io
 
 import numpy as np
 
 from psan_flwr.csi.capture import Real
+from psan_flwr.csi.formats.table import matlab_array
 from psan_flwr.data import widar3_facts as facts
-from psan_flwr.data.array_files import matlab_array
 from psan_flwr.errors import CaptureError
 
 FRAME_RATE = 10.0  # per second
@@ -33,7 +32,7 @@ def parse_profile(data: bytes) -> Real:
     """Decode a BVP file into power over velocity, (20 x 20 velocities, frames)."""
     name = "velocity_spectrum_ro"
     try:
-        profile = np.asarray(matlab_array(io.BytesIO(data), name), float)
+        profile = np.asarray(matlab_array(data, name), float)
     except Exception as error:  # SciPy raises half a dozen kinds on damaged files
         raise CaptureError(f"is not a readable velocity profile ({error})") from error
     if profile.ndim != 3 or profile.shape[:2] != (20, 20) or profile.shape[2] < 2:

@@ -17,7 +17,7 @@ from psan_flwr.errors import StorageError
 from psan_flwr.storage import Arrays
 
 CACHE_VARIABLE = "PSAN_CACHE_DIR"
-_VERSION = 4  # raise it with any change to reading a capture or to judging it
+_VERSION = 5  # raise it with any change to reading a capture or to judging it
 
 _OWN_FOLDER: ContextVar[Path] = ContextVar("own_cache")
 Entry = tuple[Arrays, dict[str, Any]]  # arrays, and facts that JSON can hold
@@ -50,7 +50,7 @@ def own_cache(folder: Path | None = None) -> Iterator[None]:
 
 def entry_path(folder: Path, recording: Recording, settings: object) -> Path:
     """Give the file for what depends only on a recording's content and on `settings`."""
-    return _path(folder, settings, digest(recording))
+    return _path(folder, (settings, recording.packet_rate), digest(recording))
 
 
 def file_entry_path(folder: Path, file: Path) -> Path:

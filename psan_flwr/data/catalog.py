@@ -24,6 +24,8 @@ class DataSpec:
     simulation: Simulation = field(default_factory=Simulation)
     partition: Partition = field(default_factory=Partition)
     links_receivers: bool = True
+    packet_rate: float = 0.0
+    """Of plain tables whose rows in the manifest give none."""
 
     @property
     def existing_folder(self) -> Path:
@@ -42,7 +44,9 @@ DATASETS: dict[str, Callable[[DataSpec], Catalog]] = {
     "arrays": lambda spec: array_catalog(
         spec.existing_folder, spec.filters.gestures, spec.partition, spec.links_receivers
     ),
-    "manifest": lambda spec: manifest_catalog(spec.existing_folder, spec.filters.gestures),
+    "manifest": lambda spec: manifest_catalog(
+        spec.existing_folder, spec.filters.gestures, packet_rate=spec.packet_rate
+    ),
 }
 
 

@@ -16,14 +16,13 @@ from psan_flwr.csi import timing
 from psan_flwr.csi.capture import Real
 from psan_flwr.csi.doppler import FeatureSpec
 from psan_flwr.csi.paths import estimate_paths
-from psan_flwr.csi.reading import parse_capture
 from psan_flwr.csi.timing import Radio
 from psan_flwr.data import bvp
 from psan_flwr.data.cache import Entry, cache_folder, cached, entry_path, own_cache_folder
 from psan_flwr.data.recording import Recording, Sample
 from psan_flwr.data.splits import shuffled
 from psan_flwr.data.widar3_facts import PACKET_RATE
-from psan_flwr.errors import CaptureError, DataError, RecipeError, StillError
+from psan_flwr.errors import CaptureError, DataError, NoRateError, RecipeError, StillError
 from psan_flwr.recipes.arrays import ARRAY_RADIO, ARRAYS, as_sample
 from psan_flwr.recipes.pipeline import Paths, Pipeline
 
@@ -42,6 +41,7 @@ class Features:
     radio: Radio
     doubts: list[str]
     is_still: bool = False
+    sender: str = ""
 
     @property
     def values(self) -> Real:
@@ -84,7 +84,8 @@ def survey(recordings: Sequence[Recording], count: int = _SURVEYED) -> Radio:
             path = entry_path(cache_folder(), recording, "radio")
             radios.append(Radio(**cached(path, partial(_measure, recording))[1]))
         except CaptureError as error:
-            causes.append(f"{recording.name} {error}")
+            advice = f". {error.advice}" if isinstance(error, NoRateError) else ""
+            causes.append(f"{recording.name} {error}{advice}")
         if len(radios) == count:
             break
     if not causes and not radios:
@@ -110,7 +111,7 @@ def typical(radios: Sequence[Radio]) -> Radio:
 
 def _measure(recording: Recording) -> Entry:
     if recording.projection is None:
-        return {}, asdict(Radio.of(parse_capture(recording.read())))
+        return {}, asdict(Radio.of(recording.capture()))
     return {}, asdict(_profile_radio(bvp.parse_profile(recording.read())))
 
 
@@ -150,7 +151,12 @@ def _features(
     arrays, facts = cached(path, compute) if path else compute()
     paths = (arrays["static"], arrays["moving"]) if "static" in arrays else None
     return Features(
-        arrays["values"], paths, Radio(**facts["radio"]), facts["doubts"], facts["still"]
+        arrays["values"],
+        paths,
+        Radio(**facts["radio"]),
+        facts["doubts"],
+        facts["still"],
+        facts["sender"],
     )
 
 
@@ -163,14 +169,16 @@ def _extract(recording: Recording, recipe: Pipeline, spec: FeatureSpec) -> Entry
         power = bvp.parse_profile(recording.read())
         shifts = bvp.doppler_shifts(recording.projection)
         arrays = {"values": recipe.of_profile(power, shifts, bvp.FRAME_RATE, spec)}
-        return arrays, {"radio": asdict(_profile_radio(power)), "doubts": [], "still": False}
-    capture = parse_capture(recording.read())
+        radio = _profile_radio(power)
+        return arrays, {"radio": asdict(radio), "doubts": [], "still": False, "sender": ""}
+    capture = recording.capture()
     radio, analysis = Radio.of(capture), recipe.analyse(capture, spec, accepts_still=True)
     arrays = {"values": analysis.features}
     if analysis.channel:
         arrays["static"], arrays["moving"] = estimate_paths(analysis.channel, spec.use_phase)
     doubts = [*timing.doubts(capture), *analysis.doubts]
-    return arrays, {"radio": asdict(radio), "doubts": doubts, "still": analysis.is_still()}
+    facts = {"doubts": doubts, "still": analysis.is_still(), "sender": capture.sender}
+    return arrays, {"radio": asdict(radio), **facts}
 
 
 def warm_cache(recordings: Sequence[Recording], recipe: Pipeline, spec: FeatureSpec) -> None:

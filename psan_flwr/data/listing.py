@@ -1,10 +1,11 @@
 """A manifest's rows, for the commands that work on one folder without a federation."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from psan_flwr.data.identity import without_copies
 from psan_flwr.data.manifest import manifest_catalog
-from psan_flwr.data.recording import Catalog, Recording
+from psan_flwr.data.recording import SIDES, Catalog, Recording
 from psan_flwr.data.sheet import FILE_NAME, tidy
 from psan_flwr.errors import DataError
 from psan_flwr.log import LOG
@@ -19,6 +20,20 @@ def open_manifest(path: Path) -> Catalog:
     for name, cause in catalog.skipped.items():
         LOG.warning("Passed over: %s %s", name, cause)
     return catalog
+
+
+def without_test_rows(catalog: Catalog) -> Catalog:
+    """Leave out the rows that the column `split` marks as test, and refuse an unknown mark."""
+    rows = [recording for own in catalog.receivers.values() for recording in own]
+    if odd := next((each for each in rows if each.split and not each.side), None):
+        raise DataError(
+            f"The {FILE_NAME} has the split {odd.split!r} for {odd.name}. Write one of "
+            f"{', '.join(SIDES)}, or rename that column."
+        )
+    if count := sum(each.side == "test" for each in rows):
+        LOG.warning("The %d rows that are marked as test are left for `psan score`", count)
+    kept = {n: [r for r in own if r.side != "test"] for n, own in catalog.receivers.items()}
+    return replace(catalog, receivers={name: own for name, own in kept.items() if own})
 
 
 def rows_of(catalog: Catalog, named: str | None, usual: str | None) -> tuple[str, list[Recording]]:

@@ -1,6 +1,8 @@
 """Anyone's captures, as the rows of a `manifest.csv` list them."""
 
+import re
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,6 +10,7 @@ from psan_flwr.data.recording import Catalog, Recording, places_of
 from psan_flwr.data.sheet import FILE_NAME, REQUIRED, Sheet, read_sheet, tidy
 from psan_flwr.data.times import not_a_time, parse_times
 from psan_flwr.errors import DataError
+from psan_flwr.limits import HIGHEST_PACKET_RATE
 
 _NAMES = ("receiver", "label", "instance", "room", "session", "person", "split")
 
@@ -21,11 +24,12 @@ class Row:
 
 
 def manifest_catalog(
-    folder: Path, classes: Collection[str] = (), file_name: str = FILE_NAME
+    folder: Path, classes: Collection[str] = (), file_name: str = FILE_NAME, packet_rate: float = 0
 ) -> Catalog:
     """List the captures of `folder`'s manifest, of only some `classes` if any are named.
 
-    An empty label is an unlabelled capture, which no filter leaves out.
+    An empty label is an unlabelled capture, which no filter leaves out. `packet_rate` is for rows
+    without their own.
     """
     manifest = folder / file_name
     catalog = Catalog()
@@ -37,7 +41,7 @@ def manifest_catalog(
         for name, text in zip(row.header, row.values, strict=False)
         if name and text
     }
-    catalog.columns = sorted(filled - {*REQUIRED, "instance", "room"})
+    catalog.columns = sorted(filled - {*REQUIRED, "instance", "room", "packet_rate"})
     first_rows: dict[str, int] = {}
     labels = {row.cells["label"].casefold() for row in rows} - {""}
     if labels and classes and not labels & {name.casefold() for name in classes}:
@@ -65,6 +69,7 @@ def manifest_catalog(
                 session,
                 person,
                 split,
+                packet_rate=_packet_rate(manifest, row) or packet_rate,
             )
             catalog.add(receiver, recording, places[receiver])
     if not catalog.receivers:
@@ -93,7 +98,7 @@ def _distinct_rows(sheet: Sheet, skipped: dict[str, str]) -> Iterator[Row]:
                 raise DataError(f"{manifest}, line {line}: the {column} is empty.")
         path = raw.path
         names = {column: tidy(raw[column]) for column in _NAMES}
-        row = Row(line, {"path": path, "time": raw["time"], **names})
+        row = Row(line, {"path": path, **{c: raw[c] for c in ("time", "packet_rate")}, **names})
 
         for column in ("receiver", "label"):
             text = names[column]
@@ -110,6 +115,20 @@ def _distinct_rows(sheet: Sheet, skipped: dict[str, str]) -> Iterator[Row]:
             yield row
         else:
             skipped[f"{FILE_NAME}, line {line}"] = f"repeats line {earlier.line}"
+
+
+def _packet_rate(manifest: Path, row: Row) -> float:
+    text = row.cells["packet_rate"]
+    with suppress(ValueError):
+        is_ambiguous = re.fullmatch(r"[1-9]\d?[.,]\d{3}", text)  # 1,000 may be one or a thousand
+        if not is_ambiguous and 0 < (rate := float(text.replace(",", "."))) <= HIGHEST_PACKET_RATE:
+            return rate
+    if text:
+        raise DataError(
+            f"{manifest}, line {row.line}: the packet_rate {text!r} is not a number of packets per "
+            "second, such as 100."
+        )
+    return 0.0
 
 
 def _times(manifest: Path, rows: list[Row]) -> list[float | None]:

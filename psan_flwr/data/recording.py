@@ -7,10 +7,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from psan_flwr.csi.capture import Real
-from psan_flwr.csi.reading import read_bytes
+from psan_flwr.csi.capture import Capture, Real
+from psan_flwr.csi.reading import parse_capture, read_bytes
 from psan_flwr.seeds import stable_hash
-
 
 SIDES = dict.fromkeys(("train", "training"), "train") | dict.fromkeys(
     ("test", "testing", "val", "valid", "validation"), "test"
@@ -61,6 +60,8 @@ class Recording:
     """The side that the data itself puts it on, as the data spells it."""
     is_test: bool | None = None
     """The side that its room's receivers agreed on for its movement, if they did."""
+    packet_rate: float = 0.0
+    """Packets per second, if it may be a plain table."""
 
     @property
     def side(self) -> str:
@@ -72,6 +73,10 @@ class Recording:
         if isinstance(self.origin, Simulated):
             return self.origin.make()
         return read_bytes(self.origin.file if isinstance(self.origin, Sample) else self.origin)
+
+    def capture(self) -> Capture:
+        """Read and decode it."""
+        return parse_capture(self.read(), self.packet_rate)
 
 
 def movement_id(performance: str) -> int:

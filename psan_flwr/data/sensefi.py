@@ -1,6 +1,5 @@
 """SenseFi's three layouts. Each has a fixed split and no receivers."""
 
-import io
 import math
 from collections.abc import Callable
 from functools import partial
@@ -9,17 +8,19 @@ from pathlib import Path
 import numpy as np
 
 from psan_flwr.csi.capture import Real
+from psan_flwr.csi.formats.table import read_array
 from psan_flwr.csi.reading import read_bytes
-from psan_flwr.data.array_files import column_in, matlab_array, samples_in
+from psan_flwr.data.array_files import column_in, samples_in
 from psan_flwr.data.cache import cache_folder, cached, file_entry_path
 from psan_flwr.data.plain_folder import files_below
 from psan_flwr.data.recording import Recording, Sample
-from psan_flwr.errors import ArrayError
+from psan_flwr.errors import ArrayError, CaptureError
 
 # SenseFi tests on UT-HAR's validation and test parts together.
 _UT_HAR_PARTS = {"train": "train", "val": "test", "test": "test"}
 _OTHER = {"train": "test", "test": "train"}
-_NTU_ANTENNAS, _NTU_STRIDE = 3, 4  # every fourth time is used
+_NTU_ROWS, _NTU_STRIDE = (3, 114), 4  # antennas and subcarriers; every fourth time is used
+_WIDAR_FRAME = (20, 20)
 
 
 def sensefi_recordings(folder: Path, skipped: dict[str, str]) -> list[Recording]:
@@ -80,26 +81,27 @@ def _checked(
     try:
         entry = file_entry_path(cache_folder(), root / name)
         sample = cached(entry, lambda: ({"x": read(root / name).astype(np.float32)}, {}))[0]["x"]
-    except Exception as error:  # SciPy and NumPy raise half a dozen kinds on damaged files
-        raise ArrayError(f"{root / name} can't be read: {error!r}") from error
+    except CaptureError as error:
+        raise ArrayError(f"{root / name} {error}.") from error
     if shape and sample.shape != shape:
         raise ArrayError(
-            f"{root / name} gives the shape {sample.shape}, but {first} gives {shape}."
+            f"{root / name} gives the shape {sample.shape}, but {first} gives {shape}. For "
+            "captures of different lengths, use `psan manifest --packet-rate`."
         )
     return sample
 
 
 def _ntu_fi(path: Path) -> Real:
-    amplitudes: Real = matlab_array(path, "CSIamp")[:, ::_NTU_STRIDE]
-    return amplitudes.reshape(_NTU_ANTENNAS, -1, amplitudes.shape[1])
+    amplitudes = read_array(read_bytes(path))[0]
+    if amplitudes.ndim != 2 or len(amplitudes) != math.prod(_NTU_ROWS):
+        return amplitudes  # another set that only has these folders' names
+    return amplitudes[:, ::_NTU_STRIDE].reshape(*_NTU_ROWS, -1)
 
 
 def _widar(path: Path) -> Real:
-    frames = np.loadtxt(
-        io.BytesIO(read_bytes(path)), np.float32, delimiter=",", ndmin=2, encoding="utf-8-sig"
-    )
-    side = math.isqrt(frames.shape[1])
-    return frames.reshape(len(frames), side, side)
+    frames = read_array(read_bytes(path))[0]
+    is_widar = frames.shape[1:] == (math.prod(_WIDAR_FRAME),)
+    return frames.reshape(-1, *_WIDAR_FRAME) if is_widar else frames
 
 
 _LAYOUTS: list[tuple[str, Callable[[Path, dict[str, str]], list[Recording]]]] = [

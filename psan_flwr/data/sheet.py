@@ -18,7 +18,7 @@ from psan_flwr.text import FORMULA_STARTS, as_written, spelled_as
 
 FILE_NAME = "manifest.csv"
 REQUIRED = ("path", "receiver", "label")
-OPTIONAL = ("instance", "room", "time", "session", "person", "split")
+OPTIONAL = ("instance", "room", "time", "session", "person", "split", "packet_rate")
 _OPENING = 2**12  # characters whose commonest separator is tried first
 _NO_HEADER: list[str] = []
 _FILE_ENDING = re.compile(r"\.[A-Za-z]\w{1,5}$")

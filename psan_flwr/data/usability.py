@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from psan_flwr.csi.doppler import FeatureSpec
-from psan_flwr.data.features import Loaded, load_features
+from psan_flwr.data.features import Features, Loaded, load_features
 from psan_flwr.data.recording import Recording
 from psan_flwr.errors import CaptureError
 from psan_flwr.recipes.pipeline import Pipeline
@@ -14,17 +14,18 @@ _MANY, _MANY_OF_ALL = 3, 0.1  # captures, and their share: more are worth advice
 
 Stillness = Mapping[str, tuple[int, int]]
 """By class, how many of its captures show no movement, and of how many."""
-_TRIED = 3  # labelled captures by which a class is judged still
+_MOST_TRIED = 24  # labelled captures by which a class is judged still
+_OFTEN_STILL, _STILLER = 0.25, 5  # a share of a class, and times the other classes' share
 
 
 def first_of_each_class(
     recordings: Sequence[Recording], per_class: int, recipe: Pipeline, spec: FeatureSpec
 ) -> Loaded:
-    """Read captures of each class until a few are usable, but no more than `per_class`."""
+    """Read captures of each class until enough are usable, but no more than `per_class`."""
     labels = sorted({recording.label for recording in recordings if recording.label})
     tried, may_be_still = Loaded([], {}), labels if recipe.has_still_classes else ()
     for label in labels:
-        wanted = len(tried.usable) + min(per_class or _TRIED, _TRIED)
+        wanted = len(tried.usable) + min(per_class or _MOST_TRIED, _MOST_TRIED)
         for recording in (each for each in recordings if each.label == label):
             loaded = load_features([recording], recipe, spec).under(may_be_still)
             tried = Loaded(tried.usable + loaded.usable, tried.unusable | loaded.unusable)
@@ -41,11 +42,23 @@ def stillness(loaded: Loaded) -> dict[str, tuple[int, int]]:
 
 
 def still_classes(receivers: Iterable[Stillness], recipe: Pipeline) -> tuple[str, ...]:
-    """Give the classes of which at least half the captures show no movement, if it allows any."""
-    surplus: Counter[str] = Counter()
+    """Return the classes that show no movement, if the recipe allows any.
+
+    Half of such a class's captures are still or, since somebody who waits often fidgets, a quarter
+    and far more than in the other classes.
+    """
+    still, totals = Counter[str](), Counter[str]()
     for counts in receivers if recipe.has_still_classes else ():
-        surplus.update({label: 2 * still - total for label, (still, total) in counts.items()})
-    return tuple(sorted(label for label, count in surplus.items() if count >= 0))
+        for label, (count, total) in counts.items():
+            still[label], totals[label] = still[label] + count, totals[label] + total
+
+    def is_still(label: str) -> bool:
+        share = still[label] / totals[label]
+        elsewhere = (still.total() - still[label]) / max(1, totals.total() - totals[label])
+        is_stiller = still[label] > 1 and share >= max(_OFTEN_STILL, _STILLER * elsewhere)
+        return share >= 0.5 or is_stiller
+
+    return tuple(sorted(filter(is_still, totals)))
 
 
 def lost_classes(
@@ -74,6 +87,18 @@ def losses(
             )
     for label, cause in lost_classes(recordings, unusable).items():
         yield f"{receiver} has no usable capture of the class {label!r}: {cause}"
+
+
+def mixed_senders(receiver: str, captures: Iterable[Features]) -> Iterator[str]:
+    """Name the senders if a receiver's captures are not all of one link."""
+    counts = Counter(each.sender for each in captures if each.sender)
+    if len(counts) > 1:
+        mixture = ", ".join(f"{count} from {sender}" for sender, count in counts.most_common(5))
+        yield (
+            f"The captures of {receiver} mix {len(counts)} senders ({mixture}). Each file gives "
+            "its most frequent sender, and a movement looks different on each link. Keep one "
+            "sender's packets, as `psan record --sender` does"
+        )
 
 
 def some(remarks: Sequence[str]) -> list[str]:

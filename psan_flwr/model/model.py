@@ -124,9 +124,11 @@ class Model:
         """
         return self.predict_with_features(capture)[0]
 
-    def predict_with_features(self, capture: Readable) -> tuple[Prediction, Real]:
+    def predict_with_features(
+        self, capture: Readable, packet_rate: float = 0.0
+    ) -> tuple[Prediction, Real]:
         """Give `predict`, and the features before scaling, from one reading."""
-        features, warnings = self._read(capture)
+        features, warnings = self._read(capture, packet_rate)
         for warning in warnings:
             LOG.warning("%s %s", _called(capture), warning)
         return Prediction(self.stated(self.outputs(features[None]).logits[0]), warnings), features
@@ -330,14 +332,16 @@ class Model:
         own = self.radio or replace(radio, seconds=self.usual_seconds)
         return radio.unlike(own, "the model")
 
-    def _read(self, capture: Readable) -> tuple[Real, tuple[str, ...]]:
+    def _read(self, capture: Readable, packet_rate: float = 0.0) -> tuple[Real, tuple[str, ...]]:
         """Give a capture's features before scaling, and the reasons to doubt them."""
         if isinstance(capture, np.ndarray) or (
             self.radio == ARRAY_RADIO and not isinstance(capture, Capture)
         ):
             with naming(_called(capture)):
                 return self.recipe.of_sample(as_sample(capture)), ()
-        content = capture if isinstance(capture, Capture) else read_capture(capture)
+        content = (
+            capture if isinstance(capture, Capture) else read_capture(capture, packet_rate or None)
+        )
         with naming(_called(capture)):
             analysis = self.recipe.analyse(content, self.spec, accepts_still=bool(self.still))
             doubts = *timing.doubts(content), *analysis.doubts, *self.mismatches(Radio.of(content))

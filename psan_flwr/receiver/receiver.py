@@ -289,6 +289,7 @@ class Receiver:
             for doubt in (*features.doubts, *features.radio.unlike(self.radio, "its receiver"))
         ]
         losses = usability.losses(self.name, local_data.tried, local_data.unusable)
+        remarks += usability.mixed_senders(self.name, read.values())
         return [*remarks, *usability.some(doubts), *losses]
 
     def unknown_classes(self) -> Iterator[str]:

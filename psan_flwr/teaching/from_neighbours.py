@@ -16,7 +16,7 @@ from psan_flwr.data.alignment import (
     tolerance_for,
 )
 from psan_flwr.data.features import load_features, warm_cache
-from psan_flwr.data.listing import open_manifest, rows_of
+from psan_flwr.data.listing import open_manifest, rows_of, without_test_rows
 from psan_flwr.data.recording import Catalog, Recording, movement_id, movement_ids
 from psan_flwr.errors import DataError, NeighbourError, SettingsError
 from psan_flwr.log import LOG
@@ -46,7 +46,7 @@ def label_by_neighbours(
     Return the model to start from, and the material to teach it. If no neighbour can be used, that
     is the material that `read_material` gives, provided that there is a model or a label.
     """
-    catalog = open_manifest(folder)
+    catalog = without_test_rows(open_manifest(folder))
     models = _by_receiver(neighbours, catalog)
     candidates = sorted(catalog.receivers.keys() - models.keys())
     usual = model.receiver if model else candidates[0] if len(candidates) == 1 else None

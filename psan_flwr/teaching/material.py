@@ -8,12 +8,11 @@ from pathlib import Path
 from psan_flwr.csi.capture import Real
 from psan_flwr.csi.doppler import FeatureSpec
 from psan_flwr.csi.packets import Block
-from psan_flwr.csi.reading import parse_capture
 from psan_flwr.csi.timing import Radio, steady_times
 from psan_flwr.data import usability
 from psan_flwr.data.cache import Entry, cache_folder, cached, entry_path
 from psan_flwr.data.features import Features, load_features, survey, warm_cache
-from psan_flwr.data.listing import open_manifest, rows_of
+from psan_flwr.data.listing import open_manifest, rows_of, without_test_rows
 from psan_flwr.data.recording import Recording
 from psan_flwr.data.splits import shuffled
 from psan_flwr.errors import CaptureError, DataError
@@ -82,7 +81,8 @@ def read_material(
     folder: Path, receiver: str | None, model: Model | None, recipe: Pipeline, seed: int
 ) -> Material:
     """Read a receiver's captures as `model` needs them or, without one, as suits them."""
-    name, recordings = rows_of(open_manifest(folder), receiver, model.receiver if model else None)
+    catalog = without_test_rows(open_manifest(folder))
+    name, recordings = rows_of(catalog, receiver, model.receiver if model else None)
     radio = radio_of(name, recordings)
     return material_of(folder, name, _within_limit(recordings, seed), radio, model, recipe)
 
@@ -118,6 +118,8 @@ def material_of(
     for remark in (*usability.some(doubts), *usability.losses(name, recordings, loaded.unusable)):
         LOG.warning("%s", remark)
     _warn_of_other_radios(loaded.usable, radio)
+    for remark in usability.mixed_senders(name, (features for _, features in loaded.usable)):
+        LOG.warning("%s", remark)
     sheet = folder.expanduser().resolve()
     lesson = f"{stable_hash(str(sheet.parent if sheet.is_file() else sheet)):016x}"
     refused = {
@@ -134,7 +136,7 @@ def _as_heard(
     """Play a capture as a stream, and give the features of its longest movement, if any."""
 
     def compute() -> Entry:
-        capture = parse_capture(recording.read())
+        capture = recording.capture()
         segmenter = Segmenter(seconds, Once())
         with filtered(lambda _: False), suppress(CaptureError):
             block = Block.of(capture)._replace(times=steady_times(capture.times))
