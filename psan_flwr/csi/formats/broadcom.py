@@ -27,6 +27,8 @@ _DATA_TONES = {
 }
 _STATUS_BINS = (0, 1, 2)  # which the firmware overwrites at 40 and 80 MHz
 _EMPTY = 0.12  # of the strongest 20 MHz: a part of the band that is weaker holds only noise
+_INTERFERENCE = 0.5  # of a frame's level: its guard tones, and other radios beside it, are weaker
+_GUARD = 3  # bins at either edge of a frame that carry nothing
 
 
 def decode_bins(chip: str, rows: Bytes) -> Complex:
@@ -48,13 +50,20 @@ def decode_bins(chip: str, rows: Bytes) -> Complex:
 def filled_channels(bins: Complex) -> Places:
     """Mark the parts of 20 MHz that each of `bins` (packets, chains, bins) fills, a bit for each.
 
-    A narrow frame that is heard on a wide channel fills only 20 or 40 MHz of it.
+    A narrow frame that is heard on a wide channel fills only 20 or 40 MHz of it. The rest may hold
+    interference, which its empty guard tones tell from a wide frame that has faded there.
     """
     sizes = np.fft.fftshift(np.abs(bins).sum(axis=1), axes=1)
     levels = np.median(sizes.reshape(len(bins), -1, _CHANNEL), axis=2)
-    marks: Places = (levels >= _EMPTY * levels.max(axis=1, keepdims=True)) @ (
-        1 << np.arange(levels.shape[1])
-    )
+    strongest = levels.max(axis=1, keepdims=True)
+    is_strong = levels >= _INTERFERENCE * strongest
+    starts = _CHANNEL * is_strong.argmax(axis=1)[:, None]
+    ends = sizes.shape[1] - _CHANNEL * is_strong[:, ::-1].argmax(axis=1)[:, None]
+    edges = [starts + 1 + np.arange(_GUARD), ends - 1 - np.arange(_GUARD)]
+    guards = np.max([np.median(np.take_along_axis(sizes, e, 1), axis=1) for e in edges], axis=0)
+    has_guards = guards[:, None] < _INTERFERENCE / 2 * strongest
+    is_filled = np.where(has_guards, is_strong, levels >= _EMPTY * strongest)
+    marks: Places = is_filled @ (1 << np.arange(levels.shape[1]))
     return marks
 
 

@@ -8,6 +8,7 @@ import base64
 import codecs
 import csv
 import re
+from collections import deque
 from typing import NamedTuple
 
 import numpy as np
@@ -30,6 +31,7 @@ _EXPECTED = re.compile(rb"\A(\x1b\[[\d;]*m|\s)*([IDV] \(\d+\)|\Z)|compensate_gai
 # How a row or the header opens once a spreadsheet has saved it.
 _SAVED_AGAIN = re.compile(rb'(?:\xef\xbb\xbf)?(?:"(?:CSI_DATA|type)"[,;\t]|(?:CSI_DATA|type)[;\t])')
 _LARGEST_PHASE = 3  # radians, cut to a whole number
+_ROWS_TO_TELL = 32  # the Tool's builds apart. One row of pairs can lack a negative value by chance
 _LEGACY_FIELD = 128  # values in the legacy training field, which comes first in every packet
 
 
@@ -70,10 +72,18 @@ _HEADER_NAMES = (
 class _Row(NamedTuple):
     sender: str
     channel: int
-    packing: Packing
     tick: int
     rssi: float
     values: NDArray[np.int32]
+    length: int
+    first_word: int | None
+    secondary_channel: int | None
+
+    @property
+    def may_be_amplitudes(self) -> bool:
+        """Whether it is from the ESP32 CSI Tool, which can print one value per tone, and short."""
+        count = len(self.values)
+        return self.first_word is None and not count % (_LEGACY_FIELD // 2) and count < self.length
 
 
 class Esp32Decoder(Decoder):
@@ -85,6 +95,9 @@ class Esp32Decoder(Decoder):
         super().__init__()
         self._pending = b""
         self._columns = dict(_KNOWN_COLUMNS)
+        self._held: list[_Row] = []
+        self._has_pairs = False
+        self._signs: deque[bool] = deque(maxlen=_ROWS_TO_TELL)  # whether a value was negative
 
     @classmethod
     def recognise(cls, opening: bytes) -> "Esp32Decoder | None":
@@ -108,12 +121,29 @@ class Esp32Decoder(Decoder):
             if begun := len(_START.findall(line)):  # a row that was cut runs into the next
                 sound = [row for match in _ROW.finditer(line) if (row := self._row(match))]
                 self.lost += begun - len(sound)
-                rows += sound
+                rows += [packed for row in sound for packed in self._take(row)]
             elif b"local_timestamp" in line:
                 self._read_header(line)
             elif not _EXPECTED.search(line):
                 self.chatter += 1
+        rows += self._release() if is_last else []
         return self._blocks(rows) if rows else []
+
+    def _take(self, row: _Row) -> list[tuple[_Row, Packing]]:
+        """Hold the first rows back until they show which build of the Tool printed them."""
+        self._held.append(row)
+        if row.may_be_amplitudes and not self._has_pairs:
+            self._signs.append(row.values.min() < 0)
+            self._has_pairs = sum(self._signs) > 1  # a single one may be damage
+        is_open = not self._has_pairs and self._signs and len(self._held) < _ROWS_TO_TELL
+        return [] if is_open and len(self._signs) < _ROWS_TO_TELL else self._release()
+
+    def _release(self) -> list[tuple[_Row, Packing]]:
+        held, self._held = self._held, []
+        has_pairs = self._has_pairs or 2 * sum(self._signs) >= len(self._signs)
+        packed = [each for row in held if (each := _packed(row, has_pairs))]
+        self.lost += len(held) - len(packed)
+        return packed
 
     def _read_header(self, line: bytes) -> None:
         names = [name.strip(b' "') for name in line.split(b",")]
@@ -141,34 +171,40 @@ class Esp32Decoder(Decoder):
             values = np.fromstring(match[2].replace(b",", b" "), np.int32, sep=" ")
         else:
             values = np.frombuffer(base64.b64decode(match[3]), np.int8).astype(np.int32)
-        has_bad_start = first_word != 0
-        if first_word is None and not len(values) % (_LEGACY_FIELD // 2) and len(values) < length:
-            if values.min() >= 0:  # the ESP32 CSI Tool's build that prints each tone's amplitude
-                values, has_bad_start = np.column_stack([0 * values, values]).ravel(), False
-            elif 2 * len(values) == length and np.abs(values).max() <= _LARGEST_PHASE:
-                return None
-        # The ESP32 CSI Tool may print fewer fields than the radio gave, and csi_recv may unpack
-        # 12-bit values. Any other count means that a value was dropped, which shifts the rest.
-        is_whole_fields = first_word is None and len(values) % _LEGACY_FIELD == 0
-        is_unpacked = (length, len(values)) == (esp32_tones.PACKED, esp32_tones.UNPACKED)
-        if len(values) % 2 or not (len(values) == length or is_whole_fields or is_unpacked):
-            return None
-        packing = esp32_tones.packing_of(values, secondary, has_bad_start)
         strength = rssi if rssi and -128 <= rssi < 0 else np.nan
-        return _Row(sender, channel or 0, packing, tick, strength, values)
+        return _Row(sender, channel or 0, tick, strength, values, length, first_word, secondary)
 
-    def _blocks(self, rows: list[_Row]) -> list[Block]:
-        times = self._seconds(np.array([row.tick for row in rows]))
-        rssi = np.array([row.rssi for row in rows], float)
+    def _blocks(self, packed: list[tuple[_Row, Packing]]) -> list[Block]:
+        times = self._seconds(np.array([row.tick for row, _ in packed]))
+        rssi = np.array([row.rssi for row, _ in packed], float)
 
         def decode(places: Places) -> Block:
-            sender, channel, packing, *_ = rows[places[0]]
-            values = np.array([rows[place].values for place in places])
+            first, packing = packed[places[0]]
+            values = np.array([packed[place][0].values for place in places])
             layout, csi = esp32_tones.unpack(values, packing)
-            layout = layout._replace(carrier=carrier_of(channel))
-            return Block(sender, layout, times[places], csi[..., None, None], rssi[places])
+            layout = layout._replace(carrier=carrier_of(first.channel))
+            return Block(first.sender, layout, times[places], csi[..., None, None], rssi[places])
 
-        return in_blocks([row[:3] for row in rows], decode)
+        return in_blocks([(row.sender, row.channel, packing) for row, packing in packed], decode)
+
+
+def _packed(row: _Row, has_pairs: bool) -> tuple[_Row, Packing] | None:
+    """Return a row with its values as pairs, and their order. A damaged row gives None."""
+    values, length, has_bad_start = row.values, row.length, row.first_word != 0
+    if row.may_be_amplitudes:
+        is_phases = 2 * len(values) == length and np.abs(values).max() <= _LARGEST_PHASE
+        if is_phases if has_pairs else values.min() < 0:
+            return None
+        if not has_pairs:
+            values, has_bad_start = np.column_stack([0 * values, values]).ravel(), False
+    # The ESP32 CSI Tool may print fewer fields than the radio gave, and csi_recv may unpack
+    # 12-bit values. Any other count means that a value was dropped, which shifts the rest.
+    is_whole_fields = row.first_word is None and len(values) % _LEGACY_FIELD == 0
+    is_unpacked = (length, len(values)) == (esp32_tones.PACKED, esp32_tones.UNPACKED)
+    if len(values) % 2 or not (len(values) == length or is_whole_fields or is_unpacked):
+        return None
+    packing = esp32_tones.packing_of(values, row.secondary_channel, has_bad_start)
+    return row._replace(values=values), packing
 
 
 def _with_commas(line: bytes) -> bytes:
