@@ -9,8 +9,9 @@ import sys
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any
 
 import httpx
@@ -32,6 +33,7 @@ TransferError = (inflatable_utils.ObjectPullError, inflatable_utils.ObjectPushEr
 
 _FIRST_PAUSE = 0.1  # seconds before a part that the server is still uploading is asked for again
 _BUSY_MILLISECONDS = 20_000  # within a client's timeout of 30 s. Flower's own is 5 s
+_UNKNOWN_KEY = "No SuperNode found with the given public key"
 _PROBE = "Heartbeat interval 0.0 is out of bounds"
 
 
@@ -164,6 +166,26 @@ def _answer_as_addressee(message: Message) -> None:
     TaskIdentity.node_id = message.metadata.dst_node_id
 
 
+def in_one_transaction(handler: Callable[..., Any]) -> Callable[..., Any]:
+    """Make a handler atomic, so that a message counts as delivered only if it is returned."""
+    from sqlalchemy import text
+
+    def atomic(request: Any, state: Any, *more: Any, **named: Any) -> Any:
+        with state.session() as session:
+            session.execute(text("BEGIN IMMEDIATE"))
+            return handler(request, state, *more, **named)
+
+    return atomic
+
+
+def _reword_refusal(record: logging.LogRecord) -> bool:
+    """A receiver may start before its key is registered, and it waits. That is no error."""
+    if _UNKNOWN_KEY in record.getMessage():
+        record.levelno, record.levelname = logging.INFO, "INFO"
+        record.msg, record.args = "A receiver waits, since its key is not registered", ()
+    return _PROBE not in record.getMessage()
+
+
 def run_superlink() -> None:
     """Run `flower-superlink`, so that a busy database loses nothing.
 
@@ -174,6 +196,8 @@ def run_superlink() -> None:
     from flwr.server.superlink.linkstate.sql_linkstate import SqlLinkState
     from flwr.supercore import sql_mixin
     from flwr.superlink.cli import flower_superlink
+    from flwr.superlink.servicer.fleet import fleet_handlers
+    from flwr.superlink.servicer.runtime import runtime_handlers
     from sqlalchemy import Engine, ExceptionContext, event, text
     from starlette.exceptions import HTTPException
 
@@ -199,9 +223,11 @@ def run_superlink() -> None:
 
     SqlLinkState.store_message_and_object_tree = store_again  # type: ignore[assignment]
     SqlLinkState.store_object = store_part_again  # type: ignore[assignment]
+    for handlers in (vars(fleet_handlers), vars(runtime_handlers)):
+        handlers["pull_messages"] = in_one_transaction(handlers["pull_messages"])
     pragmas = dict(vars(sql_mixin)["SQLITE_PRAGMAS"], busy_timeout=str(_BUSY_MILLISECONDS))
     vars(sql_mixin)["SQLITE_PRAGMAS"] = tuple(pragmas.items())
-    logging.getLogger("flwr").addFilter(lambda record: _PROBE not in record.getMessage())
+    logging.getLogger("flwr").addFilter(_reword_refusal)
     logging.getLogger("uvicorn.access").addFilter(lambda r: not r.getMessage().endswith(" 200"))
     flower_superlink()
 
@@ -211,13 +237,19 @@ def _work(node: Connection) -> None:
     from flwr.cli.install import install_from_fab
     from flwr.supercore.object_ref import load_app
 
-    folder = install_from_fab(node.recv_bytes(), skip_prompt=True)
-    reference = get_project_config(folder)["tool"]["flwr"]["app"]["components"]["clientapp"]
+    bundle = node.recv_bytes()
+
+    @cache
+    def installed() -> tuple[str, Path]:
+        folder = install_from_fab(bundle, skip_prompt=True)
+        return get_project_config(folder)["tool"]["flwr"]["app"]["components"]["clientapp"], folder
+
     while True:
         context = serde.context_from_proto(message_pb2.Context.FromString(node.recv_bytes()))
         message = unpacked(node.recv_bytes())
         _answer_as_addressee(message)
         try:
+            reference, folder = installed()  # here, so that the server is told if it fails
             reply = load_app(reference, ImportError, folder)(message, context)
         except Exception as error:  # the app may raise anything
             traceback.print_exc()

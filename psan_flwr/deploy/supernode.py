@@ -76,10 +76,16 @@ class SuperNode:
         FLOWER_LOG.info("Connected to %s", self._credentials[0])
 
     def _beat(self) -> None:
+        warnings = Once()
         while self._is_in.wait():
-            with suppress(httpx.HTTPError):
-                self._fleet.beat()
-                self._pulse.touch()
+            try:
+                with suppress(httpx.HTTPError):
+                    self._fleet.beat()
+                    self._pulse.touch()
+            except OSError as error:
+                warnings.warn(
+                    f"{self._pulse} can't be written ({error.strerror}), so health checks will fail"
+                )
             time.sleep(_BEAT_EVERY)
 
     def _answer_messages(self) -> None:

@@ -1,13 +1,20 @@
 """The process in which a node runs the server's app. It lasts a run, and imports once."""
 
+import signal
 import subprocess
 import sys
+import time
+from contextlib import suppress
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
+from threading import Timer
 
 from flwr.app import Message
 
 from psan_flwr.deploy import flower_internals
+from psan_flwr.log import FLOWER_LOG
+
+_LAST_MOMENTS = 5.0  # seconds from closing its pipe, in which a dying process sets its status
 
 
 class Worker:
@@ -18,16 +25,32 @@ class Worker:
         self._running: tuple[subprocess.Popen[bytes], Connection] | None = None
 
     def answer(self, message: Message) -> Message:
-        """Give the app's reply, or an error if its process dies."""
+        """Return the app's reply, or an error if its process dies or outlasts the message."""
+        is_new = self._running is None
+        process, pipe = self._running = self._running or _started()
+        watchdog = Timer(message.metadata.ttl, process.kill)
+        watchdog.daemon, began = True, time.monotonic()
+        watchdog.start()
         try:
-            pipe = self._started()
+            if is_new:
+                pipe.send_bytes(self._bundle)
             pipe.send_bytes(self._context)
             pipe.send_bytes(flower_internals.packed(message))
             self._context = pipe.recv_bytes()
             return flower_internals.unpacked(pipe.recv_bytes())
         except (EOFError, OSError):
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(_LAST_MOMENTS)
             self.rest()
-            return flower_internals.failure(message, "its process died, perhaps for lack of memory")
+            cause = f"its process died, with exit status {process.returncode}"
+            if time.monotonic() - began >= message.metadata.ttl:
+                cause = f"its app did not answer within {message.metadata.ttl:g} s, and was ended"
+            elif process.returncode == -signal.SIGKILL:
+                cause = "its process was killed, perhaps for lack of memory"
+            FLOWER_LOG.warning("No answer to %s: %s", message.metadata.message_type, cause)
+            return flower_internals.failure(message, cause)
+        finally:
+            watchdog.cancel()
 
     def rest(self) -> None:
         """End the process and give its memory back. The app's `context.state` stays."""
@@ -37,12 +60,10 @@ class Worker:
             process.kill()
             process.wait()
 
-    def _started(self) -> Connection:
-        if self._running is None:
-            ours, theirs = Pipe()
-            with theirs:
-                # -P: the script's neighbours must not hide libraries of the same name.
-                command = [sys.executable, "-P", flower_internals.__file__, str(theirs.fileno())]
-                self._running = subprocess.Popen(command, pass_fds=[theirs.fileno()]), ours
-            ours.send_bytes(self._bundle)
-        return self._running[1]
+
+def _started() -> tuple[subprocess.Popen[bytes], Connection]:
+    ours, theirs = Pipe()
+    with theirs:
+        # -P: the script's neighbours must not hide libraries of the same name.
+        command = [sys.executable, "-P", flower_internals.__file__, str(theirs.fileno())]
+        return subprocess.Popen(command, pass_fds=[theirs.fileno()]), ours

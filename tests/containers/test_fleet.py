@@ -107,7 +107,6 @@ def test_folders_and_volumes_of_the_last_release_are_upgraded(fleet):
 
 def test_the_guide_gives_an_unlabelled_receiver_a_model_that_it_predicts_with(fleet):
     server, garage = fleet.stacks["server"], fleet.stacks["garage"]
-    earlier = len(server.logs("superlink"))
     assert "ok: data" in garage.sh(guide("run --rm check"))
     assert "Delivered 4 models" in server.sh(guide('output-dir="outputs/first"'))
     assert json.loads((server.folder / "first/summary.json").read_text())["plan"]["targets"] == [
@@ -122,7 +121,8 @@ def test_the_guide_gives_an_unlabelled_receiver_a_model_that_it_predicts_with(fl
     right = sum(answer == label for answer, label in zip(answers, labels, strict=True))
     print(f"garage, without labels, names {right} of its {len(labels)} captures")
     assert right > 1.5 * len(labels) / len(set(labels))
-    assert not ERRORS.search(server.logs("superlink")[earlier:])
+    logs = (line for stack in fleet.stacks.values() for line in stack.logs().splitlines())
+    assert not list(filter(ERRORS.search, logs))
 
 
 def test_a_wrong_setting_gives_its_message_alone(fleet):

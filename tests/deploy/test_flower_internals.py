@@ -24,6 +24,7 @@ RELIED_ON = {
     "common.config:get_fused_config_from_fab": "59c2e88a",
     "common.serde": "a158d6bd",
     "superlink.servicer.fleet.fleet_handlers": "117665fa",
+    "superlink.servicer.runtime.runtime_handlers:pull_messages": "8c998d6d",
     "server.superlink.linkstate.sql_linkstate": "4c8fc659",
 }
 

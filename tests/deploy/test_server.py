@@ -1,5 +1,6 @@
 """A real SuperLink behind a real nginx, with no run: checks, health and revoking."""
 
+import re
 import shutil
 import socket
 import ssl
@@ -43,6 +44,8 @@ def test_check_health_and_revoking_through_a_servers_life(toy_data, tmp_path, ps
         server.operate("revoke", "rx1")
         assert fleet.status() == ({"rx0": "never connected", "rx1": "revoked"}, [])
         assert "psan: key: " in check(name="rx1")
+        assert "A receiver waits" in server.log("superlink")
+        assert not re.search("ERROR|PUBLIC KEY", server.log("superlink"))
         node = fleet.machines["rx0"]
         node.start("node")
         wait_until(lambda: node.is_healthy("node"), 90)

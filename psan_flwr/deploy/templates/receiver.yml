@@ -86,7 +86,8 @@ services:
       SOURCE: ${SOURCE:-}
       PSAN_MQTT_PASSWORD: ${PSAN_MQTT_PASSWORD:-}
     # It sees every device come and go, and may open only serial ones: ttyS, ttyACM, ttyUSB, ttyAMA.
-    device_cgroup_rules: ["c 4:* rw", "c 166:* rw", "c 188:* rw", "c 204:* rw"]
+    # Under major 4, the minors below 64 are the host's consoles.
+    device_cgroup_rules: [{% for minor in range(64, 96) %}"c 4:{{ minor }} rw", {% endfor %}"c 166:* rw", "c 188:* rw", "c 204:* rw"]
     tmpfs: [/tmp, /host/dev/pts, /host/dev/shm] # hides the host's terminals and shared memory
     group_add: ["${SERIAL_GROUP:-20}"] # dialout's number on Debian
     network_mode: host # broadcasts don't cross Docker's bridge
