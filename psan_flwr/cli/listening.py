@@ -47,7 +47,7 @@ class _Sensor:
         room = self._options.room if len(self.stations) > 1 else ""
         name = self._options.name or room or self.name
         is_there = any(stream.source.is_finished for stream in self.stations)
-        self._mqtt = GestureSensor(broker, name, self._gestures, is_there)
+        self._mqtt = GestureSensor(broker, name, self._gestures, is_there, self._options.activities)
         stack.enter_context(closing(self._mqtt.connection))
         self._motion.sensor = MotionSensor(broker, name, is_there)
         stack.enter_context(closing(self._motion.sensor.connection))

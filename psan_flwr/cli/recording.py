@@ -86,12 +86,12 @@ def _labelled(stream: Stream, segmenter: Segmenter, labels: list[str]) -> Labell
         if earlier := stream.segments(segmenter):
             LOG.warning("Passed over: %d movements that were in the file before", len(earlier))
         since = stream.seconds_heard
-    movements = _whole(segment for segment in heard() if segment.start > since)
+    movements = (segment for segment in heard() if segment.start > since)
     pairs = _prompted(stream, movements, labels)
     if source.is_finished:
         try:
             found = list(pairs)
-            _check_no_more(list(movements), labels)
+            _check_no_more(list(_whole(movements)), labels)
         except StreamError as error:
             raise StreamError(
                 f"{error} Nothing is kept; record without --labels, and then use `psan label`."
@@ -102,13 +102,13 @@ def _labelled(stream: Stream, segmenter: Segmenter, labels: list[str]) -> Labell
     # A pipe that runs ahead of the clock replays a recording, and may have more.
     if source.is_pipe and stream.seconds_heard > time.monotonic() - began + LONGEST_PAUSE:
         is_asking = False
-        _check_no_more(list(movements), labels)
+        _check_no_more(list(_whole(movements)), labels)
 
 
-def _whole(segments: Iterator[Segment]) -> Iterator[Segment]:
-    """Leave out the movements that can't be one whole gesture."""
+def _whole(segments: Iterator[Segment], label: str = "") -> Iterator[Segment]:
+    """Leave out the movements that can't be one whole gesture. `other` may last any time."""
     for segment in segments:
-        if flaw := segment.flaw:
+        if (flaw := segment.flaw) and (flaw, label.casefold()) != ("too long", "other"):
             span = f"{segment.start:.1f}-{segment.end:.1f} s"
             hint = " for a gesture; --seconds allows longer ones" if flaw == "too long" else ""
             LOG.warning("Passed over: the movement at %s, which was %s%s", span, flaw, hint)
@@ -134,7 +134,8 @@ def _prompted(stream: Stream, movements: Iterator[Segment], labels: list[str]) -
             time.sleep(_GETTING_READY)
             asked = time.time()
         say(f"Now do: {labels[place]} ({place + 1} of {len(labels)})")
-        segment = next((each for each in movements if stream.clock_time(each.end) > asked), None)
+        candidates = _whole(movements, labels[place])
+        segment = next((each for each in candidates if stream.clock_time(each.end) > asked), None)
         if segment is None:
             raise StreamError(f"The stream ended before {', '.join(labels[place:])}.")
         say(f"Caught {segment.end - segment.start:.1f} s of movement.")

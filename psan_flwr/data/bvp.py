@@ -3,7 +3,6 @@
 The motion is real, but the projection has none of a room's echoes or a radio's faults.
 """
 
-
 import numpy as np
 
 from psan_flwr.csi.capture import Real

@@ -11,7 +11,7 @@ from psan_flwr.csi.assembly import MOST_CLIPPED
 from psan_flwr.csi.capture import Real
 from psan_flwr.csi.packets import Block
 from psan_flwr.live.levels import Levels
-from psan_flwr.live.motion import THRESHOLD
+from psan_flwr.live.motion import THRESHOLD, MotionDetector
 from psan_flwr.live.stream import Stream
 
 _GOOD_RATE, _LEAST_RATE = 50.0, 25.0  # packets per second: for all of a hand's band, and for half
@@ -53,7 +53,7 @@ class Verdict:
     dips: int
     """Seconds with under half the usual rate."""
     moving: float
-    """The share of the seconds that showed movement."""
+    """The share of the seconds in which `psan motion` would have detected movement."""
     verdict: str
     """It is "good", "usable" or "poor"."""
     advice: list[str]
@@ -64,6 +64,7 @@ class Monitor:
 
     def __init__(self, stream: Stream) -> None:
         self._stream, self._meter = stream, Levels()
+        self._motion, self._moving_seconds = MotionDetector(0, meter=self._meter), set[float]()
         self._blocks: list[Block] = []
         self._levels: list[float] = []
         self._before: Real = np.zeros(0)  # the time of the last second's last packet
@@ -79,6 +80,8 @@ class Monitor:
                 if count:
                     self._blocks.append(block.part(slice(count)))
                     self._levels += [each.level for each in self._meter.add(self._blocks[-1])]
+                    if list(self._motion.hear(self._blocks[-1:])) or self._motion.is_moving:
+                        self._moving_seconds.add(self._end)
                 block = block.part(slice(count, None))
                 if len(block.times):
                     yield self._close_second()
@@ -124,10 +127,8 @@ class Monitor:
             round(float(np.mean([each.clipped for each in seconds])), 3),
             round(float(np.median(levels)), 1),
         )
-        dips, moving = (
-            int((rates < _DIP * np.median(rates)).sum()),
-            float((levels > THRESHOLD).mean()),
-        )
+        dips = int((rates < _DIP * np.median(rates)).sum())
+        moving = min(1.0, len(self._moving_seconds) / len(seconds))
         source = self._stream.source
         bits = _BITS_PER_BYTE * self._stream.decoder.bytes_fed / max(whole.time, 1)
         is_full = source.path.is_char_device() and bits > _FULL_PORT * source.baud
@@ -140,7 +141,7 @@ class Monitor:
             whole,
             float(rates.min()),
             dips,
-            round(moving, 2),
+            math.ceil(100 * moving) / 100,
             word,
             [*faults, *_hints(whole, moving)],
         )

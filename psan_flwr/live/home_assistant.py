@@ -20,11 +20,18 @@ class GestureSensor:
     """An `event` entity."""
 
     def __init__(
-        self, broker: Broker, name: str, classes: Sequence[str], is_available: bool
+        self,
+        broker: Broker,
+        name: str,
+        classes: Sequence[str],
+        is_available: bool,
+        has_activities: bool = False,
     ) -> None:
         self._name, self._root = name, f"psan/{_identifier(name)}"
         self._classes, states = classes, gesture_states(name, classes, is_available)
-        self.connection = Connection(broker, f"{self._root}/availability", states)
+        stale = [*_discovery("sensor", name, "_activity", {}), f"{self._root}/activity"]
+        obsolete = [] if has_activities else stale
+        self.connection = Connection(broker, f"{self._root}/availability", states, obsolete)
 
     def update(self, classes: Sequence[str], is_available: bool) -> None:
         """Announce other classes, or that the radio has stopped or come back."""

@@ -1,15 +1,16 @@
 """A connection to an MQTT broker that comes back by itself, and says why it is away."""
 
+import secrets
 import ssl
 import sys
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from paho.mqtt.client import Client
+from paho.mqtt.client import Client, MQTTMessage
 from paho.mqtt.enums import CallbackAPIVersion
 from paho.mqtt.reasoncodes import ReasonCode
 
@@ -34,18 +35,34 @@ class Broker:
 class Connection:
     """Publishes for one sensor. Close it to say that the sensor is offline."""
 
-    def __init__(self, broker: Broker, availability: str, states: Mapping[str, str]) -> None:
+    def __init__(
+        self,
+        broker: Broker,
+        availability: str,
+        states: Mapping[str, str],
+        obsolete: Collection[str] = (),
+        commands: Mapping[str, Callable[[bytes], None]] | None = None,
+    ) -> None:
         """Connect. A broker that is away is waited for, and one that can never work is an error.
 
-        `states` are the retained messages by topic, among them that of `availability`.
+        `states` are the retained messages by topic, among them that of `availability`. Retained
+        messages under the `obsolete` topics are removed. `commands` are called, in another thread,
+        with each new message of their topic.
         """
         scheme, host, port, user = _parsed(broker.url)
         if broker.password and not user:
             raise StreamError("A password needs a user: mqtt://USER@HOST.")
-        self._availability, self._states = availability, dict(states)
+        # Reading its own messages back shows a broker that drops them, and a second sensor that
+        # has this name. MQTT 3.1.1 reports neither.
+        self._instance, self._token = f"{availability}/instance", secrets.token_hex(8)
+        self._availability, self._states = availability, {self._instance: self._token, **states}
+        self._obsolete, self._commands = obsolete, commands or {}
+        self._unconfirmed, self._confirmed = set(self._states), threading.Event()
+        self._check = threading.Timer(_PATIENCE, self._check_confirmed)
+        self._check.daemon = True
         self._troubles, self._lock = Once(f"The broker {host}:{port} "), threading.Lock()
         self._answered, self._refusal = threading.Event(), ""
-        self._was_refused = False
+        self._was_refused = self._was_accepted = self._has_twin = False
         # Under a fixed id the broker ends our dead connection at once. Its will would else come
         # long after we are back, and leave the sensor offline.
         self._client = client = Client(CallbackAPIVersion.VERSION2, availability.replace("/", "."))
@@ -56,7 +73,8 @@ class Connection:
         client.reconnect_delay_set(1, 10)
         client.on_connect = lambda _, __, ___, reason, ____: self._connected(reason)
         client.on_connect_fail = lambda *_: self._failed(sys.exception())
-        client.on_disconnect = lambda *_: self._failed(None)
+        client.on_disconnect = lambda *_: self._disconnected()
+        client.on_message = lambda _, __, message: self._received(message)
         client.connect_async(host, port, keepalive=_KEEPALIVE)
         client.loop_start()
         self._answered.wait(_PATIENCE)
@@ -68,7 +86,7 @@ class Connection:
         """Send a message once at most: one that came late, after a reconnection, would mislead."""
         if self._client.is_connected():
             self._client.publish(topic, payload, qos=0)
-        else:
+        elif not self._has_twin:
             self._failed(None)
 
     def retain(self, states: Mapping[str, str]) -> None:
@@ -84,6 +102,10 @@ class Connection:
     def close(self) -> None:
         """Say goodbye, after the messages that are still on their way."""
         self._client.on_disconnect = None
+        self._check.cancel()
+        if self._client.is_connected():
+            self._confirmed.wait(_PATIENCE / 5)
+            self._check_confirmed()
         with suppress(RuntimeError, ValueError):  # if it is away, it has our will
             last = self._client.publish(self._availability, "offline", qos=1, retain=True)
             last.wait_for_publish(_PATIENCE)
@@ -100,9 +122,45 @@ class Connection:
             self._refused(f"refuses us: {reason}")
         else:
             self._troubles.forget("away")
+            self._was_accepted = True
+            topics = {self._instance, *self._unconfirmed, *self._obsolete, *self._commands}
+            self._client.subscribe([(topic, 0) for topic in sorted(topics)])
             with self._lock:
                 self._publish(self._states)
+            if self._check.ident is None:
+                self._check.start()
         self._answered.set()
+
+    def _disconnected(self) -> None:
+        if not self._was_accepted:  # otherwise the next attempt will show why
+            self._failed(None)
+        self._was_accepted = False
+
+    def _received(self, message: MQTTMessage) -> None:
+        topic, is_new = message.topic, not message.retain
+        if topic in self._commands and is_new:  # a retained command would repeat at each start
+            self._commands[topic](message.payload)
+        elif topic in self._obsolete and message.payload:
+            self._publish({topic: ""})
+        elif topic == self._instance and message.payload != self._token.encode():
+            self._has_twin = topic not in self._unconfirmed  # else it is our predecessor's
+            if self._has_twin:
+                self._troubles.warn(
+                    f"has another sensor at {self._availability.rpartition('/')[0]}, and the two "
+                    "keep disconnecting each other. Stop one, or give it another --name"
+                )
+        elif is_new:
+            self._unconfirmed = self._unconfirmed - {topic}
+            if not self._unconfirmed:
+                self._confirmed.set()
+
+    def _check_confirmed(self) -> None:
+        if (topics := self._unconfirmed) and self._client.is_connected():
+            self._troubles.warn(
+                f"does not pass on what is published to {min(topics)}. Its ACL must let this user "
+                "read and write psan/# and homeassistant/#",
+                "denied",
+            )
 
     def _failed(self, error: BaseException | None) -> None:
         if isinstance(error, ssl.SSLCertVerificationError):

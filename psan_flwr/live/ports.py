@@ -5,6 +5,7 @@ import math
 import re
 import select
 import socket
+import sys
 import time
 from collections.abc import Generator
 from contextlib import ExitStack, suppress
@@ -17,10 +18,17 @@ from psan_flwr.csi.formats import esp32, nexmon
 from psan_flwr.errors import StreamError
 from psan_flwr.log import Once
 
+_TERMINAL_ERRORS: tuple[type[Exception], ...] = ()
+if sys.platform != "win32":
+    import termios
+
+    _TERMINAL_ERRORS = (termios.error,)  # which pyserial lets through, and which is no OSError
+
 PACE = 0.1  # seconds for which bytes gather before they are decoded, which saves most of the work
 BLOCK = 2**16  # bytes
 _GONE = 5.0  # seconds of silence, after which another board may take a port
 _RETRY = 0.25  # seconds
+_NUMBERED_PORT = re.compile(r"(tty(?:USB|ACM))\d+")
 _PORT_NAME = re.compile(r"COM\d+|(/host)?/dev/.*|(.*/)?(tty|cu\.)[^/]*")
 
 Reads = Generator[bytes, None, None]
@@ -34,28 +42,30 @@ def is_port_name(name: str) -> bool:
 
 def serial_reads(port: str, baud: int, waits: bool, troubles: Once) -> Reads:
     """Read a port for ever. Unless it `waits`, one that can't be opened at first is an error."""
-    has_worked = was_missing = False
-    alias: Path | None = None
-    others: set[Path] | None = None  # the ports that were there when ours went
+    board, has_worked, is_settling = _Board(Path(port)), False, False
     while True:
-        path = Path(port) if others is None else _found_again(Path(port), alias, others)
+        path = board.find()
         try:
+            if path is None:
+                raise FileNotFoundError(errno.ENOENT, port)
             # Two readers of one port would each get a part of the bytes.
             with serial.Serial(str(path), baud, timeout=PACE, exclusive=True) as line:
-                has_worked, alias, others = True, _alias_of(path), None
+                has_worked = True
+                board.found_at(path)
                 with suppress(OSError):  # a pseudo-terminal has no such lines
                     line.rts = False  # in this order, or some boards restart or stay in reset
                     line.dtr = False
                 while True:
                     yield line.read(BLOCK)
-        except (OSError, ValueError) as error:
+        except (OSError, ValueError, *_TERMINAL_ERRORS) as error:
             code = getattr(error, "errno", None)
-            was_missing |= not path.exists()
-            cause = _why_not(path, code, error)
+            # A new port gets its permissions, and its driver answers, a moment after it appears.
+            is_settling |= not Path(port).exists() or isinstance(error, _TERMINAL_ERRORS)
+            cause = _why_not(Path(port), code, error)
             if has_worked:
-                others = _siblings(Path(port)) - {path} if others is None else others
+                board.lost()
                 troubles.warn("the port is gone; is the cable pulled? Waiting for it", "stopped")
-            elif waits and was_missing:  # a new port gets its permissions a moment later
+            elif waits and is_settling:
                 troubles.warn(
                     f"the port {cause}. Waiting for it", "stopped" if code == errno.ENOENT else None
                 )
@@ -65,23 +75,52 @@ def serial_reads(port: str, baud: int, waits: bool, troubles: Once) -> Reads:
             yield b""
 
 
-def _alias_of(port: Path) -> Path | None:
-    """Find the name that Linux gives a board by its serial number, if it has one."""
-    links = sorted(port.parent.glob("serial/by-id/*"))
-    return next((link for link in links if link.resolve() == port.resolve()), None)
+class _Board:
+    """Follows one board, which may get another number when it is plugged in again."""
+
+    def __init__(self, port: Path) -> None:
+        self._port = self._device = port
+        self._link: Path | None = None
+        self._others: set[Path] | None = None  # the ports that have stayed since ours went
+
+    def found_at(self, path: Path) -> None:
+        """Note the device, and the link by which Linux names the board, if it has one."""
+        self._device, self._others = _device_of(path), None
+        links = sorted(self._port.parent.glob("serial/by-id/*"))
+        links = [self._port] if self._port != _device_of(self._port) else links
+        self._link = next((link for link in links if _device_of(link) == self._device), None)
+
+    def lost(self) -> None:
+        """Note the other boards, none of which may be taken for this one."""
+        if self._others is None:
+            self._others = _siblings(self._device) - {self._device}
+
+    def find(self) -> Path | None:
+        """Return the port to open, or None while the board is away."""
+        if self._others is None:
+            return self._port
+        present = _siblings(self._device)
+        self._others &= present
+        # Boards without a serial number share one link, which passes to the one that stays.
+        if self._link and _device_of(self._link) not in self._others:
+            return self._link
+        new = present - self._others
+        if not self._link and (self._device in new or not present):
+            return self._device
+        return new.pop() if len(new) == 1 else None
+
+
+def _device_of(port: Path) -> Path:
+    """Follow a link, such as one in /dev/serial, to the numbered port that it stands for."""
+    if port.is_symlink() and not _NUMBERED_PORT.fullmatch(port.name):
+        with suppress(OSError):
+            return (target := port.parent / port.readlink()).parent.resolve() / target.name
+    return port
 
 
 def _siblings(port: Path) -> set[Path]:
-    family = re.fullmatch(r"(tty(?:USB|ACM))\d+", port.name)
+    family = _NUMBERED_PORT.fullmatch(port.name)
     return set(port.parent.glob(f"{family[1]}*")) if family else set()
-
-
-def _found_again(port: Path, alias: Path | None, others: set[Path]) -> Path:
-    """A board that is plugged in again may get another number, and another board its old one."""
-    if alias or port.exists():
-        return alias or port
-    new = _siblings(port) - others
-    return new.pop() if len(new) == 1 else port
 
 
 def _why_not(port: Path, code: int | None, error: Exception) -> str:

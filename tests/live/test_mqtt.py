@@ -57,7 +57,7 @@ def test_it_reconnects_and_sends_no_stale_event(broker, caplog):
 
 def test_any_name_gives_a_plain_topic_and_a_password_stays_out_of_the_url(broker):
     with closing(sensor(broker.url, "küche/#").connection):
-        wait_until(lambda: len(broker.messages) == 2, 30)
+        wait_until(lambda: len(broker.messages) == 3, 30)
     assert all("/k_che__-" in topic for topic in broker.messages)
     with pytest.raises(PSANError, match=PASSWORD_VARIABLE):
         sensor(broker.url.replace("@", ":secret@"))
@@ -108,3 +108,27 @@ def test_a_sensor_whose_board_is_missing_waits_and_is_offline(broker, model_file
         wait_until(lambda: broker.under("psan/rx4/availability"), 30)
         process.terminate()
     assert (process.returncode, set(broker.under("psan/rx4/availability"))) == (0, {"offline"})
+
+
+def test_two_sensors_with_one_name_are_told_so(broker, caplog):
+    with closing(sensor(broker.url).connection), closing(sensor(broker.url).connection):
+        wait_until(lambda: "another sensor at psan/a" in caplog.text, 30)
+    assert "can't be reached" not in caplog.text
+
+
+def test_a_broker_that_denies_publishing_is_named(caplog):
+    Path("acl").write_text("user home\ntopic readwrite psan/#\n")
+    with closing(Broker("acl_file acl\n")) as broker:
+        broker.start()
+        sensor(broker.url).connection.close()
+    assert "does not pass on what is published to homeassistant/" in caplog.text
+
+
+def test_an_entity_that_a_restart_no_longer_has_is_removed(broker, model_file, psan, monkeypatch):
+    monkeypatch.setenv(PASSWORD_VARIABLE, "sésame")
+    Path("log").write_bytes(as_dat(planted_stream(["wave"])))
+    for flags in (["--activities"], []):
+        assert psan("listen", model_file, "log", "--mqtt", broker.url, *flags)[0] == 0
+    configs = broker.under("homeassistant/sensor/psan/rx4_activity/config")
+    wait_until(lambda: len(configs) == 2, 30)
+    assert ("Activity" in configs[0], configs[1]) == (True, "")

@@ -11,7 +11,7 @@ from psan_flwr import load_model
 from psan_flwr.data import recorder, sheet
 from psan_flwr.data.manifest import manifest_catalog
 from psan_flwr.errors import StorageError
-from tests.support.captures import RECORD, as_dat, planted_stream
+from tests.support.captures import RECORD, as_dat, planted, planted_stream
 from tests.support.runs import contents
 from tests.support.streams import later
 
@@ -152,3 +152,13 @@ def test_a_tilde_is_expanded_and_escaped_names_come_back(record, psan, monkeypat
     assert "not UTF-8" in psan("manifest", "~/data")[1]
     listed = manifest_catalog(Path("home/data")).receivers["a/b"]
     assert {recording.label for recording in listed} == {"=1", "+up", "c"}
+
+
+def test_a_long_walk_is_kept_as_other_but_not_as_a_gesture(psan, monkeypatch):
+    monkeypatch.setattr("sys.stdin", io.StringIO())
+    walk, wave = [0] * 30 + [14, 7] * 40, [0] * 30 + [30] * 7 + [5] * 7
+    shifts = [*walk, *wave, *walk, *[0] * 30]
+    Path("log").write_bytes(as_dat(planted(shifts, seconds=len(shifts) / 10)))
+    printed = psan("record", "log", "data", "--receiver", "hall", "--labels", "wave,other")[1]
+    assert [r.label for r in recordings()] == ["wave", "other"]
+    assert printed.count("too long") == 1

@@ -84,3 +84,10 @@ def test_real_still_rooms_give_no_motion_and_busy_ones_give_it_at_once(psan):
         assert [change["time"] < 1.2 for change in changes] == [True] * (
             path.parent.name == "moving"
         )
+
+
+def test_check_and_motion_agree_about_brief_movements(psan):
+    shifts = ([0] * 29 + [20] * 2 + [0] * 9) * 2
+    Path("log").write_bytes(as_dat(planted(shifts, seconds=8)))
+    assert psan("motion", "log", "--hold", 0)[1].count("moving") == 2
+    assert "Nothing moved" not in psan("check", "log")[1]
