@@ -22,8 +22,8 @@ from psan_flwr.data.sheet import FILE_NAME
 from psan_flwr.errors import CaptureError, DataError, SettingsError, StreamError
 from psan_flwr.log import LOG
 from psan_flwr.model import scoring
-from psan_flwr.model.familiarity import TOLERANCES
 from psan_flwr.model.model import Model, Prediction
+from psan_flwr.model.novelty import TOLERANCES
 from psan_flwr.model.room import predict_room
 from psan_flwr.text import spelled_as
 from psan_flwr.training.loading import load_model
@@ -170,7 +170,7 @@ def _score_stream(model: Model, options: Namespace) -> None:
         raise StreamError(f"{options.data} gave no packets.")
 
     def row(name: str, value: float, tolerance: float, threshold: float) -> dict[str, float]:
-        labelled = (each for each in verdicts if each.event.label and each.strangeness <= tolerance)
+        labelled = (each for each in verdicts if each.event.label and each.novelty <= tolerance)
         count = sum(each.event.probability >= threshold for each in labelled)
         return {name: value, "events": count, "events_per_hour": round(3600 * count / seconds, 1)}
 

@@ -28,7 +28,7 @@ class Verdict:
     event: Event
     probabilities: dict[str, float]
     """Of its gestures, which need not sum to 1. It is empty if the model could not be asked."""
-    strangeness: float = 0.0
+    novelty: float = 0.0
 
 
 class Judge:
@@ -47,7 +47,7 @@ class Judge:
         """Go on with this model."""
         self.model, self.segmenter.seconds = model, model.usual_seconds
         self.segmenter.lowest_rate = model.recipe.lowest_rate(model.spec)
-        if model.familiarity is None:
+        if model.detector is None:
             self._troubles.warn(
                 "the model has seen too few gestures at this receiver to tell a strange movement, "
                 "and so labels any. Teach it, or use the receiver's own copy"
@@ -85,15 +85,15 @@ class Judge:
         reason: str | None = segment.flaw
         if reason is None and answer.label not in model.gestures:
             reason = "other"
-        strangeness = float(model.strangeness(analysis.features[None])[0])
-        if reason is None and strangeness > self._tolerance:
+        novelty = float(model.novelty(analysis.features[None])[0])
+        if reason is None and novelty > self._tolerance:
             reason = "unfamiliar"
         event = Event(start, end, None if reason else answer.label, answer.probability, reason)
         return Verdict(
             segment,
             event,
             {name: answer.probabilities[name] for name in model.gestures},
-            strangeness,
+            novelty,
         )
 
 

@@ -21,8 +21,8 @@ from psan_flwr.errors import ModelError
 from psan_flwr.log import LOG
 from psan_flwr.model import model_file
 from psan_flwr.model.examples import NUMBERS_AT_ONCE, Batch, Demonstration, is_among, stacked
-from psan_flwr.model.familiarity import Familiarity
 from psan_flwr.model.network import Network, Outputs, as_arrays
+from psan_flwr.model.novelty import NoveltyDetector
 from psan_flwr.recipes.arrays import ARRAY_RADIO, as_sample
 from psan_flwr.recipes.pipeline import Pipeline
 from psan_flwr.recipes.registry import RECIPES
@@ -96,7 +96,7 @@ class Model:
     """The marks of the captures whose labels that federation used, at any receiver."""
     demonstrations: tuple[Demonstration, ...] = ()
     """What it was taught, so that a later model can be taught the same."""
-    familiarity: Familiarity | None = None
+    detector: NoveltyDetector | None = None
     """What it tells strange movements by."""
     temperature: float = 1.0
     """Divides the logits behind the probabilities that a user is told, which calibrates them."""
@@ -216,7 +216,7 @@ class Model:
         }
         if any(each.heard is not None for each in self.demonstrations):
             taught[model_file.HEARD] = np.array([each.as_heard for each in self.demonstrations])
-        if seen := self.familiarity:
+        if seen := self.detector:
             taught[model_file.EMBEDDINGS], taught[model_file.LIMITS] = seen.embeddings, seen.limits
             taught[model_file.PROFILES] = seen.profiles
         arrays = as_arrays(self.weights, self.network.shapes)
@@ -274,24 +274,26 @@ class Model:
         return outputs
 
     def knowing(self, features: Real, captures: NDArray[np.intp], slack: float) -> "Model":
-        """Give a model that finds strange what is unlike these gestures. See `Familiarity.of`."""
+        """Give a model that finds strange what is unlike these gestures. See `NoveltyDetector.of`."""
         if self.radio == ARRAY_RADIO or not len(features):  # nobody listens to arrays
-            return replace(self, familiarity=None)
-        return replace(self, familiarity=Familiarity.of(*self._traits(features), captures, slack))
+            return replace(self, detector=None)
+        return replace(
+            self, detector=NoveltyDetector.of(*self._descriptors(features), captures, slack)
+        )
 
-    def strangeness(self, features: Real) -> Real:
+    def novelty(self, features: Real) -> Real:
         """Give (captures,) how unlike its gestures these are. Above 1, a listener says so."""
-        if self.familiarity is None:
+        if self.detector is None:
             return np.zeros(len(features))
-        return self.familiarity.strangeness(*self._traits(features))
+        return self.detector.novelty(*self._descriptors(features))
 
     def tolerance_needed(self, features: Real) -> Real:
-        """Give `strangeness`, or infinity for a capture that it takes for no gesture anyway."""
+        """Give `novelty`, or infinity for a capture that it takes for no gesture anyway."""
         names = np.array(self.classes)[self.outputs(features).logits.argmax(axis=1)]
-        return np.where(np.isin(names, self.gestures), self.strangeness(features), np.inf)
+        return np.where(np.isin(names, self.gestures), self.novelty(features), np.inf)
 
-    def _traits(self, features: Real) -> tuple[Real, Real]:
-        return self.recipe.traits(self.scale(features), self.outputs(features).embeddings)
+    def _descriptors(self, features: Real) -> tuple[Real, Real]:
+        return self.recipe.descriptors(self.scale(features), self.outputs(features).embeddings)
 
     def stated(self, logits: Real) -> dict[str, float]:
         """Turn one capture's `logits` into the probabilities that a user is told."""

@@ -8,8 +8,8 @@ import numpy as np
 from psan_flwr.csi.capture import Real
 from psan_flwr.data.recording import movement_ids
 from psan_flwr.model.examples import FROM_NEIGHBOURS, Demonstration
-from psan_flwr.model.familiarity import RUN_SLACK
 from psan_flwr.model.model import Model
+from psan_flwr.model.novelty import RUN_SLACK
 from psan_flwr.receiver.local_data import Part
 from psan_flwr.receiver.receiver import Receiver
 from psan_flwr.seeds import seeded

@@ -91,7 +91,7 @@ class Pipeline(ABC):
         """Give (captures, captures): 1 for equal captures, and 0 for a pair as alike as most."""
         return similarity.blended([similarity.cosines(embeddings), similarity.cosines(inputs)])
 
-    def traits(self, inputs: Real, embeddings: Real) -> tuple[Real, Real]:
+    def descriptors(self, inputs: Real, embeddings: Real) -> tuple[Real, Real]:
         """Give what movements are told strange by: their embeddings, and perhaps profiles."""
         lengths = np.linalg.norm(embeddings, axis=1, keepdims=True) + 1e-30
         return embeddings / lengths**self.strength_discount, np.zeros((len(inputs), 0), np.float32)

@@ -11,8 +11,8 @@ from psan_flwr.csi.doppler import FeatureSpec
 from psan_flwr.errors import ModelError
 from psan_flwr.log import LOG
 from psan_flwr.model import model_file
-from psan_flwr.model.familiarity import RUN_SLACK
 from psan_flwr.model.model import Model
+from psan_flwr.model.novelty import RUN_SLACK
 from psan_flwr.seeds import seeded
 from psan_flwr.storage import write_file
 from psan_flwr.teaching.demonstrations import with_demonstrations
@@ -28,7 +28,7 @@ def keep(model: Model, folder: Path, unlabelled: Real, device: Device) -> None:
             "its model gives every capture the same answer, so training has diverged; lower the "
             "learning-rate"
         )
-    if model.familiarity is None:
+    if model.detector is None:
         answers = np.array(model.classes)[model.log_probabilities(unlabelled).argmax(axis=1)]
         seen = np.flatnonzero(np.isin(answers, model.gestures))[:MOST_CAPTURES]
         model = model.knowing(unlabelled[seen], seen, RUN_SLACK)

@@ -9,8 +9,8 @@ from threadpoolctl import threadpool_limits
 
 from psan_flwr.csi.capture import Real
 from psan_flwr.model.examples import FROM_NEIGHBOURS, stacked
-from psan_flwr.model.familiarity import LESSON_SLACK, RUN_SLACK
 from psan_flwr.model.model import Model
+from psan_flwr.model.novelty import LESSON_SLACK, RUN_SLACK
 from psan_flwr.teaching import confidence
 from psan_flwr.teaching.labelling import CONFIDENT, propagate_labels, worth_labelling
 from psan_flwr.training.devices import Device

@@ -93,8 +93,8 @@ def cast_votes(model: Model, ids: Integers, features: Real) -> Votes:
     """
     probabilities = np.exp(model.log_probabilities(features, as_stated=True))
     rejection, quality = np.zeros(len(ids)), np.nan
-    if model.familiarity and len(ids):
-        odds = np.log(model.strangeness(features) / _REJECTION_LIMIT + 1e-12) / _REJECTION_SOFTNESS
+    if model.detector and len(ids):
+        odds = np.log(model.novelty(features) / _REJECTION_LIMIT + 1e-12) / _REJECTION_SOFTNESS
         rejection = expit(odds).clip(_LEAST_REJECTION, 1 - _LEAST_REJECTION)
     if model.demonstrations:
         rng, labels = seeded("votes", model.receiver), model.demonstrated_labels

@@ -15,9 +15,9 @@ from psan_flwr.log import LOG
 from psan_flwr.model import model_file
 from psan_flwr.model.cnn import Cnn
 from psan_flwr.model.examples import Demonstration
-from psan_flwr.model.familiarity import RUN_SLACK, Familiarity
 from psan_flwr.model.model import Model
 from psan_flwr.model.network import NETWORKS, Network
+from psan_flwr.model.novelty import RUN_SLACK, NoveltyDetector
 from psan_flwr.recipes.arrays import ARRAYS, ArrayPipeline
 from psan_flwr.recipes.pipeline import Builder, Pipeline
 from psan_flwr.recipes.registry import RECIPES, AnyRecipe, open_recipe
@@ -87,7 +87,7 @@ def _model_of(
         trained_on=frozenset(arrays.get(model_file.TRAINED_ON, np.zeros(0)).tolist()),
         inherited=tuple(facts["inherited"]),
         demonstrations=demonstrations_in(arrays, facts),
-        familiarity=_familiarity_in(arrays, pipeline),
+        detector=_detector_in(arrays, pipeline),
         temperature=facts.get("temperature", 1.0),
     )
     try:
@@ -112,14 +112,16 @@ def demonstrations_in(arrays: dict[str, Any], facts: dict[str, Any]) -> tuple[De
     return tuple(map(Demonstration, features, labels, facts["lessons"], heard))
 
 
-def _familiarity_in(arrays: dict[str, Any], recipe: Pipeline) -> Familiarity | None:
+def _detector_in(arrays: dict[str, Any], recipe: Pipeline) -> NoveltyDetector | None:
     if (seen := arrays.get(model_file.EMBEDDINGS)) is None:
         return None
     profiles = arrays.get(model_file.PROFILES, seen[:, :0])
     if model_file.LIMITS in arrays:
-        return Familiarity(seen, profiles, arrays[model_file.LIMITS])
+        return NoveltyDetector(seen, profiles, arrays[model_file.LIMITS])
     # Before version 4, a file held only the plain embeddings.
-    return Familiarity.of(*Pipeline.traits(recipe, seen, seen), np.arange(len(seen)), RUN_SLACK)
+    return NoveltyDetector.of(
+        *Pipeline.descriptors(recipe, seen, seen), np.arange(len(seen)), RUN_SLACK
+    )
 
 
 def open_network(network: str | Builder | None, classes: int, recipe: Pipeline) -> Network:

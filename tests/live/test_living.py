@@ -51,7 +51,7 @@ def test_a_runs_models_leave_a_stranger_alone_unless_they_are_tolerant(receiver,
 def test_a_model_that_cannot_tell_a_stranger_says_so(model, caplog):
     heard(model, as_dat(STRANGER))
     assert "labels any" not in caplog.text
-    assert heard(replace(model, familiarity=None), as_dat(STRANGER))[0].label
+    assert heard(replace(model, detector=None), as_dat(STRANGER))[0].label
     assert caplog.text.count("labels any") == 1
 
 

@@ -19,7 +19,7 @@ _CLOSEST = 0.35  # of the median distance: the least spacing, however alike the 
 
 
 @dataclass(frozen=True, eq=False)
-class Familiarity:
+class NoveltyDetector:
     """Seen gestures, and how far apart they lie. It takes no label, and no test capture."""
 
     embeddings: Real
@@ -32,7 +32,7 @@ class Familiarity:
     @classmethod
     def of(
         cls, embeddings: Real, profiles: Real, captures: NDArray[np.intp], slack: float
-    ) -> "Familiarity | None":
+    ) -> "NoveltyDetector | None":
         """Measure the spacing of rows. Those with one number in `captures` are one's cuts."""
         if len(np.unique(captures)) < _FEWEST:
             return None
@@ -44,7 +44,7 @@ class Familiarity:
         limits = (spacing + spacing.mean()) / 2 + np.log(slack)
         return cls(*(each.astype(np.float32) for each in (embeddings, profiles, limits)))
 
-    def strangeness(self, embeddings: Real, profiles: Real) -> Real:
+    def novelty(self, embeddings: Real, profiles: Real) -> Real:
         """Give (movements,) each one's distance from the seen gestures, where the limit is 1."""
         distances = _log_distances(embeddings, profiles, self.embeddings, self.profiles)
         limits = self.limits[distances.argsort()[:, :_AROUND]].mean(axis=1)
