@@ -106,7 +106,12 @@ def _check_spellings(hellos: Mapping[str, Hello]) -> None:
 def _targets(
     settings: Settings, hellos: Mapping[str, Hello], problems: Mapping[str, str]
 ) -> set[str]:
-    unlabelled = {name for name, hello in hellos.items() if not hello.classes}
+    # Corrections of false events alone don't make a receiver a source.
+    unlabelled = {
+        name
+        for name, hello in hellos.items()
+        if all(spelled_as(label, [settings.other]) for label in hello.classes)
+    }
     labelled, named = (
         hellos.keys() - unlabelled,
         {spelled_as(name, hellos) or name for name in items(settings.targets)},

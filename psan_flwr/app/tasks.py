@@ -68,6 +68,7 @@ def task_of(job: Job) -> Task:
         settings.device,
         plan.sources,
         settings.self_training,
+        settings.other,
     )
 
 

@@ -22,7 +22,7 @@ from psan_flwr.log import LOG
 from psan_flwr.model import model_file
 from psan_flwr.model.examples import NUMBERS_AT_ONCE, Batch, Demonstration, is_among, stacked
 from psan_flwr.model.network import Network, Outputs, as_arrays
-from psan_flwr.model.novelty import NoveltyDetector
+from psan_flwr.model.novelty import Descriptors, NoveltyDetector
 from psan_flwr.recipes.arrays import ARRAY_RADIO, as_sample
 from psan_flwr.recipes.pipeline import Pipeline
 from psan_flwr.recipes.registry import RECIPES
@@ -97,7 +97,7 @@ class Model:
     demonstrations: tuple[Demonstration, ...] = ()
     """What it was taught, so that a later model can be taught the same."""
     detector: NoveltyDetector | None = None
-    """What it tells strange movements by."""
+    """Tells movements that are no gesture. Without one, every movement gets a label."""
     temperature: float = 1.0
     """Divides the logits behind the probabilities that a user is told, which calibrates them."""
 
@@ -216,9 +216,10 @@ class Model:
         }
         if any(each.heard is not None for each in self.demonstrations):
             taught[model_file.HEARD] = np.array([each.as_heard for each in self.demonstrations])
-        if seen := self.detector:
-            taught[model_file.EMBEDDINGS], taught[model_file.LIMITS] = seen.embeddings, seen.limits
-            taught[model_file.PROFILES] = seen.profiles
+        if detector := self.detector:
+            taught[model_file.LIMITS] = detector.limits
+            taught |= zip(model_file.REFERENCES, detector.references, strict=True)
+            taught |= zip(model_file.COUNTEREXAMPLES, detector.counterexamples, strict=True)
         arrays = as_arrays(self.weights, self.network.shapes)
         arrays |= {name: array for name, array in taught.items() if array.size}
         facts = {
@@ -273,27 +274,28 @@ class Model:
             raise _diverged(self.receiver, "its outputs are not finite")
         return outputs
 
-    def knowing(self, features: Real, captures: NDArray[np.intp], slack: float) -> "Model":
-        """Give a model that finds strange what is unlike these gestures. See `NoveltyDetector.of`."""
-        if self.radio == ARRAY_RADIO or not len(features):  # nobody listens to arrays
-            return replace(self, detector=None)
-        return replace(
-            self, detector=NoveltyDetector.of(*self._descriptors(features), captures, slack)
-        )
+    def describe(self, features: Real) -> Descriptors:
+        """Return what novelty detection compares, for `features` (captures, ...)."""
+        outputs = self.outputs(features)
+        parts = self.recipe.descriptors(self.scale(features), outputs.embeddings)
+        return Descriptors(*parts, outputs.logits)
+
+    def rejecting(self, features: Real) -> "Model":
+        """Return a model that gives no label to movements like these. It needs no training."""
+        if self.detector is None or not len(features):
+            return self
+        return replace(self, detector=self.detector.rejecting(self.describe(features)))
 
     def novelty(self, features: Real) -> Real:
-        """Give (captures,) how unlike its gestures these are. Above 1, a listener says so."""
+        """Return (captures,) novelty scores. Above 1, a listener gives no label."""
         if self.detector is None:
             return np.zeros(len(features))
-        return self.detector.novelty(*self._descriptors(features))
+        return self.detector.scores(self.describe(features))
 
     def tolerance_needed(self, features: Real) -> Real:
         """Give `novelty`, or infinity for a capture that it takes for no gesture anyway."""
         names = np.array(self.classes)[self.outputs(features).logits.argmax(axis=1)]
         return np.where(np.isin(names, self.gestures), self.novelty(features), np.inf)
-
-    def _descriptors(self, features: Real) -> tuple[Real, Real]:
-        return self.recipe.descriptors(self.scale(features), self.outputs(features).embeddings)
 
     def stated(self, logits: Real) -> dict[str, float]:
         """Turn one capture's `logits` into the probabilities that a user is told."""

@@ -3,7 +3,8 @@
 Version 2 adds the recipe, the network's name, the radio and what the model was taught, and has a
 checksum of the whole file where version 1 had one of the weights. Version 3 adds the receiver's
 scale, the still classes, where demonstrations came from, and a user's recipe. Version 4 adds the
-captures that a federation trained on, a probe of the network, and what tells strange movements.
+captures that a federation trained on, a probe of the network, and a novelty detector. Version 5
+adds the detector's spectrograms and counterexamples.
 """
 
 import hashlib
@@ -20,12 +21,16 @@ from psan_flwr.model.cnn import Cnn
 from psan_flwr.storage import Arrays
 from psan_flwr.text import as_file_stem, spelled_as
 
-_FORMAT, _VERSION = "psan-model", 4
+_FORMAT, _VERSION = "psan-model", 5
 _KEY = "psan"  # one key, since safetensors writes several in a random order
 # What it was taught from, under names that no layer has.
 OURS = "psan/"
 DEMONSTRATIONS, HEARD, TRAINED_ON = "psan/shown", "psan/heard", "psan/trained-on"
-EMBEDDINGS, PROFILES, LIMITS = "psan/seen", "psan/seen-profiles", "psan/seen-limits"
+LIMITS = "psan/seen-limits"
+REFERENCES, COUNTEREXAMPLES = (
+    [f"psan/{kind}{part}" for part in ("", "-profiles", "-images", "-logits")]
+    for kind in ("seen", "rejected")
+)
 _LARGEST = 2**31  # bytes
 
 
@@ -74,7 +79,7 @@ def read(path: Path) -> tuple[Arrays, dict[str, Any]]:
 
 
 def holds(path: Path, array: str) -> bool:
-    """Tell whether `path` is a sound model file with this array, such as `EMBEDDINGS`."""
+    """Tell whether `path` is a sound model file with this array, such as `DEMONSTRATIONS`."""
     try:
         return array in read(path)[0]
     except ModelError:

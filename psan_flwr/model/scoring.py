@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from psan_flwr.csi.capture import Real
-from psan_flwr.model.novelty import TOLERANCES
 
 _FEWEST_TESTED = 5  # captures
 _MOST_UNTESTED = 0.1  # of the captures: only classes this rare in all may lack a test capture
@@ -61,19 +60,3 @@ def shortfall(tested: Counter[str], labelled: Counter[str]) -> str:
     if tested.total() < _FEWEST_TESTED:
         return f"it needs {_FEWEST_TESTED} test captures, and has {tested.total()}"
     return ""
-
-
-def trade(of_right: Real, gestures: int, of_others: Real) -> list[dict[str, float | None]]:
-    """Give, by tolerance, the shares of `gestures` that are right and of others that get a label.
-
-    The arrays hold the novelty of the gestures that were named rightly, and of all other
-    movements. It is infinite for one that gets no label anyway.
-    """
-    return [
-        {
-            "tolerance": tolerance,
-            "right": float(np.sum(of_right <= tolerance) / gestures) if gestures else None,
-            "false": float(np.mean(of_others <= tolerance)) if len(of_others) else None,
-        }
-        for tolerance in TOLERANCES
-    ]

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from psan_flwr.csi.doppler import FeatureSpec
 from psan_flwr.data import splits
 from psan_flwr.data.features import Features, load_features
-from psan_flwr.data.recording import Recording, movement_ids
+from psan_flwr.data.recording import Recording, movement_ids, without_rejected
 from psan_flwr.errors import CaptureError, DataError
 from psan_flwr.model.examples import Batch, OnDisk, stacked
 from psan_flwr.recipes.pipeline import Pipeline
@@ -117,6 +117,15 @@ class LocalData:
         return [r for r in self.recordings if r.name in self._read or r.name in self.unusable]
 
     @property
+    def usable(self) -> list[tuple[Recording, Features]]:
+        """The usable captures that were read so far."""
+        return [(r, self._read[r.name]) for r in self.recordings if r.name in self._read]
+
+    def of_class(self, label: str, count: int) -> Part:
+        """Draw `count` usable captures with this label, from outside the test split. 0 is all."""
+        return self._usable(self._first_usable(label, count))
+
+    @property
     def shareable(self) -> list[Recording]:
         """The captures that neighbours may label for each other, in an order that all share."""
         seed = self._selection.seed
@@ -157,7 +166,7 @@ class LocalData:
         return [r for r in self.split.test if r.label in self._selection.classes]
 
     def _sampled(self, recordings: list[Recording]) -> list[Recording]:
-        kept = splits.thinned(recordings, self.shares, self._selection.seed)
+        kept = splits.thinned(without_rejected(recordings), self.shares, self._selection.seed)
         return kept[: self._selection.sample_size]
 
     def _usable(self, recordings: list[Recording]) -> Part:

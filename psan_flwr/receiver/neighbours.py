@@ -9,13 +9,13 @@ from psan_flwr.csi.capture import Real
 from psan_flwr.data.recording import movement_ids
 from psan_flwr.model.examples import FROM_NEIGHBOURS, Demonstration
 from psan_flwr.model.model import Model
-from psan_flwr.model.novelty import RUN_SLACK
 from psan_flwr.receiver.local_data import Part
 from psan_flwr.receiver.receiver import Receiver
 from psan_flwr.seeds import seeded
 from psan_flwr.teaching import neighbours
 from psan_flwr.teaching.lesson import MOST_CAPTURES, Lesson
 from psan_flwr.teaching.neighbours import UNLABELLED, Integers, Votes
+from psan_flwr.teaching.references import with_detector
 
 
 @dataclass(frozen=True)
@@ -35,8 +35,7 @@ def vote(source: Receiver, weights: Real, wanted: Iterable[Integers]) -> Votes:
     labelled = source.demonstrations(source.task.labels_per_class)
     model = replace(source.model(weights), demonstrations=labelled)
     # Only labelled captures count as familiar, since the others may be everyday movements.
-    known = np.arange(0, len(labelled), len(labelled) // MOST_CAPTURES + 1)
-    model = model.knowing(model.demonstrated[known], known, RUN_SLACK)
+    model = with_detector(model, model.demonstrated, model.demonstrated[:0])
     return neighbours.cast_votes(model, movement_ids(shared.recordings), shared.values[:])
 
 

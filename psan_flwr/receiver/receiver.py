@@ -20,16 +20,19 @@ from psan_flwr.data.features import survey
 from psan_flwr.data.recording import Recording, movement_ids
 from psan_flwr.errors import DataError, ModelError
 from psan_flwr.model import model_file, scoring
-from psan_flwr.model.examples import Batch, Demonstration, Examples, mapped
+from psan_flwr.model.examples import Batch, Demonstration, Examples, is_among, mapped
 from psan_flwr.model.model import Model
 from psan_flwr.receiver.local_data import LocalData, Part
 from psan_flwr.receiver.task import Task
+from psan_flwr.recipes.arrays import ARRAY_RADIO
 from psan_flwr.seeds import seeded
 from psan_flwr.storage import Arrays
 from psan_flwr.teaching import confidence, keeping
 from psan_flwr.teaching.labelling import nearby_pseudo_labels
 from psan_flwr.teaching.lesson import MOST_CAPTURES, Lesson, teach
 from psan_flwr.teaching.neighbours import Votes, room_answer
+from psan_flwr.teaching.references import ENOUGH_LABELS, Recut, no_recut, recutter, with_detector
+from psan_flwr.text import spelled_as
 from psan_flwr.training import modules, sgd
 from psan_flwr.training.devices import select_device
 from psan_flwr.training.loading import reload_model
@@ -191,9 +194,42 @@ class Receiver:
 
     def keep(self, model: Model, folder: Path) -> None:
         """Save its new model, which is first taught what the one in `folder` was."""
-        keeping.keep(
-            model, folder, self.local_data.sample.values[:], select_device(self.task.device)
+        sample = self.local_data.sample.values[:]
+        if model.radio != ARRAY_RADIO:  # nobody listens to arrays
+            gestures, others = self._known_movements(model)
+            model = (
+                model.rejecting(others)
+                if model.detector
+                else with_detector(model, gestures, others, self._recut())
+            )
+        keeping.keep(model, folder, sample, select_device(self.task.device), self._recut())
+
+    def _known_movements(self, model: Model) -> tuple[Real, Real]:
+        """Return the features of captures that are gestures, and of some that are not."""
+        local_data, sample = self.local_data, self.local_data.sample.values[:]
+        is_source, per_class = self.name in self.task.sources, self.task.labels_per_class
+        labels = {recording.label for recording in local_data.recordings} - {None}
+        # A target's labels are only for testing, unless all are corrections of false events.
+        other = (
+            spelled_as(self.task.other, map(str, labels)) if is_source or len(labels) == 1 else None
         )
+        others = (
+            local_data.of_class(other, per_class * is_source).values[:] if other else sample[:0]
+        )
+        if is_source:
+            labelled = [local_data.of_class(name, per_class).values[:] for name in model.gestures]
+            if min(filter(None, map(len, labelled)), default=0) >= ENOUGH_LABELS:
+                return np.concatenate(labelled), others
+        answers = np.array(model.classes)[model.log_probabilities(sample).argmax(axis=1)]
+        is_other = np.array([is_among(features, others) for features in sample])
+        return sample[np.isin(answers, model.gestures) & ~is_other], others
+
+    def _recut(self) -> Recut:
+        """Only files of CSI can be played as streams."""
+        first, chosen = self.local_data.recordings[0], self.task.selection
+        if not isinstance(first.origin, Path) or first.projection is not None:
+            return no_recut
+        return recutter(self.local_data.usable, chosen.recipe, chosen.spec, self.radio.seconds)
 
     def completed(self, folder: Path, trained_on: frozenset[int]) -> Model:
         """Tell the model that `keep` saved what it was trained on. Lessons may have changed it."""
@@ -224,7 +260,9 @@ class Receiver:
     ) -> Lesson:
         """Run `lesson.teach` under the task's settings."""
         device, is_augmented = select_device(self.task.device), self.task.sgd.augment is not None
-        return teach(model, unlabelled.values[:], rng, device, known_classes, is_augmented)
+        return teach(
+            model, unlabelled.values[:], rng, device, known_classes, is_augmented, self._recut()
+        )
 
     def evaluate(self, model: Model, neighbours: Collection[Votes] = ()) -> scoring.Score | None:
         """Score on the test captures, if any. With `neighbours`' votes, score the room's answer."""

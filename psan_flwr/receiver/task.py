@@ -25,6 +25,8 @@ class Task:
     sources: tuple[str, ...] = ()
     is_self_training: bool = False
     """Whether a source also trains on pseudo-labels for its unlabelled captures."""
+    other: str = "other"
+    """The label of movements that are no gesture, even if no source has it."""
 
     def model(self, receiver: str, weights: Real, radio: Radio | None, scale: Scale) -> Model:
         """Give these weights as a receiver's model."""

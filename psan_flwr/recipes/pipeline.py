@@ -91,10 +91,11 @@ class Pipeline(ABC):
         """Give (captures, captures): 1 for equal captures, and 0 for a pair as alike as most."""
         return similarity.blended([similarity.cosines(embeddings), similarity.cosines(inputs)])
 
-    def descriptors(self, inputs: Real, embeddings: Real) -> tuple[Real, Real]:
-        """Give what movements are told strange by: their embeddings, and perhaps profiles."""
+    def descriptors(self, inputs: Real, embeddings: Real) -> tuple[Real, Real, Real]:
+        """Return the embeddings, profiles and images that novelty detection compares."""
         lengths = np.linalg.norm(embeddings, axis=1, keepdims=True) + 1e-30
-        return embeddings / lengths**self.strength_discount, np.zeros((len(inputs), 0), np.float32)
+        nothing = np.zeros((len(inputs), 0), np.float32)
+        return embeddings / lengths**self.strength_discount, nothing, nothing
 
     def phi(self, inputs: Real, paths: Sequence[Paths], parts: Parts) -> Real:
         """Describe a receiver by its captures' `inputs`, without labels."""

@@ -64,12 +64,17 @@ def unit_rows(values: Real) -> Real:
     return units
 
 
-def _best_correlation(images: Real) -> Real:
-    """Correlate each pair under the shift and stretch in time that suits it best."""
-    fixed, best = unit_rows(images), np.full((len(images), len(images)), -1.0)
+def best_correlation(images: Real, others: Real) -> Real:
+    """Return (images, others): the correlation under the best shift and stretch of `images`."""
+    fixed, best = unit_rows(others), np.full((len(images), len(others)), -1.0)
     for stretch, shift in product(_STRETCHES, _SHIFTS):
         positions = frame_positions(np.array([stretch]), np.array([shift]))
-        best = np.maximum(best, fixed @ unit_rows(retimed(images, positions)).T)
+        best = np.maximum(best, (fixed @ unit_rows(retimed(images, positions)).T).T)
+    return best
+
+
+def _best_correlation(images: Real) -> Real:
+    best = best_correlation(images, images)
     either_way: Real = np.maximum(best, best.T)
     return either_way
 

@@ -69,11 +69,11 @@ class FirstRecipe(Pipeline):
         """Compare the spectrograms under several alignments in time."""
         return similarity.blended(similarity.aligned_measures(inputs, embeddings))
 
-    def descriptors(self, inputs: Real, embeddings: Real) -> tuple[Real, Real]:
+    def descriptors(self, inputs: Real, embeddings: Real) -> tuple[Real, Real, Real]:
         """A profile is each bin's power in its weakest to its strongest quarter of the time."""
-        quarters = np.array_split(np.sort(inputs, axis=2), min(4, inputs.shape[2]), axis=2)
+        quarters = np.array_split(np.sort(inputs, axis=2), 4, axis=2)
         profiles = np.hstack([quarter.mean(axis=2) for quarter in quarters])
-        return super().descriptors(inputs, embeddings)[0], profiles
+        return super().descriptors(inputs, embeddings)[0], profiles, inputs.astype(np.float16)
 
     def phi(self, inputs: Real, paths: Sequence[Paths], parts: Parts) -> Real:
         """Give the paper's semantics, and our Doppler statistics."""

@@ -30,7 +30,8 @@ class StillRoom(SecondRecipe):
     name = STILL_ROOM
     shape = (_ANTENNAS * _TONES, 1)
     network = "linear"
-    similarity = Pipeline.similarity  # these features have no time axis to align
+    # These features have no time axis to align.
+    similarity, descriptors = Pipeline.similarity, Pipeline.descriptors
 
     def analyse(self, capture: Capture, spec: FeatureSpec, accepts_still: bool = False) -> Analysis:
         """Give each antenna's mean amplitudes, without the radio's gain."""

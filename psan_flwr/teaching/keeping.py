@@ -12,33 +12,31 @@ from psan_flwr.errors import ModelError
 from psan_flwr.log import LOG
 from psan_flwr.model import model_file
 from psan_flwr.model.model import Model
-from psan_flwr.model.novelty import RUN_SLACK
 from psan_flwr.seeds import seeded
 from psan_flwr.storage import write_file
 from psan_flwr.teaching.demonstrations import with_demonstrations
-from psan_flwr.teaching.lesson import MOST_CAPTURES, teach
+from psan_flwr.teaching.lesson import teach
+from psan_flwr.teaching.references import Recut
 from psan_flwr.training.devices import Device
 from psan_flwr.training.loading import demonstrations_in
 
 
-def keep(model: Model, folder: Path, unlabelled: Real, device: Device) -> None:
+def keep(model: Model, folder: Path, unlabelled: Real, device: Device, recut: Recut) -> None:
     """Save a receiver's new model, unless it is useless, after teaching it earlier lessons."""
     if len(unlabelled) > 1 and np.ptp(model.log_probabilities(unlabelled), axis=0).max() < 1e-6:
         raise ModelError(
             "its model gives every capture the same answer, so training has diverged; lower the "
             "learning-rate"
         )
-    if model.detector is None:
-        answers = np.array(model.classes)[model.log_probabilities(unlabelled).argmax(axis=1)]
-        seen = np.flatnonzero(np.isin(answers, model.gestures))[:MOST_CAPTURES]
-        model = model.knowing(unlabelled[seen], seen, RUN_SLACK)
     path = model_file.model_path(folder, model.receiver)
     if model_file.holds(path, model_file.DEMONSTRATIONS):
-        model = _with_earlier_lessons(model, path, unlabelled, device)
+        model = _with_earlier_lessons(model, path, unlabelled, device, recut)
     model.save(path)
 
 
-def _with_earlier_lessons(model: Model, path: Path, unlabelled: Real, device: Device) -> Model:
+def _with_earlier_lessons(
+    model: Model, path: Path, unlabelled: Real, device: Device, recut: Recut
+) -> Model:
     arrays, facts = model_file.read(path)
     features = facts["recipe"], facts.get("recipe-code", ""), FeatureSpec(**facts["features"])
     if features != (model.recipe.name, model.recipe.code, model.spec):
@@ -50,7 +48,7 @@ def _with_earlier_lessons(model: Model, path: Path, unlabelled: Real, device: De
     rng, still = seeded("keep", model.receiver), tuple({*model.still, *facts.get("still", ())})
     shown = with_demonstrations(model, earlier, rng)
     shown = replace(shown, other=facts["other"] or shown.other, still=tuple(sorted(still)))
-    lesson = teach(shown, unlabelled, rng, device, len(model.classes))
+    lesson = teach(shown, unlabelled, rng, device, len(model.classes), recut=recut)
     if lesson.declined:
         _set_aside(path, model, "has too few captures to learn the demonstrations of")
         return model

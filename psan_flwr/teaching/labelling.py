@@ -81,19 +81,32 @@ def nearby_pseudo_labels(
     label per class. In `similarity` (captures, captures), the labelled captures come first.
     """
     count, (classes, known) = len(labels), np.unique(labels, return_inverse=True)
-    is_peer = (labels[:, None] == labels) & ~np.eye(count, dtype=bool)
-    if not is_peer.any() or count == len(similarity):
+    if len(classes) == count or count == len(similarity):
         return np.zeros(0, np.intp), labels[:0]
     no_model = np.zeros((len(similarity) - count, len(classes)))
     probabilities = propagate_labels(similarity, known, no_model, np.zeros(len(classes), bool))
     predicted = classes[probabilities.argmax(axis=1)]
+    is_near = is_near_its_class(similarity, labels, predicted)
+    kept = np.flatnonzero(is_near & (probabilities.max(axis=1) > CONFIDENT))
+    return kept, predicted[kept]
+
+
+def is_near_its_class(
+    similarity: Real, labels: NDArray[np.int64], predicted: NDArray[np.int64]
+) -> NDArray[np.bool_]:
+    """Return whether each unlabelled capture is as near a label of its class as most labels are."""
+    count = len(labels)
+    is_peer = (labels[:, None] == labels) & ~np.eye(count, dtype=bool)
+    if not is_peer.any():
+        return np.zeros(len(predicted), bool)
     of_labelled = np.where(is_peer, similarity[:count, :count], -np.inf).max(axis=1)
     nearest = np.where(predicted[:, None] == labels, similarity[count:, :count], -np.inf).max(
         axis=1
     )
-    is_near = nearest >= np.quantile(of_labelled[is_peer.any(axis=1)], _NEAR_QUANTILE)
-    kept = np.flatnonzero(is_near & (probabilities.max(axis=1) > CONFIDENT))
-    return kept, predicted[kept]
+    is_near: NDArray[np.bool_] = nearest >= np.quantile(
+        of_labelled[is_peer.any(axis=1)], _NEAR_QUANTILE
+    )
+    return is_near
 
 
 def left_out_smoother(kernel: Real) -> Real:

@@ -4,15 +4,21 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import log_softmax
 from threadpoolctl import threadpool_limits
 
 from psan_flwr.csi.capture import Real
 from psan_flwr.model.examples import FROM_NEIGHBOURS, stacked
 from psan_flwr.model.model import Model
-from psan_flwr.model.novelty import LESSON_SLACK, RUN_SLACK
 from psan_flwr.teaching import confidence
-from psan_flwr.teaching.labelling import CONFIDENT, propagate_labels, worth_labelling
+from psan_flwr.teaching.labelling import (
+    CONFIDENT,
+    is_near_its_class,
+    propagate_labels,
+    worth_labelling,
+)
+from psan_flwr.teaching.references import ENOUGH_LABELS, Recut, no_recut, with_detector
 from psan_flwr.training.devices import Device
 from psan_flwr.training.fine_tuning import fine_tuned
 
@@ -28,7 +34,6 @@ _RETAINED, _RETAINED_IF_CLASSES_ARE_UNSEEN = 0.35, 0.5
 _EVENNESS_WITHOUT_LABELS = 5.0
 _TRUST_EXPONENT = 4  # so that only a model that predicts nearly every demonstration has a say
 _MODEL_WEIGHTS = 0.08, 0.68  # in label propagation, at the least and the most trust
-_ENOUGH_SHOWN = 3  # of each gesture, to detect unfamiliar movements by the demonstrations alone
 _SUGGESTIONS = 5
 
 
@@ -54,6 +59,8 @@ class Propagated:
     trust: float
     """From 0 to 1: how well the model predicts the demonstrations, or 1 without any."""
     worth_labelling: list[int]
+    is_near: NDArray[np.bool_]
+    """(captures,) whether each is close to a demonstration of its class."""
 
 
 def teach(
@@ -63,13 +70,14 @@ def teach(
     device: Device,
     known_classes: int,
     is_augmented: bool = True,
+    recut: Recut = no_recut,
 ) -> Lesson:
     """Learn from the model's demonstrations and from `unlabelled` features.
 
     The model's predictions count for its first `known_classes` classes. With 0 it is a new model.
     """
     if not model.demonstrations:
-        return _adapt(model, unlabelled, rng, device, is_augmented)
+        return _adapt(model, unlabelled, rng, device, is_augmented, recut)
     labels, found = model.demonstrated_labels, propagate(model, unlabelled, rng, known_classes)
     has_neighbours = any(each.lesson == FROM_NEIGHBOURS for each in model.demonstrations)
     forgotten = _unrehearsed(model, found.probabilities, known_classes)
@@ -80,16 +88,19 @@ def teach(
         )
         return Lesson(model, cause, lacks_captures=True)
     # Each demonstration also counts as a listener would have cut it, so that streams look alike.
-    recut = [place for place, each in enumerate(model.demonstrations) if each.heard is not None]
-    heard = stacked((model.demonstrations[place].as_heard for place in recut), model.recipe.shape)
+    cut = [place for place, each in enumerate(model.demonstrations) if each.heard is not None]
+    heard = stacked((model.demonstrations[place].as_heard for place in cut), model.recipe.shape)
     features = np.concatenate([model.demonstrated, unlabelled, heard])
     targets = np.vstack([np.eye(len(model.classes))[labels], _sharpened(found.probabilities)])
     shares = np.repeat([_DEMONSTRATION_WEIGHT, 1.0], [len(labels), len(unlabelled)])
     if has_neighbours:  # nobody chose how often each class occurs, so rare ones are drawn more
         counts = np.bincount(labels)[labels]
         shares[: len(labels)] *= np.sqrt(counts.mean() / counts)
-    shares[recut] /= 2
-    captures = np.r_[: len(targets), recut].astype(np.intp)
+    shown = Counter(each.label for each in model.demonstrations)
+    if has_enough := all(shown[name] >= ENOUGH_LABELS for name in model.gestures):
+        shares[len(labels) :] *= found.is_near  # the others may be everyday movements
+    shares[cut] /= 2
+    captures = np.r_[: len(targets), cut].astype(np.intp)
     steps = max(_STEPS if known_classes and not has_neighbours else _STEPS_IF_NEW, len(labels))
     inputs, targets, shares = model.scale(features), targets[captures], shares[captures]
     trained = [place for place, name in enumerate(model.classes) if name not in forgotten]
@@ -97,18 +108,22 @@ def teach(
     retained = _RETAINED * found.trust if known_classes == len(model.classes) else 0.0
     taught = _moved_to(model, weights, _RETAINED_IF_CLASSES_ARE_UNSEEN if forgotten else retained)
 
-    is_seen, shown = _is_gesture(model, targets), Counter(d.label for d in model.demonstrations)
-    if has_enough := all(shown[name] >= _ENOUGH_SHOWN for name in model.gestures):
-        is_seen &= captures < len(labels)  # an unlabelled capture may be no gesture at all
-    seen = np.flatnonzero(is_seen)
-    seen = seen[:: len(seen) // (4 * MOST_CAPTURES) + 1]
-    slack = LESSON_SLACK if has_enough and recut else RUN_SLACK
-    taught = taught.knowing(features[seen], captures[seen], slack)
+    count = len(labels) + (0 if has_enough else len(unlabelled))
+    gestures = features[:count][_is_gesture(model, targets[:count])]
+    is_other = [
+        d.label == model.other and d.lesson != FROM_NEIGHBOURS for d in model.demonstrations
+    ]
+    taught = with_detector(taught, gestures, model.demonstrated[is_other], recut)
     return Lesson(replace(taught, temperature=model.recipe.temperature), "", found.worth_labelling)
 
 
 def _adapt(
-    model: Model, unlabelled: Real, rng: np.random.Generator, device: Device, is_augmented: bool
+    model: Model,
+    unlabelled: Real,
+    rng: np.random.Generator,
+    device: Device,
+    is_augmented: bool,
+    recut: Recut,
 ) -> Lesson:
     """Learn without any label, but only if the model tells the clusters of captures apart."""
     if len(unlabelled) < (fewest := FEWEST_PER_CLASS * len(model.classes)):
@@ -128,8 +143,8 @@ def _adapt(
     shares = np.where(is_confident, 1.0, _UNCERTAIN_WEIGHT)
     inputs, classes = model.scale(unlabelled), list(range(len(model.classes)))
     weights = fine_tuned(model, inputs, targets, classes, shares, _STEPS, rng, device, is_augmented)
-    seen = np.flatnonzero(_is_gesture(model, targets))[: 4 * MOST_CAPTURES]
-    adapted = _moved_to(model, weights, _RETAINED).knowing(unlabelled[seen], seen, RUN_SLACK)
+    gestures = unlabelled[_is_gesture(model, targets)]
+    adapted = with_detector(_moved_to(model, weights, _RETAINED), gestures, gestures[:0], recut)
     return Lesson(adapted, "", found.worth_labelling)
 
 
@@ -139,7 +154,7 @@ def propagate(model: Model, unlabelled: Real, rng: np.random.Generator, known: i
     labels, classes = model.demonstrated_labels[compared], np.arange(len(model.classes))
     features = np.concatenate([model.demonstrated[compared], unlabelled])
     if not len(unlabelled):
-        return Propagated(np.zeros((0, len(classes))), 0.0, [])
+        return Propagated(np.zeros((0, len(classes))), 0.0, [], np.zeros(0, bool))
     outputs, scores, trust = model.outputs(features), np.zeros((len(features), len(classes))), 1.0
     if known:
         scores[:, :known] = log_softmax(outputs.logits[:, :known].astype(float), axis=-1)
@@ -158,9 +173,9 @@ def propagate(model: Model, unlabelled: Real, rng: np.random.Generator, known: i
         probabilities = propagate_labels(
             similarity, labels, scores[len(labels) :], may_be_absent, **weights
         )
-    return Propagated(
-        probabilities, trust, worth_labelling(similarity, probabilities, _SUGGESTIONS)
-    )
+    suggestions = worth_labelling(similarity, probabilities, _SUGGESTIONS)
+    is_near = is_near_its_class(similarity, labels, probabilities.argmax(axis=1))
+    return Propagated(probabilities, trust, suggestions, is_near)
 
 
 def _sharpened(probabilities: Real) -> Real:

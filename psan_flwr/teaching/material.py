@@ -1,28 +1,25 @@
 """A receiver's rows of a manifest, read for teaching, with a word on all that is amiss."""
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from psan_flwr.csi.capture import Real
 from psan_flwr.csi.doppler import FeatureSpec
-from psan_flwr.csi.packets import Block
-from psan_flwr.csi.timing import Radio, steady_times
+from psan_flwr.csi.timing import Radio
 from psan_flwr.data import usability
-from psan_flwr.data.cache import Entry, cache_folder, cached, entry_path
 from psan_flwr.data.features import Features, load_features, survey, warm_cache
 from psan_flwr.data.listing import open_manifest, rows_of, without_test_rows
 from psan_flwr.data.recording import Recording
 from psan_flwr.data.splits import shuffled
 from psan_flwr.errors import CaptureError, DataError
-from psan_flwr.live.segmenter import Segmenter
-from psan_flwr.log import LOG, Once, filtered
+from psan_flwr.log import LOG
 from psan_flwr.model.examples import FROM_NEIGHBOURS, Demonstration, stacked
 from psan_flwr.model.model import Model
 from psan_flwr.recipes.pipeline import Pipeline
 from psan_flwr.seeds import stable_hash
 from psan_flwr.teaching.lesson import MOST_CAPTURES
+from psan_flwr.teaching.references import Recut, as_heard, recutter
 
 _SURVEYED = 60  # captures, enough to tell the slowest rate that a link usually has
 
@@ -63,6 +60,11 @@ class Material:
         return stacked((features.values for _, features in self.captures), self.recipe.shape)
 
     @property
+    def recut(self) -> Recut:
+        """Cuts its captures as a listener would."""
+        return recutter(self.captures, self.recipe, self.spec, self.radio.seconds)
+
+    @property
     def demonstrations(self) -> list[Demonstration]:
         """The labelled captures, as a model keeps them."""
         return [
@@ -78,13 +80,24 @@ class Material:
 
 
 def read_material(
-    folder: Path, receiver: str | None, model: Model | None, recipe: Pipeline, seed: int
+    folder: Path,
+    receiver: str | None,
+    model: Model | None,
+    recipe: Pipeline,
+    seed: int,
+    edit: Callable[[str, list[Recording]], list[Recording]] | None = None,
+    needed: Collection[str] = (),
 ) -> Material:
-    """Read a receiver's captures as `model` needs them or, without one, as suits them."""
+    """Read a receiver's captures as `model` needs them or, without one, as suits them.
+
+    `edit` may change the receiver's rows first. Captures whose names are `needed` are read
+    however many there are.
+    """
     catalog = without_test_rows(open_manifest(folder))
     name, recordings = rows_of(catalog, receiver, model.receiver if model else None)
+    recordings = edit(name, recordings) if edit else recordings
     radio = radio_of(name, recordings)
-    return material_of(folder, name, _within_limit(recordings, seed), radio, model, recipe)
+    return material_of(folder, name, _within_limit(recordings, seed, needed), radio, model, recipe)
 
 
 def radio_of(name: str, recordings: Sequence[Recording]) -> Radio:
@@ -125,33 +138,17 @@ def material_of(
     refused = {
         r.name: loaded.unusable[r.name] for r in recordings if r.label and r.name in loaded.unusable
     }
-    cuts = {r.name: _as_heard(r, recipe, spec, radio.seconds) for r, _ in loaded.usable if r.label}
+    cuts = {r.name: as_heard(r, recipe, spec, radio.seconds) for r, _ in loaded.usable if r.label}
     heard = {name: features for name, features in cuts.items() if features is not None}
     return Material(name, lesson, recipe, spec, radio, loaded.usable, still, refused, heard)
 
 
-def _as_heard(
-    recording: Recording, recipe: Pipeline, spec: FeatureSpec, seconds: float
-) -> Real | None:
-    """Play a capture as a stream, and give the features of its longest movement, if any."""
-
-    def compute() -> Entry:
-        capture = recording.capture()
-        segmenter = Segmenter(seconds, Once())
-        with filtered(lambda _: False), suppress(CaptureError):
-            block = Block.of(capture)._replace(times=steady_times(capture.times))
-            if cuts := segmenter.add(block) + segmenter.flush():
-                longest = max(cuts, key=lambda cut: cut.end - cut.start).capture
-                return {"values": recipe.analyse(longest, spec, accepts_still=True).features}, {}
-        return {}, {}
-
-    path = entry_path(cache_folder(), recording, ("heard", recipe.name, spec, seconds))
-    return (compute() if recipe.code else cached(path, compute))[0].get("values")
-
-
-def _within_limit(recordings: Sequence[Recording], seed: int) -> list[Recording]:
+def _within_limit(
+    recordings: Sequence[Recording], seed: int, needed: Collection[str]
+) -> list[Recording]:
     mixed = shuffled(recordings, "teach", seed)
     unlabelled = [recording for recording in mixed if recording.label is None]
+    unlabelled.sort(key=lambda recording: recording.name not in needed)
     if len(unlabelled) > MOST_CAPTURES:
         LOG.warning("Using %d of the %d unlabelled captures", MOST_CAPTURES, len(unlabelled))
     return [r for r in mixed if r.label is not None] + unlabelled[:MOST_CAPTURES]

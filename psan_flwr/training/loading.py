@@ -17,7 +17,7 @@ from psan_flwr.model.cnn import Cnn
 from psan_flwr.model.examples import Demonstration
 from psan_flwr.model.model import Model
 from psan_flwr.model.network import NETWORKS, Network
-from psan_flwr.model.novelty import RUN_SLACK, NoveltyDetector
+from psan_flwr.model.novelty import Descriptors, NoveltyDetector
 from psan_flwr.recipes.arrays import ARRAYS, ArrayPipeline
 from psan_flwr.recipes.pipeline import Builder, Pipeline
 from psan_flwr.recipes.registry import RECIPES, AnyRecipe, open_recipe
@@ -113,15 +113,18 @@ def demonstrations_in(arrays: dict[str, Any], facts: dict[str, Any]) -> tuple[De
 
 
 def _detector_in(arrays: dict[str, Any], recipe: Pipeline) -> NoveltyDetector | None:
-    if (seen := arrays.get(model_file.EMBEDDINGS)) is None:
+    if (seen := arrays.get(model_file.REFERENCES[0])) is None:
         return None
-    profiles = arrays.get(model_file.PROFILES, seen[:, :0])
-    if model_file.LIMITS in arrays:
-        return NoveltyDetector(seen, profiles, arrays[model_file.LIMITS])
-    # Before version 4, a file held only the plain embeddings.
-    return NoveltyDetector.of(
-        *Pipeline.descriptors(recipe, seen, seen), np.arange(len(seen)), RUN_SLACK
+    references = Descriptors(*(arrays.get(name, seen[:, :0]) for name in model_file.REFERENCES))
+    if model_file.LIMITS not in arrays:  # before version 4, a file held only the plain embeddings
+        references = references._replace(embeddings=Pipeline.descriptors(recipe, seen, seen)[0])
+        return NoveltyDetector.fit(references, np.arange(len(seen)), is_cut=False)
+    count = len(arrays.get(model_file.COUNTEREXAMPLES[0], ()))
+    counterexamples = (
+        arrays.get(name, np.zeros((count, *like.shape[1:]), like.dtype))
+        for name, like in zip(model_file.COUNTEREXAMPLES, references, strict=True)
     )
+    return NoveltyDetector(references, arrays[model_file.LIMITS], Descriptors(*counterexamples))
 
 
 def open_network(network: str | Builder | None, classes: int, recipe: Pipeline) -> Network:

@@ -68,7 +68,7 @@ SPOILT = {
     "empty": (lambda data: b"", "not a model file"),
     "pickle": (lambda data: pickle.dumps(WEIGHTS), "not a model file"),
     "foreign": (lambda data: save({"w": WEIGHTS}), "not a psan-flwr model"),
-    "newer": (lambda data: data.replace(b'version\\": 4', b'version\\": 5'), "newer psan-flwr"),
+    "newer": (lambda data: data.replace(b'version\\": 5', b'version\\": 6'), "newer psan-flwr"),
 }
 
 

@@ -5,7 +5,7 @@ from sklearn.kernel_ridge import KernelRidge
 from sklearn.metrics import balanced_accuracy_score, f1_score, log_loss
 
 from psan_flwr.model import scoring
-from psan_flwr.model.novelty import LESSON_SLACK, NoveltyDetector
+from psan_flwr.model.novelty import Descriptors, NoveltyDetector
 from psan_flwr.recipes.registry import RECIPES
 from psan_flwr.teaching import confidence, labelling
 
@@ -63,9 +63,13 @@ def test_doubt_flags_unsure_and_lopsided_models_only():
 
 def test_a_movement_far_from_all_that_were_seen_is_unfamiliar():
     seen, fresh = np.random.default_rng(0).normal(size=(2, 40, 30))
-    detector = NoveltyDetector.of(seen, seen[:, :0], np.arange(40), LESSON_SLACK)
-    assert np.mean(detector.novelty(fresh, fresh[:, :0]) < 1) > 0.8
-    assert (detector.novelty(fresh + 1.5, fresh[:, :0]) > 1).all()
+    detector = NoveltyDetector.fit(described(seen), np.arange(40), is_cut=True)
+    assert np.mean(detector.scores(described(fresh)) < 1) > 0.8
+    assert (detector.scores(described(fresh + 1.5)) > 1).all()
+
+
+def described(embeddings):
+    return Descriptors(embeddings, *[embeddings[:, :0]] * 3)
 
 
 def adapted(similarity, logits):
