@@ -23,11 +23,17 @@ BLANK_SEAL = _SEAL.decode() + "0" * _DIGITS
 """Put this in a header, and `sealed` fills in the checksum."""
 
 
-def write_file(path: Path, content: bytes | bytearray | str, *, durable: bool = True) -> None:
-    """Replace `path` in one step. Unless it is `durable`, a power cut may leave it damaged."""
+def write_file(
+    path: Path, content: bytes | bytearray | str, *, durable: bool = True, private: bool = False
+) -> None:
+    """Replace `path` in one step. Unless it is `durable`, a power cut may leave it damaged.
+
+    A new file that is `private` can be read only by its owner.
+    """
     partial = path.with_name(f".{secrets.token_hex(8)}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
+        partial.touch(0o600 if private else 0o666)
         with partial.open("wb") as file:
             _take_over_permissions(path, partial)
             file.write(
@@ -77,6 +83,17 @@ def locked(folder: Path, refusal: str | None = None) -> Iterator[None]:
             fcntl.flock(descriptor, fcntl.LOCK_EX | (fcntl.LOCK_NB if refusal else 0))
         except BlockingIOError:
             raise StorageError(refusal) from None
+        yield
+
+
+@contextmanager
+def file_lock(path: Path) -> Iterator[None]:
+    """Wait until no other process is changing `path`, and keep others waiting meanwhile."""
+    lock = path.with_name(f".{path.name}.lock")  # the file itself is replaced, and its lock lost
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if not lock.exists():
+        lock.touch()
+    with locked(lock):
         yield
 
 

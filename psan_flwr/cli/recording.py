@@ -35,13 +35,19 @@ def record(options: Namespace) -> None:
     stream = Stream(source, _beginning(source, options.start))
     segmenter = Segmenter(options.seconds, stream.troubles)
     recorder = Recorder(
-        options.data, options.receiver, options.room, options.max_size, options.session
+        options.data,
+        options.receiver,
+        options.room,
+        options.max_size,
+        options.session,
+        options.keep_days,
     )
     for label in set(labels):
         recorder.check_name("label", label)
     kept = 0
     with suppress(KeyboardInterrupt), stream, drawn_on_exit(segmenter, options.plot) as captions:
         for segment, label in _labelled(stream, segmenter, labels):
+            recorder.delete_old()
             path = recorder.add(segment.capture, stream.clock_time(segment.capture_start), label)
             if path is None:
                 LOG.warning(FULL)

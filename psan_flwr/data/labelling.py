@@ -2,13 +2,14 @@
 
 import os
 import posixpath
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from pathlib import Path
 
-from psan_flwr.data.sheet import FILE_NAME, Row, Sheet, read_sheet, tidy
+from psan_flwr.data.recorder import stop_marker
+from psan_flwr.data.sheet import EVENT, FILE_NAME, Row, Sheet, read_sheet, tidy
 from psan_flwr.data.times import parse_times
 from psan_flwr.errors import DataError
 from psan_flwr.storage import locked
@@ -17,47 +18,92 @@ from psan_flwr.text import spelled_as
 _COMPARED = 5000  # paths, for a hint
 
 
-def set_labels(
-    folder: Path, labels: Sequence[tuple[str | None, str]], receiver: str | None
-) -> list[tuple[Row, bool]]:
-    """Label captures, where None is the newest: all of them, or none.
+@dataclass(frozen=True)
+class Relabelling:
+    """A capture's new label."""
 
-    Give each one's row as it was, and whether its label is new. It takes the recorder's lock, so
-    it is safe while that runs.
+    row: Row
+    """As it was before."""
+    label: str
+    is_new_class: bool
+
+
+def plan_labels(
+    folder: Path, labels: Sequence[tuple[str | None, str]], receiver: str | None = None
+) -> list[Relabelling]:
+    """Find the captures to label, where None is the last one, and check the labels.
+
+    With a `receiver`, any other receiver's capture is refused. Nothing is written.
     """
-    manifest = folder if folder.is_file() else folder / FILE_NAME
+    manifest = _manifest_of(folder)
     with locked(manifest.parent) if manifest.exists() else nullcontext():
-        sheet, by_path = read_sheet(manifest), dict[str, list[Row]]()
-        for row in sheet.rows:
-            by_path.setdefault(row.path, []).append(row)
-        paths = [
-            _newest(sheet, receiver) if each is None else _named(sheet, {*by_path}, each)
+        sheet = read_sheet(manifest)
+        by_path = {row.path: row for row in sheet.rows}
+        rows = [
+            _last(sheet, receiver) if each is None else by_path[_named(sheet, {*by_path}, each)]
             for each, _ in labels
         ]
-        wanted = {path: tidy(label) for path, (_, label) in zip(paths, labels, strict=True)}
-        if len(wanted) < len(labels):
-            raise DataError("One capture is named twice.")
-        if len({label.casefold() for label in wanted.values()}) < len({*wanted.values()}):
-            raise DataError("One label is spelled in two ways.")
-        others = replace(
-            sheet, rows=[row for p in by_path if p not in wanted for row in by_path[p]]
-        )
-        for label in {*wanted.values()}:
-            others.check_spelling("label", label)
-        sheet.change([(row, label) for p, label in wanted.items() for row in by_path[p]], "label")
+    for row in rows:
+        if receiver and not _is_of(row, receiver):
+            raise DataError(
+                f"{row.path} is a capture of {row['receiver']}, but the model is for {receiver}. "
+                "Use that receiver's model."
+            )
+    wanted = {row.path: tidy(label) for row, (_, label) in zip(rows, labels, strict=True)}
+    if len(wanted) < len(labels):
+        raise DataError("One capture is named twice.")
+    if len({label.casefold() for label in wanted.values()}) < len({*wanted.values()}):
+        raise DataError("One label is spelled in two ways.")
+    others = replace(sheet, rows=[row for row in sheet.rows if row.path not in wanted])
+    for label in {*wanted.values()}:
+        others.check_spelling("label", label)
     known = sheet.names("label") | {""}
-    return [(by_path[path][0], label not in known) for path, label in wanted.items()]
+    return [Relabelling(row, wanted[row.path], wanted[row.path] not in known) for row in rows]
 
 
-def _newest(sheet: Sheet, receiver: str | None) -> str:
-    if not sheet.rows:
-        raise DataError(f"{sheet.path} lists no captures.")
-    if own := [
-        row for row in sheet.rows if receiver and spelled_as(tidy(row["receiver"]), [receiver])
-    ]:
-        return own[-1].path  # its listener's last event
-    times = parse_times(row["time"] for row in sheet.rows)
-    return sheet.rows[max(range(len(times)), key=lambda place: (times[place] or 0, place))].path
+def set_labels(folder: Path, labels: Mapping[str, str]) -> None:
+    """Set the labels of these paths: all of them, or none. It is safe while a recorder runs."""
+    manifest = _manifest_of(folder)
+    with locked(manifest.parent):
+        sheet = read_sheet(manifest)
+        if missing := labels.keys() - {row.path for row in sheet.rows}:
+            raise DataError(f"{manifest} no longer lists {min(missing)}.")
+        sheet.change([(row, labels[row.path]) for row in sheet.rows if row.path in labels], "label")
+
+
+def _manifest_of(folder: Path) -> Path:
+    return folder if folder.is_file() else folder / FILE_NAME
+
+
+def _is_of(row: Row, receiver: str) -> bool:
+    return bool(spelled_as(tidy(row["receiver"]), [receiver]))
+
+
+def _last(sheet: Sheet, receiver: str | None) -> Row:
+    """Return the newest capture or, if a listener recorded it, its last event with a label.
+
+    Whatever moved since then, such as the walk to the keyboard, is not what the user means.
+    """
+    rows = [row for row in sheet.rows if not receiver or _is_of(row, receiver)]
+    if not rows:
+        raise DataError(f"{sheet.path} lists no captures{f' of {receiver}' if receiver else ''}.")
+    if not receiver:  # a board's clock may have been set back, but only the times compare boards
+        times = parse_times(row["time"] for row in rows)
+        rows = [rows[n] for n in sorted(range(len(rows)), key=lambda n: times[n] or 0)]
+    for name in {tidy(row["receiver"]) for row in rows}:
+        if stop_marker(sheet.path.parent, name).exists():
+            raise DataError(
+                f"Recording has stopped at {name}, so its last movement was not kept. Raise "
+                "--max-size or set --keep-days. An earlier capture can be named by its path."
+            )
+    if not rows[-1][EVENT]:
+        return rows[-1]
+    if events := [row for row in rows if row[EVENT] and not row[EVENT].startswith("(")]:
+        return events[-1]
+    raise DataError(
+        f"No recorded event had a label. For a gesture that was missed, name its capture, such as "
+        f"{rows[-1].path}."
+    )
 
 
 def _named(sheet: Sheet, paths: set[str], capture: str) -> str:

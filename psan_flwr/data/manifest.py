@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from psan_flwr.data.recording import Catalog, Recording, places_of
-from psan_flwr.data.sheet import FILE_NAME, REQUIRED, Sheet, read_sheet, tidy
+from psan_flwr.data.sheet import EVENT, FILE_NAME, REJECTIONS, REQUIRED, Sheet, read_sheet, tidy
 from psan_flwr.data.times import not_a_time, parse_times
 from psan_flwr.errors import DataError
 from psan_flwr.limits import HIGHEST_PACKET_RATE
@@ -41,7 +41,7 @@ def manifest_catalog(
         for name, text in zip(row.header, row.values, strict=False)
         if name and text
     }
-    catalog.columns = sorted(filled - {*REQUIRED, "instance", "room", "packet_rate"})
+    catalog.columns = sorted(filled - {*REQUIRED, "instance", "room", "packet_rate", EVENT})
     first_rows: dict[str, int] = {}
     labels = {row.cells["label"].casefold() for row in rows} - {""}
     if labels and classes and not labels & {name.casefold() for name in classes}:
@@ -70,6 +70,7 @@ def manifest_catalog(
                 person,
                 split,
                 packet_rate=_packet_rate(manifest, row) or packet_rate,
+                was_rejected=row.cells[EVENT] in REJECTIONS,
             )
             catalog.add(receiver, recording, places[receiver])
     if not catalog.receivers:
@@ -98,7 +99,9 @@ def _distinct_rows(sheet: Sheet, skipped: dict[str, str]) -> Iterator[Row]:
                 raise DataError(f"{manifest}, line {line}: the {column} is empty.")
         path = raw.path
         names = {column: tidy(raw[column]) for column in _NAMES}
-        row = Row(line, {"path": path, **{c: raw[c] for c in ("time", "packet_rate")}, **names})
+        row = Row(
+            line, {"path": path, **{c: raw[c] for c in ("time", "packet_rate", EVENT)}, **names}
+        )
 
         for column in ("receiver", "label"):
             text = names[column]

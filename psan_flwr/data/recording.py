@@ -1,6 +1,6 @@
 """What every data set provides: a catalogue of recordings by receiver."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -15,6 +15,7 @@ SIDES = dict.fromkeys(("train", "training"), "train") | dict.fromkeys(
     ("test", "testing", "val", "valid", "validation"), "test"
 )
 """The side of the split that each usual spelling stands for. Validation data is held out too."""
+_FEWEST_KEPT = 12  # captures
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,8 @@ class Recording:
     """The side that its room's receivers agreed on for its movement, if they did."""
     packet_rate: float = 0.0
     """Packets per second, if it may be a plain table."""
+    was_rejected: bool = False
+    """Whether the listener that recorded it took it for no gesture."""
 
     @property
     def side(self) -> str:
@@ -77,6 +80,12 @@ class Recording:
     def capture(self) -> Capture:
         """Read and decode it."""
         return parse_capture(self.read(), self.packet_rate)
+
+
+def without_rejected(recordings: Sequence[Recording]) -> list[Recording]:
+    """Leave out unlabelled everyday movements, unless a stale model has rejected nearly all."""
+    kept = [each for each in recordings if each.label or not each.was_rejected]
+    return kept if len(kept) >= _FEWEST_KEPT else list(recordings)
 
 
 def movement_id(performance: str) -> int:

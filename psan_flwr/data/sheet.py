@@ -19,6 +19,9 @@ from psan_flwr.text import FORMULA_STARTS, as_written, spelled_as
 FILE_NAME = "manifest.csv"
 REQUIRED = ("path", "receiver", "label")
 OPTIONAL = ("instance", "room", "time", "session", "person", "split", "packet_rate")
+EVENT = "event"
+"""The column for a listener's answer: a gesture, or in brackets the reason for none."""
+REJECTIONS = ("(too long)", "(other)", "(unfamiliar)")
 _OPENING = 2**12  # characters whose commonest separator is tried first
 _NO_HEADER: list[str] = []
 _FILE_ENDING = re.compile(r"\.[A-Za-z]\w{1,5}$")
@@ -100,6 +103,12 @@ class Sheet:
             mark = b"\xef\xbb\xbf" * lines[row.line - 1].startswith(b"\xef\xbb\xbf")
             lines[row.line - 1 : row.lines[-1]] = [mark + self._written(values, ending)]
         write_file(self.path.resolve(), b"".join(lines))
+
+    def remove(self, rows: Sequence[Row]) -> None:
+        """Delete some rows. The rest stays as its owner saved it."""
+        gone = {line for row in rows for line in row.lines}
+        kept = (text for line, text in enumerate(self._lines()[0], 1) if line not in gone)
+        write_file(self.path.resolve(), b"".join(kept))
 
     def _lines(self) -> tuple[list[bytes], bytes]:
         lines = self.path.read_bytes().splitlines(keepends=True)

@@ -8,7 +8,6 @@ from psan_flwr.csi import doppler
 from psan_flwr.csi.doppler import FeatureSpec
 from psan_flwr.csi.reading import parse_capture, read_capture
 from psan_flwr.csi.timing import Radio
-from psan_flwr.data import features
 from psan_flwr.data.cache import CACHE_VARIABLE
 from psan_flwr.data.catalog import open_catalog
 from psan_flwr.data.features import load_features
@@ -26,7 +25,8 @@ def parsed(tmp_path, monkeypatch):
     """Start with an empty cache, and list what gets parsed."""
     seen = []
     monkeypatch.setenv(CACHE_VARIABLE, str(tmp_path / "cache"))
-    monkeypatch.setattr(features, "parse_capture", lambda d: seen.append(d) or parse_capture(d))
+    parse = Recording.capture
+    monkeypatch.setattr(Recording, "capture", lambda *given: seen.append(given) or parse(*given))
     return seen
 
 

@@ -80,7 +80,7 @@ def test_dying_at_any_write_leaves_every_row_with_its_file(writes, record, monke
     left = iter(range(writes))
     for module, name in ((recorder, "write_file"), (sheet, "write_file"), (sheet, "_append_whole")):
         write = getattr(module, name)
-        monkeypatch.setattr(module, name, lambda *given, write=write: (next(left), write(*given)))
+        monkeypatch.setattr(module, name, lambda *a, write=write, **k: (next(left), write(*a, **k)))
     with pytest.raises(StopIteration):
         record()
     assert [r.origin.exists() for r in recordings()] == [True]
@@ -120,7 +120,7 @@ def test_closed_streams_end_no_recording(plumbing, record):
 
 
 def test_a_full_disk_ends_no_listening(model_file, psan, monkeypatch):
-    def full(path, content):
+    def full(path, content, private):
         raise StorageError(f"{path} can't be written: No space left on device.")
 
     monkeypatch.setattr(recorder, "write_file", full)
