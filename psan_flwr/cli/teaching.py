@@ -1,18 +1,29 @@
-"""`psan teach`."""
+"""`psan teach` and `psan correct`."""
 
 from argparse import Namespace
 from collections import Counter
+from contextlib import nullcontext
+from dataclasses import replace
 from datetime import datetime
+from functools import partial
 
-from psan_flwr.cli.labelling import label
-from psan_flwr.errors import SettingsError
+from psan_flwr.cli.feedback import state_folder
+from psan_flwr.cli.labelling import planned, print_changes
+from psan_flwr.data.labelling import set_labels
+from psan_flwr.data.listing import open_manifest
+from psan_flwr.data.recording import Recording
+from psan_flwr.data.sheet import FILE_NAME
+from psan_flwr.errors import DataError, SettingsError
 from psan_flwr.model import model_file
 from psan_flwr.model.model import Model, Prediction
 from psan_flwr.recipes.registry import DEFAULT_RECIPE, open_recipe
+from psan_flwr.storage import file_lock
+from psan_flwr.teaching.correction import corrected
 from psan_flwr.teaching.folder import teach_material
 from psan_flwr.teaching.from_neighbours import label_by_neighbours
 from psan_flwr.teaching.keeping import replace_model
 from psan_flwr.teaching.material import Material, read_material
+from psan_flwr.text import spelled_as
 from psan_flwr.training.loading import load_model
 
 
@@ -25,7 +36,10 @@ def model_and_material(options: Namespace) -> tuple[Model | None, Material]:
         return label_by_neighbours(
             options.data, options.receiver, model, neighbours, recipe, options.other, options.seed
         )
-    return model, read_material(options.data, options.receiver, model, recipe, options.seed)
+    feedback = partial(_with_feedback, options) if hasattr(options, "out") else None
+    return model, read_material(
+        options.data, options.receiver, model, recipe, options.seed, feedback
+    )
 
 
 def teach(options: Namespace) -> None:
@@ -34,9 +48,10 @@ def teach(options: Namespace) -> None:
         raise SettingsError("Give a model to improve, or --new to make a first one.")
     if options.out.exists():
         model_file.read(options.out)  # only a model is ever replaced
-    model, material = model_and_material(options)
-    lesson = teach_material(model, material, options.other, options.network, options.seed)
-    kept = replace_model(lesson.model, options.out)
+    with file_lock(options.out) if options.out.exists() else nullcontext():
+        model, material = model_and_material(options)
+        lesson = teach_material(model, material, options.other, options.network, options.seed)
+        kept = replace_model(lesson.model, options.out)
     unlabelled = material.unlabelled.captures
     inherited = Counter(r.label for r, _ in material.captures if r.name in material.pseudo_labelled)
     labelled = len(material.demonstrations) - inherited.total()
@@ -65,8 +80,47 @@ def teach(options: Namespace) -> None:
 
 
 def correct(options: Namespace) -> None:
-    """Relabel captures, and put the model that is taught so in the old one's place."""
-    model = load_model(options.model, options.network, options.recipe)  # before anything changes
-    label(options, model.receiver)
-    options.out = options.model
-    teach(options)
+    """Relabel captures and improve the model in place: both, or neither."""
+    receiver = model_file.read(options.model)[1]["receiver"]
+    changes = planned(options, receiver)  # at once, since further events may come
+    labels = {each.row.path: each.label for each in changes}
+
+    def relabelled(name: str, rows: list[Recording]) -> list[Recording]:
+        if missing := labels.keys() - {row.name for row in rows}:
+            raise DataError(
+                f"{min(missing)} is a copy, or marked as test. Use `psan label` for it."
+            )
+        rows = [replace(r, label=labels.get(r.name, r.label) or None) for r in rows]
+        return _with_feedback(options, name, rows)
+
+    with file_lock(options.model):
+        model = load_model(options.model, options.network, options.recipe)
+        material = read_material(options.data, receiver, model, model.recipe, 0, relabelled, labels)
+        taught = corrected(
+            model,
+            material,
+            labels,
+            lambda: teach_material(model, material, None, options.network, 0).model,
+        )
+        set_labels(options.data, labels)
+        try:
+            kept = replace_model(taught, options.model)
+        except BaseException:
+            set_labels(options.data, {each.row.path: each.row["label"] for each in changes})
+            raise
+    print_changes(changes)
+    print(f"Wrote {options.model}. The old one is now {kept}")
+
+
+def _with_feedback(options: Namespace, receiver: str, rows: list[Recording]) -> list[Recording]:
+    """Add what a listener without --record was told through its controls."""
+    folder = state_folder(options.model or options.out)
+    if not (folder / FILE_NAME).exists() or folder.resolve() == options.data.resolve():
+        return rows
+    own = (
+        own for name, own in open_manifest(folder).receivers.items() if spelled_as(name, [receiver])
+    )
+    added = [replace(r, name=str(r.origin)) for each in own for r in each if r.label]
+    if added:
+        print(f"Also using {len(added)} labelled captures from {folder}")
+    return rows + added

@@ -4,13 +4,17 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from difflib import get_close_matches
+from itertools import compress
 from pathlib import Path
+from statistics import fmean
 
 import numpy as np
 
 from psan_flwr.csi.reading import AnyPath
+from psan_flwr.data.recording import without_rejected
 from psan_flwr.errors import DataError, SettingsError
 from psan_flwr.log import LOG
+from psan_flwr.model import trade_off
 from psan_flwr.model.examples import FROM_NEIGHBOURS, is_among
 from psan_flwr.model.model import Model
 from psan_flwr.recipes.pipeline import Builder
@@ -24,6 +28,8 @@ from psan_flwr.teaching.material import Material, read_material
 from psan_flwr.text import spelled_as
 from psan_flwr.training.devices import select_device
 from psan_flwr.training.loading import open_network
+
+_RECOGNISED = 0.75  # of new demonstrations: a model that recognises fewer is outdated
 
 
 def teach(
@@ -98,7 +104,8 @@ def teach_material(
     seed: int,
 ) -> Lesson:
     """Teach `model`, or a first one, all of `material`."""
-    rng = seeded("teach", seed)
+    rng, everything = seeded("teach", seed), [r.name for r, _ in material.unlabelled.captures]
+    material = _without_everyday(model, material)
     if model is None:
         model, known = _untrained(material, network, rng), 0
     else:
@@ -111,7 +118,9 @@ def teach_material(
         LOG.warning("%r shows no movement, so the model will take still captures for it", name)
     model = replace(model, other=other or model.other, still=(*model.still, *sorted(still)))
     unlabelled = material.unlabelled.features
-    taught = lesson.teach(model, unlabelled, rng, select_device("auto"), known)
+    taught = lesson.teach(
+        model, unlabelled, rng, select_device("auto"), known, recut=material.recut
+    )
     if taught.lacks_captures:
         raise DataError(
             f"The model can't be taught: {taught.declined}. Label a capture of each class, "
@@ -122,7 +131,37 @@ def teach_material(
     # Judged before adapting, which makes a model confident whether or not it is right.
     elif not model.demonstrations and (flag := confidence.doubt(model.probabilities(unlabelled))):
         LOG.warning("The model was %s on these captures. %s", flag, confidence.ADVICE)
-    return taught
+    # The suggestions are indices into the captures that were used.
+    names = [material.unlabelled.captures[place][0].name for place in taught.worth_labelling]
+    return replace(taught, worth_labelling=[everything.index(name) for name in names])
+
+
+def _without_everyday(model: Model | None, material: Material) -> Material:
+    """Leave out the unlabelled captures that the model, or the one that recorded them, rejects."""
+    unlabelled = material.unlabelled
+    if model and unlabelled.captures and _can_judge(model, material):
+        is_kept = (model.tolerance_needed(unlabelled.features) <= 1).tolist()
+    else:
+        names = {r.name for r in without_rejected([r for r, _ in unlabelled.captures])}
+        is_kept = [recording.name in names for recording, _ in unlabelled.captures]
+    if count := is_kept.count(False):
+        LOG.warning("Not learning from %d unlabelled movements that seem to be no gesture", count)
+    kept = list(compress(unlabelled.captures, is_kept))
+    return replace(material, captures=material.labelled.captures + kept)
+
+
+def _can_judge(model: Model, material: Material) -> bool:
+    """A model judges only at its own receiver, and not if new labels show that it is outdated."""
+    if not (model.detector and spelled_as(model.receiver, [material.receiver])):
+        return False
+    new = [d for d in material.demonstrations if not model.was_taught(d.features)]
+    shown = [d for d in new if spelled_as(d.label, model.gestures)]
+    if len({d.label for d in shown}) < len(model.gestures):
+        return True
+    answers = trade_off.answers(
+        model, np.array([d.features for d in shown]), [d.label for d in shown]
+    )
+    return fmean(a.tolerance_needed <= 1 and a.predicted == a.truth for a in answers) >= _RECOGNISED
 
 
 def _untrained(

@@ -15,7 +15,7 @@ from psan_flwr.data.identity import mark
 from psan_flwr.data.recording import Recording
 from psan_flwr.errors import DataError
 from psan_flwr.log import LOG, filtered
-from psan_flwr.model import scoring
+from psan_flwr.model import scoring, trade_off
 from psan_flwr.model.examples import stacked
 from psan_flwr.model.model import Model
 from psan_flwr.recipes.pipeline import Builder
@@ -65,12 +65,16 @@ class Validation:
     suspects: list[Suspect]
     untested: list[str]
     """The classes that no fold could be taught, and then tested on."""
-    trade: list[dict[str, float | None]]
-    """Of misses for false events. A class that a model was not taught stands for strangers."""
+    trade: list[trade_off.Row]
+    """Misses against false events. A class that is left out stands for other movements."""
 
 
 def validate(
-    model: Model | None, material: Material, network: str | Builder | None, seed: int
+    model: Model | None,
+    material: Material,
+    network: str | Builder | None,
+    seed: int,
+    wake: str = "",
 ) -> Validation:
     """Teach `model`, or a first one, without each fold in turn, and test it on that fold."""
     recordings = [recording for recording, _ in material.captures]
@@ -84,6 +88,10 @@ def validate(
             f"has {'only ' + repr(classes[0]) if classes else 'none'}. Record or label another."
         )
     labels = np.array([classes.index(name) if name else -1 for name in names])
+    if wake and not (wake := spelled_as(named := wake, classes) or ""):
+        raise DataError(
+            f"Unknown gesture {named!r} for --wake. The labels are: {', '.join(classes)}."
+        )
     split, folds = _folds(recordings, labels)
     features = material.features
     if model and (count := sum(map(model.was_taught, features, map(mark, recordings)))):
@@ -95,7 +103,7 @@ def validate(
     heard = stacked(
         (material.heard.get(r.name, f.values) for r, f in material.captures), material.recipe.shape
     )
-    needed, is_gesture = np.full(len(labels), np.inf), np.zeros(len(labels), bool)
+    truths, answered = np.array(classes)[labels], list[trade_off.Answer]()
 
     def fit(start: Model | None, is_kept: Marks) -> Model:
         part = replace(material, captures=[material.captures[i] for i in np.flatnonzero(is_kept)])
@@ -104,8 +112,7 @@ def validate(
 
     def taught(is_kept: Marks, is_tested: Marks) -> Real:
         fitted = fit(model, is_kept)
-        needed[is_tested] = fitted.tolerance_needed(heard[is_tested])
-        is_gesture[is_tested] = np.isin(np.array(classes)[labels[is_tested]], fitted.gestures)
+        answered.extend(trade_off.answers(fitted, heard[is_tested], truths[is_tested].tolist()))
         answers = [fitted.stated(row) for row in fitted.outputs(features[is_tested]).logits]
         return np.array([[each.get(name, 0.0) for name in classes] for each in answers])
 
@@ -121,11 +128,11 @@ def validate(
         scoring.score(probabilities[is_tested], labels[is_tested]),
         len(material.refused),
     )
-    strangers = [needed[is_tested & ~is_gesture]]
-    for left_out in np.unique(labels[is_gesture])[: _MOST_LEFT_OUT * (len(classes) > 2)]:
-        fitted = fit(None, (labels >= 0) & (labels != left_out))
-        strangers.append(fitted.tolerance_needed(heard[labels == left_out]))
-    gestures = int(is_gesture.sum()) + refused
+    gestures = sorted({each.truth for each in answered if each.is_gesture} - {wake})
+    for name in gestures[: _MOST_LEFT_OUT * (len(classes) > 2)]:
+        is_left_out = labels == classes.index(name)
+        fitted = fit(None, (labels >= 0) & ~is_left_out)
+        answered += trade_off.answers(fitted, heard[is_left_out], truths[is_left_out].tolist())
     return Validation(
         material.receiver,
         split,
@@ -139,7 +146,7 @@ def validate(
         if score.accuracy >= _FIT_TO_JUDGE
         else [],
         [name for place, name in enumerate(classes) if place not in labels[is_tested]],
-        scoring.trade(needed[is_gesture & is_right], gestures, np.concatenate(strangers)),
+        trade_off.trade_off(answered, refused, material.radio.seconds, wake),
     )
 
 
