@@ -21,7 +21,7 @@ from psan_flwr.data.recording import Recording
 from psan_flwr.data.sheet import FILE_NAME
 from psan_flwr.errors import CaptureError, DataError, SettingsError, StreamError
 from psan_flwr.log import LOG
-from psan_flwr.model import scoring
+from psan_flwr.model import scoring, trade_off
 from psan_flwr.model.model import Model, Prediction
 from psan_flwr.model.novelty import TOLERANCES
 from psan_flwr.model.room import predict_room
@@ -35,7 +35,7 @@ class _Answer(NamedTuple):
     probabilities: list[float]
     label: int
     """-1 for a class that the model doesn't know."""
-    tolerance_needed: float
+    heard: trade_off.Answer
 
 
 def predict(options: Namespace) -> None:
@@ -140,17 +140,14 @@ def score(options: Namespace) -> None:
     print_trade(trade)
 
 
-def _trade(model: Model, rows: list[_Answer | None]) -> list[dict[str, float | None]]:
-    wanted = [model.classes.index(name) for name in model.gestures]
-    gestures = [row for row in rows if row and row.label in wanted]
-    right = [row.tolerance_needed for row in gestures if np.argmax(row.probabilities) == row.label]
-    others = [row.tolerance_needed for row in rows if row and row.label not in wanted]
-    return scoring.trade(np.array(right), len(gestures) + rows.count(None), np.array(others))
+def _trade(model: Model, rows: list[_Answer | None]) -> list[trade_off.Row]:
+    heard = [row.heard for row in rows if row]
+    return trade_off.trade_off(heard, rows.count(None), model.usual_seconds)
 
 
 def _score(rows: list[_Answer | None]) -> scoring.Score:
-    probabilities, labels, _ = map(np.array, zip(*filter(None, rows), strict=True))
-    return scoring.score(probabilities, labels).with_refused(rows.count(None))
+    probabilities, labels, _ = zip(*filter(None, rows), strict=True)
+    return scoring.score(np.array(probabilities), np.array(labels)).with_refused(rows.count(None))
 
 
 def _score_stream(model: Model, options: Namespace) -> None:
@@ -218,11 +215,9 @@ def _answers(model: Model, receiver: str, recordings: list[Recording]) -> list[_
         if model.was_taught(features, mark(recording)):
             left_out["that the model was trained on"] += 1
         else:
-            place, needed = (
-                model.classes.index(label) if label else -1,
-                model.tolerance_needed(features[None]),
-            )
-            rows.append(_Answer([*answer.probabilities.values()], place, float(needed[0])))
+            place = model.classes.index(label) if label else -1
+            (heard,) = trade_off.answers(model, features[None], [label or recording.label])
+            rows.append(_Answer([*answer.probabilities.values()], place, heard))
     for kind, count in left_out.items():
         LOG.warning("Not scored at %s: %d captures %s", receiver, count, kind)
     return rows

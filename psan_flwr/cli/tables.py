@@ -6,6 +6,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from psan_flwr.model.trade_off import PAUSE
+
 
 def print_confusion(classes: Sequence[str], confusion: Sequence[Sequence[int]]) -> None:
     """Print counts, with a row for each true class."""
@@ -25,12 +27,18 @@ def print_columns(rows: Sequence[Sequence[object]]) -> None:
 
 def print_trade(rows: Sequence[Mapping[str, float | None]]) -> None:
     """Print what `psan listen` would give at each tolerance."""
+    columns = {
+        "tolerance": ("listen --tolerance", "g"),
+        "right": ("gestures\nright", ".0%"),
+        "false": ("other movements\nlabelled", ".0%"),
+        "false_per_hour": ("false events\nan hour", ".0f"),
+        "wake_right": ("with --wake:\ncommands through", ".0%"),
+        "wake_false_per_hour": ("with --wake:\nfalse an hour", ".1f"),
+    }
     cells = [
-        [
-            row["tolerance"],
-            *("-" if row[k] is None else f"{row[k]:.0%}" for k in ("right", "false")),
-        ]
+        ["-" if row[key] is None else format(row[key], form) for key, (_, form) in columns.items()]
         for row in rows
     ]
     print()
-    print_columns([["listen --tolerance", "gestures right", "other movements labelled"], *cells])
+    print_columns([[title for title, _ in columns.values()], *cells])
+    print(f"The hourly rates are estimates for constant activity, with pauses of {PAUSE:g} s.")

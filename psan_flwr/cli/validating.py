@@ -25,7 +25,7 @@ _NAMED = 10  # suspects
 def validate(options: Namespace) -> None:
     """Cross-validate teaching at one receiver, and say what to do next."""
     model, material = model_and_material(options)
-    result = cross_validate(model, material, options.network, options.seed)
+    result = cross_validate(model, material, options.network, options.seed, options.wake)
     advice = [*_cautions(result, material), *_next_steps(result)]
     if options.json:
         facts = asdict(result)
