@@ -118,7 +118,9 @@ def _add_labels(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", type=_path, metavar="data_dir")
     parser.add_argument("words", nargs="+", metavar="CAPTURE LABEL", help='"" clears the label')
     parser.add_argument(
-        "--last", action="store_true", help="the newest capture, in place of CAPTURE"
+        "--last",
+        action="store_true",
+        help="in place of CAPTURE: the last event that had a label, or else the newest capture",
     )
 
 
@@ -225,7 +227,6 @@ def _add_model_commands(commands: Commands) -> None:
     correct.add_argument("model", type=_path)
     _add_labels(correct)
     _add_own_code(correct)
-    correct.set_defaults(new=False, receiver=None, neighbours=None, other=None, seed=0)
 
     summary = "cross-validate teaching at one receiver, and name labels that look wrong"
     validate = _command(commands, "validate", "validating", summary)
@@ -233,6 +234,9 @@ def _add_model_commands(commands: Commands) -> None:
     validate.add_argument("--model", type=_path, help="the one to teach (default: a first one)")
     validate.add_argument("--receiver", help="whose rows to use")
     validate.add_argument("--seed", type=int, default=0)
+    validate.add_argument(
+        "--wake", default="", metavar="GESTURE", help="estimate for this one (default: the mean)"
+    )
     validate.set_defaults(neighbours=None)
 
     predict = _command(commands, "predict", "predicting", "name the gesture in each capture")
@@ -295,6 +299,12 @@ def _add_live_commands(commands: Commands) -> None:
     listen.add_argument(
         "--record", type=_path, metavar="DATA_DIR", help="also keep each movement, without a label"
     )
+    listen.add_argument(
+        "--state",
+        type=_path,
+        metavar="FOLDER",
+        help="where to keep what is set through Home Assistant (default: beside the model)",
+    )
     _add_own_code(listen)
 
     record = _command(commands, "record", "recording", "cut a stream into a manifest's captures")
@@ -319,6 +329,12 @@ def _add_live_commands(commands: Commands) -> None:
             default=500.0,
             metavar="MB",
             help="keep no more unlabelled captures than this (default: 500)",
+        )
+        parser.add_argument(
+            "--keep-days",
+            type=_amount,
+            metavar="DAYS",
+            help="delete unlabelled captures that are older (default: keep them)",
         )
         parser.add_argument(
             "--plot",

@@ -24,7 +24,15 @@ class MotionWatch:
             for stream, meter in meters.items()
         }
         self._prints, self._as_json, self._is_moving = prints, options.json, False
-        self._reported, self._packets = 0.0, 0
+        self._reported, self._packets, self._is_paused = 0.0, 0, False
+
+    def configure(self, sensitivity: float, is_paused: bool) -> None:
+        """Go on with these settings. While it is paused, it reports no motion and no level."""
+        self._is_paused = is_paused
+        for detector in self._detectors.values():
+            detector.sensitivity = sensitivity
+        is_moving = any(d.is_moving for s, d in self._detectors.items() if s.is_hearing)
+        self._is_moving = is_moving and not is_paused
 
     def hear(self, stream: Stream, blocks: Iterable[Block]) -> None:
         """Tell the changes that these packets show."""
@@ -32,7 +40,8 @@ class MotionWatch:
             others = (
                 d.is_moving for s, d in self._detectors.items() if s is not stream and s.is_hearing
             )
-            if (is_moving := change.moving or any(others)) == self._is_moving:
+            is_moving = (change.moving or any(others)) and not self._is_paused
+            if is_moving == self._is_moving:
                 continue
             self._is_moving = is_moving
             if self._prints:
@@ -52,5 +61,5 @@ class MotionWatch:
         span = stream.seconds_heard - self._reported
         if span >= (_DIAGNOSTICS_SECONDS if self._reported else 1):
             rate = (stream.link.packets - self._packets) / span
-            self.sensor.report(rate, max(detector.levels, default=0))
+            self.sensor.report(rate, 0 if self._is_paused else max(detector.levels, default=0))
             self._reported, self._packets = stream.seconds_heard, stream.link.packets

@@ -8,6 +8,7 @@ from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 
+from psan_flwr.cli.feedback import Feedback, state_folder
 from psan_flwr.cli.streams import FULL
 from psan_flwr.csi.packets import Block
 from psan_flwr.data.recorder import Recorder
@@ -29,27 +30,53 @@ class Station:
             while not path.exists():
                 time.sleep(0.5)
         self._version = self._version_now()
-        model = load_model(path, *self._own_code)
+        self.model = model = load_model(path, *self._own_code)
         self.stream, self.judge = stream, Judge(model, stream.troubles, options.tolerance)
         self.meter = self.judge.segmenter.meter
         self.tracker = ActivityTracker(model, self.meter) if options.activities else None
+        self.state_folder: Path = options.state or state_folder(path)
+        self.has_stopped_recording = False
         self._recorder = None
         if options.record:
             if stream.source.is_finished:
                 raise SettingsError("--record is for a live source. For a file, see `psan record`.")
-            receiver = model.receiver
             self._recorder = Recorder(
-                options.record, receiver, options.room, options.max_size, options.session
+                options.record,
+                model.receiver,
+                options.room,
+                options.max_size,
+                options.session,
+                options.keep_days,
             )
+            self.has_stopped_recording = self._recorder.is_full
+        self.feedback = Feedback(
+            options.record or self.state_folder, self._recorder, stream.troubles
+        )
+
+    def set_tolerance(self, tolerance: float) -> None:
+        """Judge movements and activities by this tolerance from now on."""
+        self.judge.tolerance = tolerance
+        if self.tracker:
+            self.tracker.tolerance = tolerance
 
     def step(self, blocks: Iterable[Block]) -> list[Verdict]:
         """Hear a step of the stream, and judge the movements that have ended."""
-        self._take_up_new_model()
+        if self._has_new_model() | self.feedback.has_changed():
+            self.judge.take_up(model := self.feedback.applied_to(self.model))
+            if self.tracker:
+                self.tracker.take_up(model)
+        if self._recorder:
+            try:
+                self._recorder.delete_old()
+            except (PSANError, OSError) as error:
+                self.stream.troubles.warn(f"old captures can't be deleted: {error}")
         return [
             replace(
-                v, event=replace(v.event, time=self.clock(v.event.start), captures=self._record(v))
+                each,
+                event=replace(each.event, time=self.clock(each.event.start)),
+                began=self.stream.clock_time(each.segment.capture_start),
             )
-            for v in self.judge.step(self.stream, blocks)
+            for each in self.judge.step(self.stream, blocks)
         ]
 
     def clock(self, seconds: float) -> str | None:
@@ -59,20 +86,23 @@ class Station:
         moment = datetime.fromtimestamp(self.stream.clock_time(seconds)).astimezone()
         return moment.isoformat(timespec="seconds")
 
-    def _record(self, verdict: Verdict) -> tuple[str, ...]:
+    def record(self, verdict: Verdict, event: str) -> str | None:
+        """Under --record, keep a movement with the sensor's answer, and return its path."""
         if self._recorder is None:
-            return ()
-        began = self.stream.clock_time(verdict.segment.capture_start)
+            return None
         try:
-            path = self._recorder.add(verdict.segment.capture, began)
+            path, problem = (
+                self._recorder.add(verdict.segment.capture, verdict.began, "", event),
+                FULL,
+            )
         except (PSANError, OSError) as error:
-            self.stream.troubles.warn(f"listening on, but not recording: {error}", "recording")
-            return ()
-        self.stream.troubles.forget("recording")
-        if path is None:
-            LOG.warning(FULL)
-            self._recorder = None
-        return (path,) if path else ()
+            path, problem = None, f"listening on, but not recording: {error}"
+        if path:
+            self.stream.troubles.forget("recording")
+        else:
+            self.stream.troubles.warn(problem, "recording")
+        self.has_stopped_recording = path is None
+        return path
 
     def _version_now(self) -> tuple[int, int] | None:
         with suppress(OSError):
@@ -80,17 +110,16 @@ class Station:
             return status.st_ino, status.st_mtime_ns
         return None
 
-    def _take_up_new_model(self) -> None:
+    def _has_new_model(self) -> bool:
+        """Load the model's file again if it has been replaced."""
         version = self._version_now()
         if version in (self._version, None):
-            return
+            return False
         self._version = version
         try:
-            model = load_model(self._path, *self._own_code)
+            self.model = load_model(self._path, *self._own_code)
         except ModelError as error:
             LOG.warning("Going on with the old model: %s", error)
-        else:
-            self.judge.take_up(model)
-            if self.tracker:
-                self.tracker.take_up(model)
-            LOG.warning("Took up the new model in %s", self._path)
+            return False
+        LOG.warning("Took up the new model in %s", self._path)
+        return True

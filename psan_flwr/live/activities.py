@@ -19,6 +19,7 @@ _HOPS, _SHORTEST_HOP = 7, 0.25  # in a window; seconds
 _SMOOTHED = 2  # hops on either side, whose probabilities are averaged
 _WARMING = 0.65  # seconds, in which a meter that is new to a radio's noise reads high
 _CERTAIN, _CERTAIN_READINGS = 5.0, 5  # a level, and how many readings above it begin an activity
+_LENIENCY = 1.3  # on the tolerance, since a window is not centred on a movement
 _STIRRING = 2.5  # a level that somebody who sits passes
 _TO_BEGIN, _TO_LAST = 0.7, 0.25  # shares of a window's readings above that
 
@@ -37,6 +38,7 @@ class ActivityTracker:
     def __init__(self, model: Model, meter: Levels | None = None) -> None:
         self.model, self._meter = model, meter or Levels()
         self.activity: str | None = None
+        self.tolerance = 1.0
         self._blocks: deque[Block] = deque()
         self._readings: deque[Reading] = deque()
         self._answers: deque[tuple[float, Real | None]] = deque()
@@ -103,13 +105,16 @@ class ActivityTracker:
         except CaptureError:  # the judge of movements says why
             return None
         answer: Real = np.exp(self.model.log_probabilities(features[None], as_stated=True)[0])
+        is_still = self.model.classes[answer.argmax()] in self.model.still
+        if not is_still and self.model.novelty(features[None])[0] > _LENIENCY * self.tolerance:
+            return 0 * answer  # something moves, but it is none of the classes
         return answer
 
     def _settle(self, until: float) -> Iterator[ActivityChange]:
         reach = (_SMOOTHED + 0.5) * self._hop
         for centre in [time for time, _ in self._answers if self._told < time <= until]:
             near = [answer for time, answer in self._answers if abs(time - centre) < reach]
-            given, name = [answer for answer in near if answer is not None], None
+            given, name = [answer for answer in near if answer is not None and answer.any()], None
             if 2 * len(given) > len(near):
                 name = self.model.classes[int(np.mean(given, axis=0).argmax())]
             self._told, name = centre, None if name == self.model.other else name

@@ -7,9 +7,11 @@ from typing import Any
 
 from psan_flwr.errors import SettingsError
 from psan_flwr.model.model import Model
+from psan_flwr.model.novelty import WAKE_LENIENCY
 from psan_flwr.text import spelled_as
 
 _AWAKE_SECONDS = 5.0  # after the waking gesture, or a capture's length if that is more
+_BRIEF = 0.25  # of a capture's usual length
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,7 @@ class Event:
         Of the most probable class. It is 0 if the model could not be asked.
     reason : str or None
         Why it has no label: "too long", "interrupted", "unusable", "other", "unfamiliar",
-        "below threshold", "cooldown", "wake" or "asleep".
+        "below threshold", "cooldown", "wake", "asleep" or "example".
     receivers : tuple of str
         In a room, those that heard it.
     time : str or None
@@ -66,13 +68,25 @@ class Gate:
         self._wake = wake and spelled_as(wake, gestures)
         if wake and not (self._wake and len(gestures) > 1):
             raise SettingsError(
-                f"wake is one of several gestures, and there are {', '.join(gestures)}."
+                f"Unknown gesture {wake!r} for --wake. This model knows: {', '.join(gestures)}."
+                if not self._wake
+                else f"--wake needs a second gesture, and the model has only {wake!r}."
             )
-        self._awake = max(_AWAKE_SECONDS, *(model.usual_seconds for model in models))
+        self.awake_seconds = max(_AWAKE_SECONDS, *(model.usual_seconds for model in models))
+        self._brief = _BRIEF * min(model.usual_seconds for model in models)
+        self.leniency = WAKE_LENIENCY if wake else 1.0
+        """What to multiply the tolerance by."""
+
+    @property
+    def expects_command(self) -> bool:
+        """Whether the last movement was the wake gesture, however long ago."""
+        return self._woken > -math.inf
 
     def __call__(self, event: Event) -> Event:
         """Let the next event through, or give it without its label."""
-        woken, self._woken = self._woken, -math.inf  # whatever moves next uses the waking up
+        if event.label is None and event.end - event.start < self._brief:
+            return event  # such as lowering the arm after the wake gesture
+        woken, self._woken = self._woken, -math.inf  # any other movement ends the waiting
         if event.label is None:
             return event
         if event.probability < self._threshold:
@@ -82,7 +96,7 @@ class Gate:
         if self._wake and spelled_as(event.label, [self._wake]):
             self._woken = event.end
             return replace(event, label=None, reason="wake")
-        if self._wake and event.start > woken + self._awake:
+        if self._wake and event.start > woken + self.awake_seconds:
             return replace(event, label=None, reason="asleep")
         self._last_end = event.end
         return event

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from psan_flwr import __version__
 from psan_flwr.live.events import Event, as_json
@@ -17,7 +17,7 @@ def _no_gesture(classes: Sequence[str]) -> str:
 
 
 class GestureSensor:
-    """An `event` entity."""
+    """An `event` entity. Retained messages under the `obsolete` topics are removed."""
 
     def __init__(
         self,
@@ -25,12 +25,10 @@ class GestureSensor:
         name: str,
         classes: Sequence[str],
         is_available: bool,
-        has_activities: bool = False,
+        obsolete: Collection[str] = (),
     ) -> None:
-        self._name, self._root = name, f"psan/{_identifier(name)}"
+        self._name, self._root = name, root_of(name)
         self._classes, states = classes, gesture_states(name, classes, is_available)
-        stale = [*_discovery("sensor", name, "_activity", {}), f"{self._root}/activity"]
-        obsolete = [] if has_activities else stale
         self.connection = Connection(broker, f"{self._root}/availability", states, obsolete)
 
     def update(self, classes: Sequence[str], is_available: bool) -> None:
@@ -54,22 +52,27 @@ class GestureSensor:
             "availability_topic": f"{self._root}/availability",
         }
         state = {topic: json.dumps({"activity": activity, "since": since})}
-        self.connection.retain(_discovery("sensor", self._name, "_activity", entity) | state)
+        self.connection.retain(discovery("sensor", self._name, "_activity", entity) | state)
+
+
+def activity_topics(name: str) -> list[str]:
+    """Return the topics that `show_activity` retains."""
+    return [*discovery("sensor", name, "_activity", {}), f"{root_of(name)}/activity"]
 
 
 def gesture_states(name: str, classes: Sequence[str], is_available: bool) -> dict[str, str]:
     """Give a gesture sensor's retained messages by topic."""
-    root, types = f"psan/{_identifier(name)}", list(dict.fromkeys([*classes, _no_gesture(classes)]))
+    root, types = root_of(name), list(dict.fromkeys([*classes, _no_gesture(classes)]))
     topics = {"state_topic": f"{root}/event", "availability_topic": f"{root}/availability"}
-    discovery = _discovery("event", name, "", {"name": "Gesture", "event_types": types, **topics})
-    return discovery | {f"{root}/availability": _availability(is_available)}
+    config = discovery("event", name, "", {"name": "Gesture", "event_types": types, **topics})
+    return config | {f"{root}/availability": _availability(is_available)}
 
 
 class MotionSensor:
     """A `binary_sensor`, with the packet rate and the level as diagnostics."""
 
     def __init__(self, broker: Broker, name: str, is_available: bool) -> None:
-        self._root = f"psan/{_identifier(name)}/motion"
+        self._root = f"{root_of(name)}/motion"
         states = motion_discovery(name) | self._states(False, is_available)
         self.connection = Connection(broker, f"{self._root}/availability", states)
 
@@ -89,10 +92,10 @@ class MotionSensor:
 
 def motion_discovery(name: str) -> dict[str, str]:
     """Give the messages that describe a motion sensor's entities, by topic."""
-    root = f"psan/{_identifier(name)}/motion"
+    root = f"{root_of(name)}/motion"
     shared = {"availability_topic": f"{root}/availability"}
     motion = {"name": "Motion", "device_class": "motion", "state_topic": root}
-    messages = _discovery("binary_sensor", name, "_motion", motion | shared)
+    messages = discovery("binary_sensor", name, "_motion", motion | shared)
     for key, title, unit in (
         ("rate", "Packet rate", "packets/s"),
         ("level", "Movement level", None),
@@ -104,15 +107,20 @@ def motion_discovery(name: str) -> dict[str, str]:
             "state_topic": f"{root}/diagnostics",
             "value_template": f"{{{{ value_json.{key} }}}}",
         } | ({"unit_of_measurement": unit} if unit else {})
-        messages |= _discovery("sensor", name, f"_{key}", entity | shared)
+        messages |= discovery("sensor", name, f"_{key}", entity | shared)
     return messages
+
+
+def root_of(name: str) -> str:
+    """Return the topic under which a sensor publishes."""
+    return f"psan/{_identifier(name)}"
 
 
 def _availability(is_available: bool) -> str:
     return "online" if is_available else "offline"
 
 
-def _discovery(
+def discovery(
     platform: str, name: str, suffix: str, entity: Mapping[str, object]
 ) -> dict[str, str]:
     """Describe one entity of the device `name`."""

@@ -29,6 +29,8 @@ class Verdict:
     probabilities: dict[str, float]
     """Of its gestures, which need not sum to 1. It is empty if the model could not be asked."""
     novelty: float = 0.0
+    began: float = 0.0
+    """When its capture did, in seconds since 1970, if it is from a stream."""
 
 
 class Judge:
@@ -39,7 +41,7 @@ class Judge:
             raise SettingsError(
                 "tolerance is above 0. Higher gives more labels, and more false ones."
             )
-        self._troubles, self._tolerance = troubles, tolerance
+        self._troubles, self.tolerance = troubles, tolerance
         self.segmenter = Segmenter(model.usual_seconds, troubles)
         self.take_up(model)
 
@@ -86,7 +88,7 @@ class Judge:
         if reason is None and answer.label not in model.gestures:
             reason = "other"
         novelty = float(model.novelty(analysis.features[None])[0])
-        if reason is None and novelty > self._tolerance:
+        if reason is None and novelty > self.tolerance:
             reason = "unfamiliar"
         event = Event(start, end, None if reason else answer.label, answer.probability, reason)
         return Verdict(
@@ -124,8 +126,9 @@ class Listener:
         wake: str | None = None,
     ) -> None:
         troubles = Once(f"{model.receiver}: ")
-        self._link, self._judge = Link(None, troubles), Judge(model, troubles, tolerance)
         self._gate, self._troubles = Gate(threshold, cooldown, wake, [model]), troubles
+        self._link = Link(None, troubles)
+        self._judge = Judge(model, troubles, tolerance * self._gate.leniency)
 
     def feed(
         self, csi: ArrayLike, timestamps: ArrayLike, frequencies: ArrayLike | None = None
@@ -172,6 +175,6 @@ class Listener:
 def listen(model: Model, source: StreamSource, gate: Gate, tolerance: float) -> Iterator[Event]:
     """Yield an event for each movement in a source."""
     with Stream(source) as stream:
-        judge = Judge(model, stream.troubles, tolerance)
+        judge = Judge(model, stream.troubles, tolerance * gate.leniency)
         while not stream.is_over:
             yield from (gate(verdict.event) for verdict in judge.step(stream))

@@ -36,7 +36,7 @@ class MotionDetector:
         """It stays on for `hold` seconds after the last movement. `sensitivity` scales levels."""
         if not 0 <= hold < math.inf:
             raise SettingsError("--hold is 0 seconds or more.")
-        self._sensitivity = sensitivity
+        self.sensitivity = sensitivity
         self.is_moving = False
         self.levels: deque[float] = deque(maxlen=_OF_LAST)
         """The latest readings."""
@@ -52,7 +52,7 @@ class MotionDetector:
                 self.levels.append(level)
                 limit = _FIRST_THRESHOLD if len(self._counts) < _FIRST_READINGS else THRESHOLD
                 self._counts.append(
-                    sum(self._sensitivity * level > each for each in (limit, *_STRONG))
+                    sum(self.sensitivity * level > each for each in (limit, *_STRONG))
                 )
                 is_raised = sum(self._counts) >= _NEEDED
                 if self.is_moving and not is_raised and now >= self._until:

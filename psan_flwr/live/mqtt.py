@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -30,6 +31,12 @@ class Broker:
     url: str
     password: str | None = None
     ca_file: Path | None = None
+
+    @cached_property
+    def warnings(self) -> Once:
+        """Shared by all connections to it, so that each problem is reported once."""
+        _, host, port, _ = _parsed(self.url)
+        return Once(f"The broker {host}:{port} ")
 
 
 class Connection:
@@ -60,7 +67,7 @@ class Connection:
         self._unconfirmed, self._confirmed = set(self._states), threading.Event()
         self._check = threading.Timer(_PATIENCE, self._check_confirmed)
         self._check.daemon = True
-        self._troubles, self._lock = Once(f"The broker {host}:{port} "), threading.Lock()
+        self._troubles, self._lock = broker.warnings, threading.Lock()
         self._answered, self._refusal = threading.Event(), ""
         self._was_refused = self._was_accepted = self._has_twin = False
         # Under a fixed id the broker ends our dead connection at once. Its will would else come
@@ -139,14 +146,14 @@ class Connection:
     def _received(self, message: MQTTMessage) -> None:
         topic, is_new = message.topic, not message.retain
         if topic in self._commands and is_new:  # a retained command would repeat at each start
-            self._commands[topic](message.payload)
+            self._commands[topic](bytes(message.payload))
         elif topic in self._obsolete and message.payload:
             self._publish({topic: ""})
         elif topic == self._instance and message.payload != self._token.encode():
             self._has_twin = topic not in self._unconfirmed  # else it is our predecessor's
             if self._has_twin:
                 self._troubles.warn(
-                    f"has another sensor at {self._availability.rpartition('/')[0]}, and the two "
+                    f"has another sensor at {'/'.join(topic.split('/')[:2])}, and the two "
                     "keep disconnecting each other. Stop one, or give it another --name"
                 )
         elif is_new:

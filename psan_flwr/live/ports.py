@@ -23,6 +23,7 @@ if sys.platform != "win32":
     import termios
 
     _TERMINAL_ERRORS = (termios.error,)  # which pyserial lets through, and which is no OSError
+_PORT_ERRORS: tuple[type[Exception], ...] = (OSError, ValueError, *_TERMINAL_ERRORS)
 
 PACE = 0.1  # seconds for which bytes gather before they are decoded, which saves most of the work
 BLOCK = 2**16  # bytes
@@ -57,7 +58,7 @@ def serial_reads(port: str, baud: int, waits: bool, troubles: Once) -> Reads:
                     line.dtr = False
                 while True:
                     yield line.read(BLOCK)
-        except (OSError, ValueError, *_TERMINAL_ERRORS) as error:
+        except _PORT_ERRORS as error:
             code = getattr(error, "errno", None)
             # A new port gets its permissions, and its driver answers, a moment after it appears.
             is_settling |= not Path(port).exists() or isinstance(error, _TERMINAL_ERRORS)

@@ -15,15 +15,19 @@ _UNSEEN = 0.3  # seconds of a stream's end in which a movement can't yet have be
 
 
 @dataclass(frozen=True)
-class _Heard:
+class Heard:
     """One receiver's answer, with its start and end in seconds since 1970."""
 
     stream: Stream
     receiver: str
-    event: Event
-    probabilities: dict[str, float]
+    verdict: Verdict
     start: float
     end: float
+
+    @property
+    def event(self) -> Event:
+        """The receiver's own answer."""
+        return self.verdict.event
 
 
 class RoomListener:
@@ -31,27 +35,28 @@ class RoomListener:
 
     def __init__(self, judges: Mapping[Stream, Judge]) -> None:
         self._judges = judges
-        self._pending: list[_Heard] = []
+        self._pending: list[Heard] = []
         self._last_end = -math.inf
         self._zero: float | None = None  # when the first stream began: the room's own clock
 
-    def add(self, stream: Stream, verdicts: Sequence[Verdict]) -> None:
-        """Take the verdicts of a receiver's last step."""
-        receiver = self._judges[stream].model.receiver
+    def add(self, stream: Stream, verdicts: Sequence[Verdict]) -> list[Verdict]:
+        """Take the verdicts of a receiver's last step. Return those too late for any event."""
+        receiver, late = self._judges[stream].model.receiver, []
         for verdict in verdicts:
             event = verdict.event
             start, end = stream.clock_time(event.start), stream.clock_time(event.end)
             is_late = (start + end) / 2 < self._last_end  # the room has had its event for it
-            if not (is_late or (event.label is None and start < self._last_end)):
-                self._pending.append(
-                    _Heard(stream, receiver, event, verdict.probabilities, start, end)
-                )
+            if is_late or (event.label is None and start < self._last_end):
+                late.append(verdict)
+            else:
+                self._pending.append(Heard(stream, receiver, verdict, start, end))
+        return late
 
-    def events(self) -> list[Event]:
-        """Give the movements to which no receiver can add any more."""
+    def events(self) -> list[tuple[Event, list[Heard]]]:
+        """Return the movements to which no receiver can add any more, with who heard each."""
         if len(self._judges) == 1:
             pending, self._pending = self._pending, []
-            return [heard.event for heard in pending]
+            return [(heard.event, [heard]) for heard in pending]
         settled, events = min(map(self._settled, self._judges)), []
         self._pending.sort(key=lambda heard: heard.start)
         while self._pending:
@@ -63,10 +68,7 @@ class RoomListener:
             if self._zero is None:
                 self._zero = min(s.clock_time(0) for s in self._judges if s.link.is_found)
             group = self._pending[:count]
-            captures = tuple(path for heard in group for path in heard.event.captures)
-            events.append(
-                replace(_merged(group, self._zero), time=group[0].event.time, captures=captures)
-            )
+            events.append((replace(_merged(group, self._zero), time=group[0].event.time), group))
             self._pending, self._last_end = self._pending[count:], end
         return events
 
@@ -78,7 +80,7 @@ class RoomListener:
         return stream.position - _UNSEEN if pending is None else stream.clock_time(pending)
 
 
-def _merged(group: list[_Heard], zero: float) -> Event:
+def _merged(group: list[Heard], zero: float) -> Event:
     """Give the room's answer, which has a label only if at least half its receivers gave one."""
     start, end = round(group[0].start - zero, 2), round(max(h.end for h in group) - zero, 2)
     receivers = tuple(sorted({heard.receiver for heard in group}))
@@ -88,7 +90,7 @@ def _merged(group: list[_Heard], zero: float) -> Event:
             (h.event for h in group if h.event.reason), key=lambda event: event.probability
         )
         return Event(start, end, None, surest.probability, surest.reason, receivers)
-    answers = [h.probabilities for h in group if h.event.reason in (None, "other")]
+    answers = [h.verdict.probabilities for h in group if h.event.reason in (None, "other")]
     classes = [name for name in answers[0] if all(spelled_as(name, each) for each in answers)]
     # What the receivers give to `other`, or to classes of their own, stays with no gesture.
     mass = sum(p for each in answers for n, p in each.items() if spelled_as(n, classes)) / len(

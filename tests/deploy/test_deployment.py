@@ -57,8 +57,8 @@ def test_a_deployment_equals_its_simulation_and_admits_only_its_own(fleet, psan)
         "LISTEN_FLAGS": "--record /recordings",
     }
     target.start("listen")
-    wait_until(lambda: list(target.folder.glob("data/rx4/unlabelled-*")), 60)
-    assert '"label": "wave"' in target.log("listen")
+    wait_until(lambda: '"label": "wave"' in target.log("listen"), 60)
+    assert list(target.folder.glob("data/rx4/unlabelled-*"))
 
     (target.volume("keys") / "node.key").unlink()
     make_node_key(target.volume("keys") / "node.key", fleet.root / "stranger.pub")

@@ -22,10 +22,9 @@ from tests.support import logs
 from tests.support.captures import planted
 from tests.support.compose import wait_until
 from tests.support.guides import blocks, commands
+from tests.support.sensors import SHIFTS
 from tests.support.streams import heard as events_in
 from tests.support.streams import labels, later
-
-SHIFTS = {"push": (12, -12), "wave": (22, 4), "other": (3, 3), "": (0, 0)}
 
 
 def rows(names, seed, seen_as=SHIFTS):
@@ -119,12 +118,17 @@ def test_the_guides_commands_lead_from_a_board_to_events(broker, psan):
         assert "numpy" in maps
         assert "libtorch" not in maps
 
-        assert f"{heard[3]['captures'][0]}: no label -> other" in psan(*correct)[1]
+        assert f"{heard[2]['captures'][0]}: no label -> other" in psan(*correct)[1]
         assert len(list(Path().glob("hall.before-*"))) == 1
         wait_until(lambda: "Took up the new model" in Path("stderr").read_text(), 60)
 
     unit = " ".join(blocks("docs/esp32.md", "ini")[0].split())
     assert " ".join(listen[3:]) in unit
+    assert "Wants=network-online.target" in unit
+    setting_up = blocks("docs/esp32.md", "bash")[0].splitlines()[0]
+    subprocess.run(["bash", "-c", setting_up], input=b"a $b\\\n", check=True)
+    assert Path("mqtt-password").read_text() == "a $b\\\n"
+    assert Path("mqtt-password").stat().st_mode & 0o077 == 0
 
 
 def test_the_guide_adds_a_board_from_a_day_in_which_half_the_movements_are_no_gesture(psan):

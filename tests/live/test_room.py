@@ -12,6 +12,7 @@ import pytest
 
 from psan_flwr.live import room
 from psan_flwr.live.events import Event
+from psan_flwr.live.listener import Verdict
 from tests.support.captures import RECORD, as_dat, planted_stream
 
 NAMES = ["push", "wave", "pull"]
@@ -55,7 +56,7 @@ def test_files_whose_loggers_began_apart_share_one_clock(model_file):
 def test_what_receivers_give_to_other_stays_with_no_gesture(second, expected):
     answers = {"push": 0.55, "wave": 0.01}, {"push": second, "wave": 0.005}
     group = [
-        room._Heard(n, str(n), Event(0, 1, "push", a["push"]), a, 5, 6)
+        room.Heard(n, str(n), Verdict(None, Event(0, 1, "push", a["push"]), a), 5, 6)
         for n, a in enumerate(answers)
     ]
     assert np.isclose(room._merged(group, 0).probability, expected, atol=0.02)

@@ -29,7 +29,9 @@ class Broker:
         self.client.username_pw_set("home", "sésame")
         self.client.on_connect = lambda client, *_: client.subscribe("#", 1)
         self.client.on_subscribe = lambda *_: subscribed.append(True)
-        self.client.on_message = lambda _, __, m: self.under(m.topic).append(m.payload.decode())
+        self.client.on_message = lambda _, __, m: self.under(m.topic).append(
+            m.payload.decode(errors="replace")
+        )
         self.client.connect("127.0.0.1", self.port)
         self.client.loop_start()
         wait_until(lambda: subscribed, 30)

@@ -80,7 +80,7 @@ services:
         test -f /secrets/mqtt-password && set -- --mqtt-password-file /secrets/mqtt-password "$$@";
         exec psan listen /models/{{ model }} "$${SOURCE:-/host$$SERIAL}" "$$@"
       - listen
-    command: --follow --json ${LISTEN_FLAGS:-}
+    command: --follow --json --state /state/listen ${LISTEN_FLAGS:-}
     environment:
       SERIAL: ${SERIAL:-}
       SOURCE: ${SOURCE:-}
@@ -95,8 +95,9 @@ services:
       - /dev:/host/dev:ro
       - models:/models:ro
       - secrets:/secrets:ro
+      - controls:/state
       - ${DATA_DIR:-./data}:/recordings
     restart: unless-stopped
     depends_on: {keys: {condition: service_completed_successfully}}
 
-volumes: {keys: {}, secrets: {}, state: {}, models: {}}
+volumes: {keys: {}, secrets: {}, state: {}, controls: {}, models: {}}
