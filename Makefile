@@ -24,11 +24,7 @@ test-slow: .venv/.installed .venv/optional
 test-containers: .venv/.installed
 	$(BIN)/pytest -m containers -v --durations 0
 
-# Home Assistant needs a newer Python than we do, and so an environment of its own.
-HA_PYTHON ?= python3.14
-test-home-assistant: .venv/.installed
-	$(HA_PYTHON) -m venv .venv/home-assistant
-	.venv/home-assistant/bin/pip install -q -r tests/home_assistant/requirements.txt
+test-home-assistant: .venv/.installed .venv/home-assistant/.installed
 	$(BIN)/pytest -m home_assistant
 
 docs: .venv/.installed
@@ -43,6 +39,12 @@ paper: .venv/.installed
 benchmarks: .venv/.installed
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/scale.py
+
+# Home Assistant needs a newer Python than we do. Without HA_PYTHON, it comes from conda-forge.
+.venv/home-assistant/.installed: tests/home_assistant/requirements.txt | .venv/.installed
+	$(if $(HA_PYTHON),$(HA_PYTHON) -m venv $(@D),micromamba create -qy -p $(abspath $(@D)) -c conda-forge python=3.14 pip)
+	$(@D)/bin/python -m pip install -q -r $<
+	touch $@
 
 # Their requirements clash with our pins, so they are installed apart.
 .venv/optional: | .venv/.installed
