@@ -17,7 +17,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import psutil
-from living import PSAN, Row, activities, activities_cost, strangers, taught
+from living import PSAN, Row, activities, activities_cost, taught
 
 import psan_flwr as psan
 from psan_flwr.app.settings import Settings
@@ -231,7 +231,6 @@ def main() -> None:
     parts = {
         part.__name__: part
         for part in (
-            strangers,
             activities,
             activities_cost,
             five_people,

@@ -1,11 +1,10 @@
-"""The parts of listening.py on living with a sensor: strange movements, waking and activities."""
+"""What the listening benchmarks share, and their parts on activities."""
 
 import csv
 import subprocess
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -17,18 +16,12 @@ from psan_flwr.csi.packets import Block
 from psan_flwr.csi.timing import steady_times
 from psan_flwr.data.listing import open_manifest
 from psan_flwr.data.recording import Recording
-from psan_flwr.data.splits import shuffled
 from psan_flwr.live.activities import ActivityTracker
-from psan_flwr.live.events import Event, Gate
-from psan_flwr.live.listener import Judge
 from psan_flwr.live.segmenter import Segment, Segmenter
 from psan_flwr.log import Once
-from psan_flwr.seeds import seeded
 
 Row = tuple[str, str]
 PSAN = Path(sys.executable).with_name("psan")
-CLASSES, SHOWN = 3, 6
-PAUSE = 3.0  # seconds from one capture's end to the next one's start, for `--wake`
 
 
 def write_manifest(folder: Path, rows: Sequence[tuple[object, str, str]]) -> Path:
@@ -71,56 +64,6 @@ def played(capture: psan.Capture, seconds: float, noise: float) -> list[Segment]
     stream = psan.Capture(csi, times, capture.frequencies, radio=capture.radio)
     segmenter = Segmenter(seconds, Once())
     return segmenter.add(Block.of(stream)) + segmenter.flush()
-
-
-def woken(model: psan.Model, heard: Sequence[list[Event]], wake: str) -> list[list[Event]]:
-    """Put the captures' events one after another, and through `--wake`."""
-    gate, now, gated = Gate(0, 0, wake, [model]), 0.0, []
-    for events in heard:
-        gated.append([gate(replace(e, start=e.start + now, end=e.end + now)) for e in events])
-        now += model.usual_seconds + PAUSE
-    return gated
-
-
-def strangers(data: Path, scratch: Path, seeds: range) -> Iterator[Row]:
-    """Teach three classes, and play all of them. Seeds take the receivers in turn."""
-    for name in ("five-people", "two-rooms", "esp32-people"):
-        receivers, rows = open_manifest(data / name).receivers, []
-        for seed in seeds:
-            own = sorted(receivers)[seed % len(receivers)]
-            mixed, rng = shuffled(receivers[own], "listening", seed), seeded("listening", seed)
-            classes = rng.permutation(sorted({r.label for r in mixed}))[:CLASSES].tolist()
-            shown = [r for c in classes for r in [m for m in mixed if m.label == c][:SHOWN]]
-            rest = [r for r in mixed if r not in shown]
-            federation = [(r.origin, "", own) for r in shown] + [
-                (r.origin, r.label, other)
-                for other in receivers.keys() - {own}
-                for r in receivers[other]
-                if r.label in classes
-            ]
-            keys = {"dataset": "manifest", "output_dir": scratch / f"{name}-{seed}", "seed": seed}
-            run = psan.run(data_dir=write_manifest(scratch, federation), evaluate_every=0, **keys)
-            captures = [psan.read_capture(r.origin) for r in rest]
-            models = {"taught": taught(scratch, shown), "zero-shot": run.models[own]}
-            noise, seconds = quiet_noise(captures), models["taught"].usual_seconds
-            cuts = [played(capture, seconds, noise) for capture in captures]
-            for kind, model in models.items():
-                judge = Judge(model, Once())
-                heard = [[judge.judge(cut).event for cut in each] for each in cuts]
-                for r, events, gated in zip(
-                    rest, heard, woken(model, heard, classes[0]), strict=True
-                ):
-                    labels = {event.label for event in events} - {None}
-                    answers = labels == {r.label}, bool(labels), any(e.label for e in gated)
-                    rows.append((kind, r.label in classes, *answers))
-        table = pd.DataFrame(rows, columns=["kind", "is_taught", "right", "labelled", "woken"])
-        means = table.groupby(["kind", "is_taught"]).mean()
-        for kind in ("taught", "zero-shot"):
-            known, strange = means.loc[kind, True], means.loc[kind, False]
-            yield (
-                f"{name}, {kind}: gestures right; others labelled; those with --wake",
-                f"{known.right:.0%}; {strange.labelled:.0%}; {strange.woken:.1%}",
-            )
 
 
 def chair_model(data: Path, scratch: Path) -> psan.Model:
