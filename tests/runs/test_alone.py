@@ -58,7 +58,7 @@ def test_the_only_source_at_a_site_serves_its_target(tmp_path):
 
 def test_a_source_whose_labels_contradict_similar_sources_is_named(tmp_path):
     places = dict.fromkeys("abcdt", (site(1), 20)) | {"e": (np.roll(site(1), 1, axis=0), 20)}
-    summary = summary_in(run(tmp_path / "run", places, test_fraction=0.1))
+    summary = summary_in(run(tmp_path / "run", places, test_fraction=0.25))
     assert summary["suspects"] == ["e"]
     assert "labels that disagree" in summary["notes"]["e"][0]
     assert summary["mean-accuracy"]["target"] > 0.9

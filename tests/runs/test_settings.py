@@ -117,5 +117,5 @@ def test_a_radio_that_cannot_share_the_model_is_told_a_remedy_that_works(
 )
 def test_a_new_key_is_guarded_on_resuming_without_being_listed(key, value):
     with pytest.raises(PSANError, match=key):
-        check_unchanged(DEFAULTS | {key: value}, parse_settings({}))
-    check_unchanged(DEFAULTS | {"round-timeout": 1.0}, parse_settings({}))
+        check_unchanged(parse_settings({}).model_dump() | {key: value}, parse_settings({}))
+    check_unchanged(parse_settings({}).model_dump() | {"round-timeout": 1.0}, parse_settings({}))

@@ -115,7 +115,7 @@ def test_a_split_that_cannot_be_made_names_the_receiver_and_the_class(split, col
 
 
 def test_widar3s_users_are_its_people():
-    few = {"simulation-rooms": 1, "simulation-repetitions": 1, "gestures": "clap,slide"}
+    few = {"simulation-rooms": 1, "simulation-repetitions": 2, "gestures": "clap,slide"}
     folder = run_in_process({"split": "person", "num-server-rounds": 1, **few})
     table = pd.read_csv(folder / "captures/room1-rx1.csv")
     users = table["capture"].str.extract(r"user(\d+)")[0].groupby(table["use"] == "test").agg(set)

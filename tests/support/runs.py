@@ -22,6 +22,7 @@ def config(data, output, **changes):
         "data_dir": str(data),
         "output_dir": str(output),
         "targets": "rx4,rx5",
+        "labels_per_class": 3,
         "num_server_rounds": 9,
         "evaluate_every": 4,
         **changes,
