@@ -20,7 +20,7 @@ import pandas as pd
 from figures import interval, means_by_seed
 from torch import nn
 
-from psan_flwr.data.listing import open_manifest
+from psan_flwr.data.manifest_rows import open_manifest
 from psan_flwr.data.splits import draw_targets
 from psan_flwr.log import FLOWER_LOG, LOG
 from psan_flwr.report.files import Results, load_results

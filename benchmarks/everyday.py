@@ -8,7 +8,7 @@ from math import ceil
 
 import numpy as np
 
-from psan_flwr.teaching.lesson import FEWEST_PER_CLASS
+from psan_flwr.teaching.fine_tuning import FEWEST_PER_CLASS
 
 Captures = Mapping[str, list[str]]
 """One receiver's paths by class, shuffled."""

@@ -25,7 +25,7 @@ from psan_flwr.csi.formats import npz
 from psan_flwr.csi.formats.intel import IntelDecoder
 from psan_flwr.csi.movement import is_still
 from psan_flwr.csi.timing import steady_times
-from psan_flwr.data.listing import open_manifest
+from psan_flwr.data.manifest_rows import open_manifest
 from psan_flwr.data.recording import Recording
 from psan_flwr.data.simulator.dataset import performances_in
 from psan_flwr.data.simulator.stream import PASSER_BY, simulated_stream

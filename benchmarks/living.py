@@ -14,7 +14,7 @@ import psutil
 import psan_flwr as psan
 from psan_flwr.csi.packets import Block
 from psan_flwr.csi.timing import steady_times
-from psan_flwr.data.listing import open_manifest
+from psan_flwr.data.manifest_rows import open_manifest
 from psan_flwr.data.recording import Recording
 from psan_flwr.live.activities import ActivityTracker
 from psan_flwr.live.segmenter import Segment, Segmenter

@@ -20,7 +20,7 @@ from joblib import Parallel, delayed
 
 import psan_flwr as psan
 from psan_flwr.data.features import load_features
-from psan_flwr.data.listing import open_manifest
+from psan_flwr.data.manifest_rows import open_manifest
 from psan_flwr.log import LOG
 from psan_flwr.report.tables import markdown
 

@@ -24,7 +24,7 @@ from psan_flwr.model.model import Model
 from psan_flwr.model.model_file import model_path
 from psan_flwr.receiver.receiver import Receiver
 from psan_flwr.runs.in_process import run_in_process
-from psan_flwr.teaching import lesson as teaching
+from psan_flwr.teaching import fine_tuning as teaching
 from psan_flwr.teaching.demonstrations import with_demonstrations
 
 RANDOM_DRAWS = 2

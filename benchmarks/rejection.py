@@ -22,7 +22,7 @@ from threadpoolctl import threadpool_limits
 
 import psan_flwr as psan
 from psan_flwr.csi.packets import Block
-from psan_flwr.data.listing import open_manifest
+from psan_flwr.data.manifest_rows import open_manifest
 from psan_flwr.data.recording import Recording
 from psan_flwr.data.splits import shuffled
 from psan_flwr.live.activities import ActivityTracker

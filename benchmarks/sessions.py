@@ -18,7 +18,7 @@ from figures import interval
 
 import psan_flwr as psan
 from psan_flwr.data.features import load_features
-from psan_flwr.data.listing import open_manifest
+from psan_flwr.data.manifest_rows import open_manifest
 from psan_flwr.data.recording import Recording
 from psan_flwr.data.splits import shuffled
 from psan_flwr.log import LOG

@@ -32,7 +32,7 @@ FOR_ALL = {
     "errors",
     "limits",
     "log",
-    "own_code",
+    "user_code",
     "seeds",
     "storage",
     "text",

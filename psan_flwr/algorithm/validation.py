@@ -10,7 +10,7 @@ from psan_flwr.algorithm.averaging import Round
 from psan_flwr.algorithm.distances import Distance, Real, pairs, pairwise_distances
 from psan_flwr.algorithm.mixing import combine
 from psan_flwr.algorithm.models import Models
-from psan_flwr.algorithm.resemblance import similar_sources
+from psan_flwr.algorithm.similar_clients import similar_sources
 from psan_flwr.log import FLOWER_LOG
 
 FEWEST_SOURCES = 3

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from flwr.app import ArrayRecord, ConfigRecord, RecordDict
 from flwr.serverapp import Grid
 
-from psan_flwr.app import wire
+from psan_flwr.app import protocol
+from psan_flwr.app.protocol import Encrypted, Hello, Learned, Review
 from psan_flwr.app.rooms import key_problems, neighbourhoods
 from psan_flwr.app.run_folder import RunRecord
-from psan_flwr.app.wire import Encrypted, Hello, Learned, Review
 from psan_flwr.federation import messages
 from psan_flwr.federation.arrays import ArrayLayout
 from psan_flwr.federation.messages import Parsed
@@ -90,9 +90,9 @@ class AfterDelivery:
     def _trained_on(self, names: Iterable[str]) -> frozenset[int]:
         """Gather the marks of all labels in use, since every model draws on others' too."""
         marks = self._ask(
-            wire.TRAINED_ON,
+            protocol.TRAINED_ON,
             {name: {} for name in names},
-            lambda content: wire.marks_in(messages.only_arrays(content)),
+            lambda content: protocol.marks_in(messages.only_arrays(content)),
         )
         return frozenset(self._run.trained_on).union(*marks.values())
 
@@ -107,7 +107,7 @@ class AfterDelivery:
                 self._outcome.note(name, "has no labelled neighbour that it could learn from")
         asking = [name for name, its_teachers in teachers_of.items() if its_teachers]
         wanted = self._ask(
-            wire.MOVEMENTS, {name: {} for name in asking}, _encrypted_in, "asked no neighbour"
+            protocol.MOVEMENTS, {name: {} for name in asking}, _encrypted_in, "asked no neighbour"
         )
         pupils: dict[str, list[str]] = {}
         for name in wanted:
@@ -117,7 +117,7 @@ class AfterDelivery:
             name: {"arrays": teachers[name], **_relayed(each)}
             for name, each in _gathered(pupils, wanted).items()
         }
-        votes = self._ask(wire.VOTE, requests, _encrypted_in, "taught no neighbour")
+        votes = self._ask(protocol.VOTE, requests, _encrypted_in, "taught no neighbour")
         return _gathered({name: teachers_of[name] for name in wanted}, votes)
 
     def _teach(self, learners: list[str], votes: Mapping[str, Encrypted]) -> None:
@@ -135,7 +135,7 @@ class AfterDelivery:
         requests = {n: {"arrays": outcome.models[n], **_relayed(votes.get(n))} for n in learners}
         for name in requests.keys() & outcome.doubts.keys():
             requests[name][DISSIMILAR] = ConfigRecord()
-        lessons = self._ask(wire.LEARN, requests, lesson_in, "keeps its zero-shot model")
+        lessons = self._ask(protocol.LEARN, requests, lesson_in, "keeps its zero-shot model")
         for name, (model, learned) in lessons.items():
             outcome.models[name] = model
             if learned.unlabelled_doubt is None:
@@ -155,14 +155,17 @@ class AfterDelivery:
         tested = {name: peers for name, peers in neighbours.items() if hellos[name].classes}
         voters = {peer for peers in tested.values() for peer in peers if peer in models}
         ballots = self._ask(
-            wire.VOTE, {n: {"arrays": models[n]} for n in voters}, _encrypted_in, "cast no votes"
+            protocol.VOTE,
+            {n: {"arrays": models[n]} for n in voters},
+            _encrypted_in,
+            "cast no votes",
         )
-        votes, marks = _gathered(tested, ballots), wire.marks_record(outcome.trained_on)
+        votes, marks = _gathered(tested, ballots), protocol.marks_record(outcome.trained_on)
         requests = {
             name: {"arrays": model, "marks": marks, **_relayed(votes.get(name))}
             for name, model in outcome.models.items()
         }
-        outcome.reviews = self._ask(wire.REVIEW, requests, _review_in, "gave no report")
+        outcome.reviews = self._ask(protocol.REVIEW, requests, _review_in, "gave no report")
         for name, review in outcome.reviews.items():
             outcome.flag(name, review.doubt)
             for note in review.notes:

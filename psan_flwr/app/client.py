@@ -13,17 +13,17 @@ from flwr.clientapp.mod import adaptiveclipping_mod
 from flwr.supercore.differential_privacy import KEY_CLIPPING_NORM
 
 from psan_flwr.algorithm.context import Profile
-from psan_flwr.app import wire
-from psan_flwr.app.idle_keys import warn_of_idle_columns
+from psan_flwr.app import protocol
 from psan_flwr.app.node import Memory, Node
 from psan_flwr.app.packing import packing_mod
 from psan_flwr.app.plan import misfit
+from psan_flwr.app.protocol import Aligned, Encrypted, Greeting, Job, Learned, Review
 from psan_flwr.app.rooms import ROOMS, Ties
 from psan_flwr.app.tasks import recipe_of
-from psan_flwr.app.wire import Aligned, Encrypted, Greeting, Job, Learned, Review
+from psan_flwr.app.unused_settings import warn_of_idle_columns
 from psan_flwr.csi.capture import Real
+from psan_flwr.data.digests import mark
 from psan_flwr.data.features import warm_cache
-from psan_flwr.data.identity import mark
 from psan_flwr.data.recording import movement_ids
 from psan_flwr.errors import DataError
 from psan_flwr.federation import messages
@@ -81,7 +81,7 @@ class _Request:
         return self.own(self.came)
 
     def weights_in(self, record: ArrayRecord) -> Real:
-        return wire.weights_in(record, self.receiver.task.network)
+        return protocol.weights_in(record, self.receiver.task.network)
 
     def own(self, weights: Real) -> Real:
         if personalise := self.job.method.personalise:
@@ -120,8 +120,8 @@ class _Request:
 def build_app(memory: Memory) -> ClientApp:
     """Make the ClientApp. It keeps what it has read in `memory`."""
     app = ClientApp(mods=[packing_mod])
-    app.query(wire.HANDSHAKE)(partial(_handshake, memory))
-    app.query(wire.ALIGN)(partial(_align, memory))
+    app.query(protocol.HANDSHAKE)(partial(_handshake, memory))
+    app.query(protocol.ALIGN)(partial(_align, memory))
     app.query(messages.DESCRIBE)(partial(_describe, memory))
     for register, answer in (
         (app.train(), _train),
@@ -129,13 +129,13 @@ def build_app(memory: Memory) -> ClientApp:
         (app.query(messages.SCORE), _score),
         (app.query(messages.CHOOSE), _choose),
         (app.query(messages.DELIVER), _deliver),
-        (app.query(wire.RESTORE), _restore),
-        (app.query(wire.HAS_STATE), _has_state),
-        (app.query(wire.TRAINED_ON), _trained_on),
-        (app.query(wire.MOVEMENTS), _movements),
-        (app.query(wire.VOTE), _vote),
-        (app.query(wire.LEARN), _learn),
-        (app.query(wire.REVIEW), _review),
+        (app.query(protocol.RESTORE), _restore),
+        (app.query(protocol.HAS_STATE), _has_state),
+        (app.query(protocol.TRAINED_ON), _trained_on),
+        (app.query(protocol.MOVEMENTS), _movements),
+        (app.query(protocol.VOTE), _vote),
+        (app.query(protocol.LEARN), _learn),
+        (app.query(protocol.REVIEW), _review),
     ):
         register(partial(_unpacked, answer, memory))
     return app
@@ -245,7 +245,7 @@ def _trained(request: _Request) -> Trained:
     given = replace(
         request.given(request.state.load(before=number)),
         round=number,
-        received=wire.extras_in([records["arrays"], *more], receiver.task.network),
+        received=protocol.extras_in([records["arrays"], *more], receiver.task.network),
         proximal=cast(float | None, request.config.get(_FLOWERS_MU)),
     )
     trained = receiver.update(job.method.local_update or Local.train, request.came, given, others)
@@ -273,7 +273,9 @@ def train_batch(memory: Memory, batch: Sequence[Message], context: Context) -> l
 
 def _trained_reply(request: _Request, trained: Trained) -> Message:
     return request.reply(
-        arrays=wire.model_record(trained.weights, request.receiver.task.network, trained.extras),
+        arrays=protocol.model_record(
+            trained.weights, request.receiver.task.network, trained.extras
+        ),
         metrics=MetricRecord({"num-examples": trained.examples, **trained.metrics}),
     )
 
@@ -324,7 +326,7 @@ def _deliver(request: _Request) -> Message:
 def _trained_on(request: _Request) -> Message:
     per_class = _labels_used(request.job, request.receiver)
     used = [] if per_class is None else request.receiver.local_data.labelled(per_class).recordings
-    return request.reply(marks=wire.marks_record(map(mark, used)))
+    return request.reply(marks=protocol.marks_record(map(mark, used)))
 
 
 def _movements(request: _Request) -> Message:
@@ -362,7 +364,7 @@ def _learn(request: _Request) -> Message:
     doubt = None if has_labels else receiver.doubt(receiver.model(request.weights))
     learned = Learned(teachers=taught.teachers, notes=notes, unlabelled_doubt=doubt)
     return request.reply(
-        arrays=wire.model_record(weights, receiver.task.network), learned=learned.record()
+        arrays=protocol.model_record(weights, receiver.task.network), learned=learned.record()
     )
 
 
@@ -370,7 +372,7 @@ def _review(request: _Request) -> Message:
     receiver, votes = request.receiver, request.votes
     labels_used = _labels_used(request.job, receiver)
     receiver.check_captures(labels_used)
-    marks = wire.marks_in(request.message.content.array_records["marks"])
+    marks = protocol.marks_in(request.message.content.array_records["marks"])
     model = receiver.completed(request.node.model_folder, marks)
     write_capture_table(receiver, model, labels_used, request.node.table_folder)
     score = receiver.evaluate(model)

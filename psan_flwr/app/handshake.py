@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 from flwr.serverapp import Grid
 
-from psan_flwr.app import run_folder, wire
-from psan_flwr.app.division import automatic_split, check_no_obstacles, divide
+from psan_flwr.app import protocol, run_folder
 from psan_flwr.app.plan import check_no_copies, make_plan
+from psan_flwr.app.protocol import Greeting, Hello
 from psan_flwr.app.rooms import RoomGrid, Ties, key_problems, neighbourhoods
 from psan_flwr.app.run_folder import RunRecord
 from psan_flwr.app.settings import DEFAULTS, Settings
+from psan_flwr.app.split_agreement import automatic_split, check_no_obstacles, divide
 from psan_flwr.app.tasks import app_digest, own_code_of
-from psan_flwr.app.wire import Greeting, Hello
 from psan_flwr.data.splits import Division
 from psan_flwr.errors import FederationError, InapplicableError, SettingsError
 from psan_flwr.federation.messages import listed
@@ -115,7 +115,7 @@ def _agree_on_split(
 
 def _greeting(settings: Settings, earlier: RunRecord | None) -> Greeting:
     sizes = earlier.sizes if earlier and settings.resume else {}
-    return Greeting(settings=wire.without_lists(settings), sizes=sizes)
+    return Greeting(settings=protocol.without_lists(settings), sizes=sizes)
 
 
 def _grown(sizes: Mapping[str, int], hellos: Mapping[str, Hello]) -> dict[str, int]:
@@ -179,7 +179,7 @@ def _shake_hands(
         expected = set(items(settings.targets)) or expected - set(earlier.plan.sources)
     elif earlier:
         expected &= {*earlier.plan.sources, *earlier.plan.targets}
-    roster = Roster(wire.HANDSHAKE, _greeting(settings, earlier).record(), Hello.parse)
+    roster = Roster(protocol.HANDSHAKE, _greeting(settings, earlier).record(), Hello.parse)
 
     def missing() -> set[str]:
         heard = {name.casefold() for name in (*roster.answers, *roster.problems)}

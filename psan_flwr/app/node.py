@@ -9,13 +9,13 @@ from pathlib import Path
 from flwr.app import ConfigRecord, Context, Message
 
 from psan_flwr.app.plan import feature_spec, misfit
+from psan_flwr.app.protocol import Greeting, Hello, Job
 from psan_flwr.app.rooms import ROOMS, Ties
 from psan_flwr.app.settings import Settings
 from psan_flwr.app.tasks import app_digest, own_code_of, recipe_of, task_of
-from psan_flwr.app.wire import Greeting, Hello, Job
 from psan_flwr.code_digest import PACKAGE
 from psan_flwr.csi.timing import Radio
-from psan_flwr.data import identity, splits, usability
+from psan_flwr.data import digests, splits, usability
 from psan_flwr.data.alignment import Inventory, tolerance_for
 from psan_flwr.data.catalog import DataSpec, open_catalog
 from psan_flwr.data.features import survey
@@ -157,8 +157,8 @@ class Node:
             key_id="" if self._secret is None else pseudonym(self._secret, "key"),
             inventory=inventory,
             size=len(self.catalog.receivers[self._spelled(name)]),
-            fingerprint=identity.fingerprint(own, settings.split),
-            sketch=identity.sketch(own),
+            fingerprint=digests.fingerprint(own, settings.split),
+            sketch=digests.sketch(own),
             is_deployed=self.is_deployed,
             keeps_apart="model-dir" in self._config,
             app=app_digest(own_code_of(settings)),

@@ -6,7 +6,7 @@ import numpy as np
 from flwr.app import ArrayRecord
 
 from psan_flwr.algorithm.models import Models
-from psan_flwr.app import wire
+from psan_flwr.app import protocol
 from psan_flwr.federation.arrays import ArrayLayout
 from psan_flwr.federation.state import Federation
 from psan_flwr.model.network import Network
@@ -17,7 +17,7 @@ _OF_PSAN = {"warmup", "warmup_rounds", "context_widths", "trial", "self_weight",
 
 
 def upgraded(
-    federation: Federation, job: wire.Job, network: Network, excluded: list[str]
+    federation: Federation, job: protocol.Job, network: Network, excluded: list[str]
 ) -> tuple[Federation, dict[str, ArrayRecord]]:
     """Return a federation under its layers' names, and the state that now belongs at each source.
 
@@ -30,7 +30,7 @@ def upgraded(
     if not job.method.is_psan:  # FedAvg used to be pSAN with a warm-up to the end
         settings = {key: value for key, value in settings.items() if key not in _OF_PSAN}
     layout = ArrayLayout.of(
-        wire.model_record(network.initial_weights(np.random.default_rng(0)), network)
+        protocol.model_record(network.initial_weights(np.random.default_rng(0)), network)
     )
     if not federation.layout.shapes.keys() <= _FLAT:
         layout = federation.layout

@@ -9,7 +9,7 @@ from flwr.app import Array, ArrayRecord, Context, Message, RecordDict
 from flwr.clientapp.typing import ClientAppCallable
 
 from psan_flwr.federation.arrays import as_array, values_of
-from psan_flwr.federation.partial_grid import WrappingGrid
+from psan_flwr.federation.grids import WrappingGrid
 
 _PACKED = "psan-packed"
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 
-from psan_flwr.app.idle_keys import unused_under
+from psan_flwr.app.protocol import Hello, Plan
 from psan_flwr.app.rooms import Ties, neighbourhoods
 from psan_flwr.app.settings import Settings
 from psan_flwr.app.tasks import recipe_of
-from psan_flwr.app.wire import Hello, Plan
+from psan_flwr.app.unused_settings import unused_under
 from psan_flwr.csi.doppler import FeatureSpec
 from psan_flwr.csi.timing import Radio
 from psan_flwr.data.splits import draw_targets

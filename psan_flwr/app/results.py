@@ -11,9 +11,9 @@ from flwr.app import ArrayRecord
 
 from psan_flwr import __version__
 from psan_flwr.algorithm.distances import distances_from
-from psan_flwr.app import wire
+from psan_flwr.app import protocol
 from psan_flwr.app.after_delivery import Outcome
-from psan_flwr.app.wire import Hello, Job, Review
+from psan_flwr.app.protocol import Hello, Job, Review
 from psan_flwr.federation.result import PSANResult
 from psan_flwr.federation.roster import Roster
 from psan_flwr.methods.registry import label_of
@@ -114,7 +114,7 @@ def _write_models(
             outcome.note(name, "has a personal model, of which the server has no copy")
         elif review or not task.selection.recipe.has_scale:
             weights, scale = (
-                wire.weights_in(record, task.network),
+                protocol.weights_in(record, task.network),
                 review.scale if review else Scale(),
             )
             model = task.model(name, weights, hello.radio if hello else None, scale)

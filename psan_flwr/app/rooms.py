@@ -7,12 +7,12 @@ from flwr.app import ConfigRecord, Message, RecordDict
 from flwr.serverapp import Grid
 from pydantic import Field
 
-from psan_flwr.app import wire
-from psan_flwr.app.wire import Aligned, Checked, Encrypted, Hello
+from psan_flwr.app import protocol
+from psan_flwr.app.protocol import Aligned, Checked, Encrypted, Hello
 from psan_flwr.data.alignment import Alignment, describe_clock
 from psan_flwr.errors import FederationError
+from psan_flwr.federation.grids import WrappingGrid
 from psan_flwr.federation.messages import client_named_in, listed
-from psan_flwr.federation.partial_grid import WrappingGrid
 from psan_flwr.federation.roster import Roster
 
 if TYPE_CHECKING:  # it needs torch, which the server does not
@@ -136,7 +136,7 @@ class RoomGrid(WrappingGrid):
         for name in names:
             records = {name: {"inventories": inventories.record(), "earlier": earlier.record()}}
             answers, failed = self._roster.query(
-                self._grid, timeout, wire.ALIGN, records, config, _aligned_in
+                self._grid, timeout, protocol.ALIGN, records, config, _aligned_in
             )
             if answers:
                 return answers[name]

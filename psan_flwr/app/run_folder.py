@@ -12,21 +12,21 @@ from typing import Any
 import tomli_w
 from pydantic import Field, ValidationError
 
+from psan_flwr.app.protocol import Job
 from psan_flwr.app.rooms import Ties
 from psan_flwr.app.settings import DEFAULTS, Settings, Use, use_of, without_switched_off
 from psan_flwr.app.tasks import own_code_of
-from psan_flwr.app.wire import Job
 from psan_flwr.code_digest import has_changed, is_comparable
 from psan_flwr.errors import DataError, SettingsError, StorageError
 from psan_flwr.federation.checkpoint import check_same_settings, config_setting
 from psan_flwr.federation.state import Federation
 from psan_flwr.log import LOG
 from psan_flwr.methods.registry import open_method, training_of
-from psan_flwr.own_code import OWN_CODE_KEYS, is_own
 from psan_flwr.report.files import RUN, STUDY, read_json, write_json
 from psan_flwr.seeds import stable_hash
 from psan_flwr.storage import locked
 from psan_flwr.text import items, spelled_as
+from psan_flwr.user_code import OWN_CODE_KEYS, is_own
 
 CHECKPOINT = "checkpoint.safetensors"
 OUTPUTS = Path("outputs")

@@ -8,19 +8,19 @@ from pathlib import Path
 from flwr.app import ConfigRecord, Context
 from flwr.serverapp import Grid, ServerApp
 
-from psan_flwr.algorithm.resemblance import dissimilar_targets
-from psan_flwr.app import run_folder, wire
+from psan_flwr.algorithm.similar_clients import dissimilar_targets
+from psan_flwr.app import protocol, run_folder
 from psan_flwr.app.after_delivery import AfterDelivery
 from psan_flwr.app.handshake import agree_on_run
-from psan_flwr.app.idle_keys import warn_of_idle_keys
 from psan_flwr.app.old_checkpoints import STATEFUL_METHODS, upgraded
 from psan_flwr.app.packing import PackingGrid
+from psan_flwr.app.protocol import Hello
 from psan_flwr.app.results import write_results
 from psan_flwr.app.run_folder import RunRecord
 from psan_flwr.app.settings import DEFAULTS, Settings, parse_settings, typed_keys
 from psan_flwr.app.strategies import Watcher, build_strategy, statistics_of
 from psan_flwr.app.tasks import recipe_of, task_of
-from psan_flwr.app.wire import Hello
+from psan_flwr.app.unused_settings import warn_of_idle_keys
 from psan_flwr.data.cache import own_cache
 from psan_flwr.errors import FederationError, PSANError
 from psan_flwr.federation.checkpoint import load_checkpoint
@@ -103,7 +103,7 @@ def run_federation(
         if settings.from_run:
             result = strategy.serve(grid, served, timeout, run.for_nodes())
         else:
-            initial = wire.model_record(
+            initial = protocol.model_record(
                 network.initial_weights(seeded("model", settings.seed)), network
             )
             train_config = run.for_nodes()
@@ -146,7 +146,7 @@ def _stored(
     if states and run.settings.resume:
         config = copied(run.for_nodes(), **{"server-round": federation.round})
         arrays = {name: {"arrays": state} for name, state in states.items()}
-        if problems := roster.query(grid, timeout, wire.RESTORE, arrays, config, bool)[1]:
+        if problems := roster.query(grid, timeout, protocol.RESTORE, arrays, config, bool)[1]:
             raise FederationError(f"Every source must take its state back.{listed(problems)}")
     elif run.settings.resume and run.method.local_update:
         _check_states(run, federation, roster, grid, timeout)
@@ -162,7 +162,7 @@ def _check_states(
         return
     last = {each.client: each.round for each in federation.history if each.stage == "train"}
     asked = {n: {"state": ConfigRecord({"round": last[n]})} for n in last.keys() & roster.answers}
-    if problems := roster.query(grid, timeout, wire.HAS_STATE, asked, run.for_nodes(), bool)[1]:
+    if problems := roster.query(grid, timeout, protocol.HAS_STATE, asked, run.for_nodes(), bool)[1]:
         raise FederationError(f"Can't resume without the method's state.{listed(problems)}")
 
 

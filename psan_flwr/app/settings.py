@@ -21,17 +21,17 @@ from psan_flwr.algorithm.mixing import LARGEST_STEP
 from psan_flwr.data import partitions, splits
 from psan_flwr.data import widar3_facts as widar3
 from psan_flwr.data.catalog import DataSpec
+from psan_flwr.data.manifest_file import tidy
 from psan_flwr.data.recording import Filters
-from psan_flwr.data.sheet import tidy
 from psan_flwr.data.simulator.dataset import Simulation
 from psan_flwr.errors import SettingsError
 from psan_flwr.limits import HIGHEST_PACKET_RATE
 from psan_flwr.methods.params import check_params, unpack_params
 from psan_flwr.methods.registry import METHODS, open_method
-from psan_flwr.own_code import is_own
 from psan_flwr.recipes.registry import DEFAULT_RECIPE
 from psan_flwr.recipes.semantics import Parts
 from psan_flwr.text import items
+from psan_flwr.user_code import is_own
 
 _ADAM_RATE = 0.001  # unless one is typed: SGD's is far too high for it
 _PAPERS_LABELS = 3  # per class. A user's own data has all of its labels used

@@ -11,7 +11,7 @@ from typing import Any, cast
 import numpy as np
 from flwr.serverapp.strategy import Strategy
 
-from psan_flwr.app.wire import Job
+from psan_flwr.app.protocol import Job
 from psan_flwr.errors import SettingsError
 from psan_flwr.federation.averaging import Averaging
 from psan_flwr.federation.metrics import RoundReport

@@ -2,11 +2,10 @@
 
 from collections.abc import Mapping
 
+from psan_flwr.app.protocol import Job
 from psan_flwr.app.settings import Settings
-from psan_flwr.app.wire import Job
 from psan_flwr.code_digest import code_digest, code_identity, method_digest
 from psan_flwr.methods.registry import open_method
-from psan_flwr.own_code import is_own, resolve
 from psan_flwr.receiver.local_data import Selection
 from psan_flwr.receiver.task import Task
 from psan_flwr.recipes.arrays import ArrayPipeline
@@ -17,6 +16,7 @@ from psan_flwr.seeds import stable_hash
 from psan_flwr.text import spelled_as
 from psan_flwr.training.loading import open_network
 from psan_flwr.training.settings import Sgd
+from psan_flwr.user_code import is_own, resolve
 
 
 def recipe_of(settings: Settings, shape: tuple[int, ...] = ()) -> Pipeline:

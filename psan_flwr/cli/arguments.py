@@ -360,7 +360,7 @@ def _add_sensing_commands(commands: Commands) -> None:
 
 def _add_deploy_commands(commands: Commands) -> None:
     summary = "write or refresh a folder for the server and each receiver"
-    init = _command(commands, "init", "deploying", summary)
+    init = _command(commands, "init", "deploy_setup", summary)
     init.add_argument(
         "folder", nargs="?", type=_path, default=Path("deployment"), help="default: deployment"
     )
@@ -368,24 +368,26 @@ def _add_deploy_commands(commands: Commands) -> None:
     init.add_argument("--receivers", default="", help="names to add, with commas")
     init.add_argument("--dataset", choices=["manifest", "widar3"], help="default: manifest")
 
-    keys = _command(commands, "keys", "deploying", "make the keys of the one-machine compose file")
+    keys = _command(
+        commands, "keys", "deploy_setup", "make the keys of the one-machine compose file"
+    )
     keys.add_argument("server_folder", type=_path)
     keys.add_argument("node_folder", type=_path, help="for the public keys")
     keys.add_argument("private_folder", type=_path, help="has a volume for each private key")
 
-    register = _command(commands, "register", "operating", "register the receivers' keys")
-    submit = _command(commands, "submit", "operating", "start a run and follow it", config=True)
+    register = _command(commands, "register", "deploy_server", "register the receivers' keys")
+    submit = _command(commands, "submit", "deploy_server", "start a run and follow it", config=True)
     submit.add_argument("--app", type=_path, required=True, help="the Flower app's folder")
     for parser in (register, submit):
         parser.add_argument("public_keys", type=_path, help="a folder of NAME.pub files")
 
-    status = _command(commands, "status", "operating", "show who is online, and the runs")
+    status = _command(commands, "status", "deploy_server", "show who is online, and the runs")
     status.add_argument("--json", action="store_true", help="print JSON")
-    stop = _command(commands, "stop", "operating", "end a run, so that it can be resumed")
-    logs = _command(commands, "logs", "operating", "follow a run's log")
+    stop = _command(commands, "stop", "deploy_server", "end a run, so that it can be resumed")
+    logs = _command(commands, "logs", "deploy_server", "follow a run's log")
     for parser in (stop, logs):
         parser.add_argument("run", nargs="?", type=_positive, help="its id (default: the latest)")
-    revoke = _command(commands, "revoke", "operating", "shut receivers' keys out for good")
+    revoke = _command(commands, "revoke", "deploy_server", "shut receivers' keys out for good")
     revoke.add_argument("names", nargs="+", metavar="name")
     revoke.add_argument(
         "--public-keys", type=_path, default=Path("/node-keys"), help="default: /node-keys"
@@ -398,12 +400,14 @@ def _add_deploy_commands(commands: Commands) -> None:
             "--authority", type=_path, default=Path("/keys/ca.crt"), help="default: /keys/ca.crt"
         )
 
-    check = _command(commands, "check", "checking", "at a receiver, name what is wrong")
+    check = _command(commands, "check", "deploy_receiver", "at a receiver, name what is wrong")
     check.add_argument("--name", help="the receiver's name")
     check.add_argument("--data", type=_path, help="its data folder")
     check.add_argument("--dataset", choices=["manifest", "widar3"], default="manifest")
     check.add_argument("--listen-flags", default="", help="those of its `psan listen`")
-    node = _command(commands, "node", "checking", "at a receiver, take part in the server's runs")
+    node = _command(
+        commands, "node", "deploy_receiver", "at a receiver, take part in the server's runs"
+    )
     node.add_argument("--node-config", action="append", default=[], help="as for -c")
     node.add_argument(
         "--pulse", type=_path, required=True, help="a file to touch while the server answers"

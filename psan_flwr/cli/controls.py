@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
-from psan_flwr.cli.station import Station
+from psan_flwr.cli.board import Station
 from psan_flwr.errors import PSANError
 from psan_flwr.live.events import Event
 from psan_flwr.live.listener import Verdict

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from psan_flwr.csi.reading import read_capture
 from psan_flwr.data.labelling import plan_labels, set_labels
+from psan_flwr.data.manifest_file import EVENT, FILE_NAME, read_sheet, tidy
 from psan_flwr.data.recorder import Recorder
-from psan_flwr.data.sheet import EVENT, FILE_NAME, read_sheet, tidy
 from psan_flwr.errors import CaptureError, PSANError
 from psan_flwr.live.listener import Verdict
 from psan_flwr.log import Once

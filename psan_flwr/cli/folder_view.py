@@ -20,8 +20,8 @@ from psan_flwr.csi.timing import Radio
 from psan_flwr.data import arrays
 from psan_flwr.data.catalog import open_catalog
 from psan_flwr.data.features import Loaded, load_features, survey, typical, warm_cache
+from psan_flwr.data.manifest_file import FILE_NAME
 from psan_flwr.data.recording import Catalog
-from psan_flwr.data.sheet import FILE_NAME
 from psan_flwr.data.usability import mixed_senders, still_classes, stillness
 from psan_flwr.errors import DataError
 

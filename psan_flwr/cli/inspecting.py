@@ -11,13 +11,13 @@ from psan_flwr.csi.doppler import FeatureSpec
 from psan_flwr.csi.paths import estimate_paths
 from psan_flwr.csi.reading import naming, read_capture
 from psan_flwr.data.manifest import is_manifest
-from psan_flwr.data.plain_folder import write_manifest
-from psan_flwr.data.sheet import FILE_NAME
+from psan_flwr.data.manifest_file import FILE_NAME
+from psan_flwr.data.manifest_writer import write_manifest
 from psan_flwr.errors import CaptureError, DataError
 from psan_flwr.log import LOG
 from psan_flwr.model import model_file
-from psan_flwr.own_code import is_own
 from psan_flwr.recipes.registry import DEFAULT_RECIPE, RECIPES
+from psan_flwr.user_code import is_own
 
 _MOST_NAMED = 30  # values of a column
 

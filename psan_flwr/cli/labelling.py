@@ -6,7 +6,7 @@ from contextlib import suppress
 from datetime import datetime
 
 from psan_flwr.data.labelling import Relabelling, plan_labels, set_labels
-from psan_flwr.data.sheet import EVENT
+from psan_flwr.data.manifest_file import EVENT
 from psan_flwr.data.times import parse_times
 from psan_flwr.errors import DataError, SettingsError
 

@@ -5,8 +5,8 @@ from argparse import Namespace
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+from psan_flwr.cli.board import Station
 from psan_flwr.cli.sensor import Sensor
-from psan_flwr.cli.station import Station
 from psan_flwr.cli.streams import broker_of, drawn_on_exit
 from psan_flwr.errors import SettingsError
 from psan_flwr.live.sources import StreamSource

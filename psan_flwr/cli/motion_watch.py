@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping
 from psan_flwr.cli.streams import say
 from psan_flwr.csi.packets import Block
 from psan_flwr.live.home_assistant import MotionSensor
-from psan_flwr.live.levels import Levels
 from psan_flwr.live.motion import MotionDetector
+from psan_flwr.live.movement_level import Levels
 from psan_flwr.live.stream import Stream
 
 _DIAGNOSTICS_SECONDS = 5.0  # Home Assistant stores every one

@@ -14,11 +14,11 @@ import numpy as np
 
 from psan_flwr.cli.tables import print_columns, print_confusion, print_trade
 from psan_flwr.data import manifest
-from psan_flwr.data.identity import mark
-from psan_flwr.data.listing import open_manifest, rows_of
-from psan_flwr.data.plain_folder import files_below
+from psan_flwr.data.digests import mark
+from psan_flwr.data.manifest_file import FILE_NAME
+from psan_flwr.data.manifest_rows import open_manifest, rows_of
+from psan_flwr.data.manifest_writer import files_below
 from psan_flwr.data.recording import Recording
-from psan_flwr.data.sheet import FILE_NAME
 from psan_flwr.errors import CaptureError, DataError, SettingsError, StreamError
 from psan_flwr.log import LOG
 from psan_flwr.model import scoring, trade_off

@@ -9,8 +9,8 @@ from datetime import datetime
 from pathlib import Path
 
 from psan_flwr.cli.streams import FULL, drawn_on_exit, say
+from psan_flwr.data.manifest_file import FILE_NAME, tidy
 from psan_flwr.data.recorder import Recorder
-from psan_flwr.data.sheet import FILE_NAME, tidy
 from psan_flwr.errors import SettingsError, StreamError
 from psan_flwr.live.link import LONGEST_PAUSE
 from psan_flwr.live.segmenter import Segment, Segmenter

@@ -13,7 +13,7 @@ from psan_flwr.cli.streams import broker_of
 from psan_flwr.errors import StreamError
 from psan_flwr.live.health import Health, Monitor, Verdict
 from psan_flwr.live.home_assistant import MotionSensor
-from psan_flwr.live.levels import Levels
+from psan_flwr.live.movement_level import Levels
 from psan_flwr.live.sources import StreamSource
 from psan_flwr.live.stream import Stream
 

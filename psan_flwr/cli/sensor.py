@@ -8,9 +8,9 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 from datetime import datetime
 
+from psan_flwr.cli.board import Station
 from psan_flwr.cli.controls import Controls, Movement, StoredSettings
 from psan_flwr.cli.motion_watch import MotionWatch
-from psan_flwr.cli.station import Station
 from psan_flwr.cli.streams import say
 from psan_flwr.csi.packets import Block
 from psan_flwr.live.activities import ActivityChange

@@ -10,9 +10,9 @@ from functools import partial
 from psan_flwr.cli.feedback import state_folder
 from psan_flwr.cli.labelling import planned, print_changes
 from psan_flwr.data.labelling import set_labels
-from psan_flwr.data.listing import open_manifest
+from psan_flwr.data.manifest_file import FILE_NAME
+from psan_flwr.data.manifest_rows import open_manifest
 from psan_flwr.data.recording import Recording
-from psan_flwr.data.sheet import FILE_NAME
 from psan_flwr.errors import DataError, SettingsError
 from psan_flwr.model import model_file
 from psan_flwr.model.model import Model, Prediction
@@ -21,8 +21,8 @@ from psan_flwr.storage import file_lock
 from psan_flwr.teaching.correction import corrected
 from psan_flwr.teaching.folder import teach_material
 from psan_flwr.teaching.from_neighbours import label_by_neighbours
-from psan_flwr.teaching.keeping import replace_model
 from psan_flwr.teaching.material import Material, read_material
+from psan_flwr.teaching.saving import replace_model
 from psan_flwr.text import spelled_as
 from psan_flwr.training.loading import load_model
 

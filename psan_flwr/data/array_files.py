@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from psan_flwr.csi.capture import Real
 from psan_flwr.data.cache import cache_folder
-from psan_flwr.data.identity import file_digest
+from psan_flwr.data.digests import file_digest
 from psan_flwr.data.recording import Sample
 from psan_flwr.errors import ArrayError
 from psan_flwr.limits import LARGEST_SAMPLE, LARGEST_UNPACKED, LONGEST_NAME, MOST_ROWS

@@ -11,11 +11,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from psan_flwr.data.array_files import column_in, count_in, samples_in, values_in
+from psan_flwr.data.array_outliers import screened
+from psan_flwr.data.manifest_file import tidy
 from psan_flwr.data.partitions import Partition, deal
 from psan_flwr.data.recording import Catalog, Place, Recording, Sample, places_of
-from psan_flwr.data.screening import screened
 from psan_flwr.data.sensefi import sensefi_recordings
-from psan_flwr.data.sheet import tidy
 from psan_flwr.data.times import not_a_time, parse_times
 from psan_flwr.errors import ArrayError, DataError, SettingsError
 

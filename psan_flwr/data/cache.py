@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from psan_flwr import storage
-from psan_flwr.data.identity import digest, file_digest
+from psan_flwr.data.digests import digest, file_digest
 from psan_flwr.data.recording import Recording
 from psan_flwr.errors import StorageError
 from psan_flwr.storage import Arrays

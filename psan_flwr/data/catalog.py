@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from psan_flwr.data.arrays import array_catalog
-from psan_flwr.data.identity import without_copies
+from psan_flwr.data.digests import without_copies
 from psan_flwr.data.manifest import manifest_catalog
 from psan_flwr.data.partitions import Partition
 from psan_flwr.data.recording import Catalog, Filters

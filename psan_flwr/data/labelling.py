@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from pathlib import Path
 
+from psan_flwr.data.manifest_file import EVENT, FILE_NAME, Row, Sheet, read_sheet, tidy
 from psan_flwr.data.recorder import stop_marker
-from psan_flwr.data.sheet import EVENT, FILE_NAME, Row, Sheet, read_sheet, tidy
 from psan_flwr.data.times import parse_times
 from psan_flwr.errors import DataError
 from psan_flwr.storage import locked

@@ -6,8 +6,16 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from psan_flwr.data.manifest_file import (
+    EVENT,
+    FILE_NAME,
+    REJECTIONS,
+    REQUIRED,
+    Sheet,
+    read_sheet,
+    tidy,
+)
 from psan_flwr.data.recording import Catalog, Recording, places_of
-from psan_flwr.data.sheet import EVENT, FILE_NAME, REJECTIONS, REQUIRED, Sheet, read_sheet, tidy
 from psan_flwr.data.times import not_a_time, parse_times
 from psan_flwr.errors import DataError
 from psan_flwr.limits import HIGHEST_PACKET_RATE

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from psan_flwr.csi.capture import Capture
 from psan_flwr.csi.formats import npz
-from psan_flwr.data.sheet import EVENT, FILE_NAME, REQUIRED, Sheet, read_sheet, tidy
+from psan_flwr.data.manifest_file import EVENT, FILE_NAME, REQUIRED, Sheet, read_sheet, tidy
 from psan_flwr.data.times import parse_times
 from psan_flwr.errors import DataError, StorageError
 from psan_flwr.storage import locked, write_file

@@ -12,7 +12,7 @@ from psan_flwr.csi.formats.table import read_array
 from psan_flwr.csi.reading import read_bytes
 from psan_flwr.data.array_files import column_in, samples_in
 from psan_flwr.data.cache import cache_folder, cached, file_entry_path
-from psan_flwr.data.plain_folder import files_below
+from psan_flwr.data.manifest_writer import files_below
 from psan_flwr.data.recording import Recording, Sample
 from psan_flwr.errors import ArrayError, CaptureError
 

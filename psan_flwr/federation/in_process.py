@@ -16,7 +16,7 @@ from flwr.supercore.task_identity import TaskIdentity
 
 from psan_flwr.errors import PSANError
 from psan_flwr.federation.exchange import is_missing_handler
-from psan_flwr.federation.partial_grid import PartialGrid
+from psan_flwr.federation.grids import PartialGrid
 from psan_flwr.log import FLOWER_LOG
 
 TrainTogether = Callable[[Sequence[Message], Context], list[Message]]

@@ -11,7 +11,7 @@ from psan_flwr.csi.assembly import assemble
 from psan_flwr.csi.capture import Real
 from psan_flwr.csi.packets import Block
 from psan_flwr.errors import CaptureError
-from psan_flwr.live.levels import Levels, Reading
+from psan_flwr.live.movement_level import Levels, Reading
 from psan_flwr.model.model import Model
 
 _WINDOW = 1.3  # times the span of a spectrogram

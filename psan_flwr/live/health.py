@@ -10,8 +10,8 @@ import numpy as np
 from psan_flwr.csi.assembly import MOST_CLIPPED
 from psan_flwr.csi.capture import Real
 from psan_flwr.csi.packets import Block
-from psan_flwr.live.levels import Levels
 from psan_flwr.live.motion import THRESHOLD, MotionDetector
+from psan_flwr.live.movement_level import Levels
 from psan_flwr.live.stream import Stream
 
 _GOOD_RATE, _LEAST_RATE = 50.0, 25.0  # packets per second: for all of a hand's band, and for half

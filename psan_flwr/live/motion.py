@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from psan_flwr.csi.packets import Block
 from psan_flwr.errors import SettingsError
-from psan_flwr.live.levels import Levels
+from psan_flwr.live.movement_level import Levels
 
 THRESHOLD = 5.0
 """The level of movement. A still room's is near 1 on any radio."""

@@ -10,8 +10,8 @@ from psan_flwr.csi.capture import Capture
 from psan_flwr.csi.movement import HOP, WINDOW, switches
 from psan_flwr.csi.packets import Block
 from psan_flwr.csi.timing import MIN_PACKETS
-from psan_flwr.live.levels import Levels, Reading
 from psan_flwr.live.link import LONGEST_PAUSE
+from psan_flwr.live.movement_level import Levels, Reading
 from psan_flwr.log import Once
 
 # Levels, as `Meter` gives them.

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from psan_flwr import own_code
+from psan_flwr import user_code
 from psan_flwr.errors import SettingsError
 from psan_flwr.methods import baselines, controls, personalised
 from psan_flwr.methods.baselines import FEDAVG
@@ -50,7 +50,7 @@ USUAL_METHODS = (*tuple(METHODS)[:10], "psan-neighbours", "fedavg-neighbours", "
 
 def open_method(name: str) -> Method:
     """Give a built-in method, or the user's own that "module:NAME" stands for."""
-    found = own_code.resolve(name, "method") if own_code.is_own(name) else METHODS[name]
+    found = user_code.resolve(name, "method") if user_code.is_own(name) else METHODS[name]
     if not isinstance(found, Method):
         raise SettingsError(f"{name} is a {type(found).__name__}, and no psan_flwr.Method.")
     return found

@@ -22,10 +22,10 @@ from psan_flwr.errors import FederationError, PSANError
 from psan_flwr.federation.averaging import Averaging
 from psan_flwr.federation.delivery import Offer
 from psan_flwr.federation.engine import StopTraining
+from psan_flwr.federation.grids import PartialGrid
 from psan_flwr.federation.members import Members
 from psan_flwr.federation.messages import EXTRA, listed
 from psan_flwr.federation.metrics import averaged, mean_where_reported
-from psan_flwr.federation.partial_grid import PartialGrid
 from psan_flwr.federation.replies import Reply
 from psan_flwr.federation.result import PSANResult
 from psan_flwr.federation.state import Federation

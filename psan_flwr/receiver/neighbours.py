@@ -13,7 +13,7 @@ from psan_flwr.receiver.local_data import Part
 from psan_flwr.receiver.receiver import Receiver
 from psan_flwr.seeds import seeded
 from psan_flwr.teaching import neighbours
-from psan_flwr.teaching.lesson import MOST_CAPTURES, Lesson
+from psan_flwr.teaching.fine_tuning import MOST_CAPTURES, Lesson
 from psan_flwr.teaching.neighbours import UNLABELLED, Integers, Votes
 from psan_flwr.teaching.references import with_detector
 

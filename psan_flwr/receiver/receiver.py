@@ -27,9 +27,9 @@ from psan_flwr.receiver.task import Task
 from psan_flwr.recipes.arrays import ARRAY_RADIO
 from psan_flwr.seeds import seeded
 from psan_flwr.storage import Arrays
-from psan_flwr.teaching import confidence, keeping
-from psan_flwr.teaching.labelling import nearby_pseudo_labels
-from psan_flwr.teaching.lesson import MOST_CAPTURES, Lesson, teach
+from psan_flwr.teaching import confidence, saving
+from psan_flwr.teaching.fine_tuning import MOST_CAPTURES, Lesson, teach
+from psan_flwr.teaching.label_propagation import nearby_pseudo_labels
 from psan_flwr.teaching.neighbours import Votes, room_answer
 from psan_flwr.teaching.references import ENOUGH_LABELS, Recut, no_recut, recutter, with_detector
 from psan_flwr.text import spelled_as
@@ -202,7 +202,7 @@ class Receiver:
                 if model.detector
                 else with_detector(model, gestures, others, self._recut())
             )
-        keeping.keep(model, folder, sample, select_device(self.task.device), self._recut())
+        saving.keep(model, folder, sample, select_device(self.task.device), self._recut())
 
     def _known_movements(self, model: Model) -> tuple[Real, Real]:
         """Return the features of captures that are gestures, and of some that are not."""

@@ -1,6 +1,6 @@
 """Recipes by name. A released one never changes, since stored models were made with it."""
 
-from psan_flwr import own_code
+from psan_flwr import user_code
 from psan_flwr.errors import RecipeError
 from psan_flwr.recipes.pipeline import Pipeline
 from psan_flwr.recipes.recipe import OwnPipeline, Recipe, with_parts
@@ -17,9 +17,9 @@ def open_recipe(recipe: AnyRecipe, built_in: Pipeline = RECIPES[DEFAULT_RECIPE])
 
     One without features takes what it lacks from `built_in`.
     """
-    if isinstance(recipe, Recipe) or own_code.is_own(recipe):
-        called = own_code.name_of(recipe) if isinstance(recipe, Recipe) else str(recipe)
-        found = recipe if isinstance(recipe, Recipe) else own_code.resolve(called, "recipe")
+    if isinstance(recipe, Recipe) or user_code.is_own(recipe):
+        called = user_code.name_of(recipe) if isinstance(recipe, Recipe) else str(recipe)
+        found = recipe if isinstance(recipe, Recipe) else user_code.resolve(called, "recipe")
         if not isinstance(found, Recipe):
             raise RecipeError(f"{recipe} is a {type(found).__name__}, and no psan_flwr.Recipe.")
         return OwnPipeline(called, found) if found.features else with_parts(built_in, called, found)

@@ -11,8 +11,8 @@ from psan_flwr.data.catalog import open_catalog
 from psan_flwr.data.features import load_features
 from psan_flwr.data.splits import shuffled
 from psan_flwr.errors import DataError
-from psan_flwr.own_code import is_own
 from psan_flwr.report.files import FEATURE_COLUMNS, load_results, write_table
+from psan_flwr.user_code import is_own
 
 _RECEIVERS, _CAPTURES = 6, 120
 _MOST_VALUES = 2**13  # of a capture's features

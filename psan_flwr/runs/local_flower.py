@@ -18,8 +18,8 @@ import psutil
 
 from psan_flwr.data.cache import CACHE_VARIABLE, cache_folder
 from psan_flwr.errors import FederationError
-from psan_flwr.own_code import OWN_CODE_KEYS, is_own
-from psan_flwr.runs.control import Control
+from psan_flwr.runs.flwr_command import Control
+from psan_flwr.user_code import OWN_CODE_KEYS, is_own
 
 SHOW_GPUS = {"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}  # or Ray hides a GPU from its workers
 _START_SECONDS, _STOP_SECONDS = 60, 15

@@ -7,23 +7,23 @@ from pathlib import Path
 from typing import Any
 
 from psan_flwr.app import run_folder
-from psan_flwr.app.idle_keys import warn_of_idle_keys
 from psan_flwr.app.settings import DEFAULTS, Settings, parse_settings, with_absolute_paths
 from psan_flwr.app.strategies import Watcher
 from psan_flwr.app.tasks import own_code_of
+from psan_flwr.app.unused_settings import warn_of_idle_keys
 from psan_flwr.data.cache import own_cache, own_cache_folder
 from psan_flwr.data.catalog import open_catalog
-from psan_flwr.data.identity import fingerprint
+from psan_flwr.data.digests import fingerprint
 from psan_flwr.errors import DataError, FederationError, SettingsError
 from psan_flwr.log import FLOWER_LOG, LOG, Once
 from psan_flwr.methods.method import as_key
 from psan_flwr.methods.params import unpack_params
 from psan_flwr.methods.registry import METHODS, label_of, training_of
-from psan_flwr.own_code import is_own, provided
 from psan_flwr.report import files
 from psan_flwr.runs.training_task import Texts, Work
 from psan_flwr.runs.workers import execute
 from psan_flwr.storage import write_file
+from psan_flwr.user_code import is_own, provided
 
 _MOST_SEEDS, _MOST_VARIED = 10_000, 2
 _NEVER_VARIED = ("seed", "method", "output-dir", "resume", "from-run")

@@ -16,8 +16,8 @@ from psan_flwr.federation.metrics import RoundReport
 from psan_flwr.log import filtered
 from psan_flwr.methods.method import as_key
 from psan_flwr.methods.registry import open_method
-from psan_flwr.own_code import providing
 from psan_flwr.report import files
+from psan_flwr.user_code import providing
 
 Texts = dict[str, str]  # a run's tables and JSON files, by their paths within its folder
 

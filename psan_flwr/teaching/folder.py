@@ -20,10 +20,10 @@ from psan_flwr.model.model import Model
 from psan_flwr.recipes.pipeline import Builder
 from psan_flwr.recipes.registry import DEFAULT_RECIPE, AnyRecipe, open_recipe
 from psan_flwr.seeds import seeded
-from psan_flwr.teaching import confidence, lesson
+from psan_flwr.teaching import confidence, fine_tuning
 from psan_flwr.teaching.demonstrations import with_classes, with_demonstrations, withdrawn
+from psan_flwr.teaching.fine_tuning import Lesson
 from psan_flwr.teaching.from_neighbours import label_by_neighbours
-from psan_flwr.teaching.lesson import Lesson
 from psan_flwr.teaching.material import Material, read_material
 from psan_flwr.text import spelled_as
 from psan_flwr.training.devices import select_device
@@ -118,7 +118,7 @@ def teach_material(
         LOG.warning("%r shows no movement, so the model will take still captures for it", name)
     model = replace(model, other=other or model.other, still=(*model.still, *sorted(still)))
     unlabelled = material.unlabelled.features
-    taught = lesson.teach(
+    taught = fine_tuning.teach(
         model, unlabelled, rng, select_device("auto"), known, recut=material.recut
     )
     if taught.lacks_captures:

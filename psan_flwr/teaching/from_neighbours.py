@@ -16,14 +16,14 @@ from psan_flwr.data.alignment import (
     tolerance_for,
 )
 from psan_flwr.data.features import load_features, warm_cache
-from psan_flwr.data.listing import open_manifest, rows_of, without_test_rows
+from psan_flwr.data.manifest_rows import open_manifest, rows_of, without_test_rows
 from psan_flwr.data.recording import Catalog, Recording, movement_id, movement_ids
 from psan_flwr.errors import DataError, NeighbourError, SettingsError
 from psan_flwr.log import LOG
 from psan_flwr.model.examples import stacked
 from psan_flwr.model.model import Model
 from psan_flwr.recipes.pipeline import Pipeline
-from psan_flwr.teaching.lesson import MOST_CAPTURES
+from psan_flwr.teaching.fine_tuning import MOST_CAPTURES
 from psan_flwr.teaching.material import Material, material_of, radio_of, read_material
 from psan_flwr.teaching.neighbours import UNLABELLED, Votes, agrees, cast_votes, pseudo_label
 from psan_flwr.text import spelled_as

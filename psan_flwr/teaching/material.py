@@ -9,7 +9,7 @@ from psan_flwr.csi.doppler import FeatureSpec
 from psan_flwr.csi.timing import Radio
 from psan_flwr.data import usability
 from psan_flwr.data.features import Features, load_features, survey, warm_cache
-from psan_flwr.data.listing import open_manifest, rows_of, without_test_rows
+from psan_flwr.data.manifest_rows import open_manifest, rows_of, without_test_rows
 from psan_flwr.data.recording import Recording
 from psan_flwr.data.splits import shuffled
 from psan_flwr.errors import CaptureError, DataError
@@ -18,7 +18,7 @@ from psan_flwr.model.examples import FROM_NEIGHBOURS, Demonstration, stacked
 from psan_flwr.model.model import Model
 from psan_flwr.recipes.pipeline import Pipeline
 from psan_flwr.seeds import stable_hash
-from psan_flwr.teaching.lesson import MOST_CAPTURES
+from psan_flwr.teaching.fine_tuning import MOST_CAPTURES
 from psan_flwr.teaching.references import Recut, as_heard, recutter
 
 _SURVEYED = 60  # captures, enough to tell the slowest rate that a link usually has

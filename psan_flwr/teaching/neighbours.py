@@ -14,8 +14,8 @@ from psan_flwr.model.model import Model
 from psan_flwr.model.room import as_votes, pooled
 from psan_flwr.seeds import seeded
 from psan_flwr.storage import Arrays
-from psan_flwr.teaching.labelling import propagate_labels
-from psan_flwr.teaching.lesson import MOST_CAPTURES, propagate
+from psan_flwr.teaching.fine_tuning import MOST_CAPTURES, propagate
+from psan_flwr.teaching.label_propagation import propagate_labels
 
 Integers = NDArray[np.int64]
 

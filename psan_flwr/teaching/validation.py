@@ -10,8 +10,8 @@ from scipy import stats
 from scipy.special import softmax
 
 from psan_flwr.csi.capture import Real
+from psan_flwr.data.digests import mark
 from psan_flwr.data.features import load_features
-from psan_flwr.data.identity import mark
 from psan_flwr.data.recording import Recording
 from psan_flwr.errors import DataError
 from psan_flwr.log import LOG, filtered
@@ -21,9 +21,9 @@ from psan_flwr.model.model import Model
 from psan_flwr.recipes.pipeline import Builder
 from psan_flwr.recipes.registry import RECIPES
 from psan_flwr.recipes.still_room import STILL_ROOM, ridge_weights
+from psan_flwr.teaching.fine_tuning import MOST_CAPTURES
 from psan_flwr.teaching.folder import teach_material
-from psan_flwr.teaching.labelling import left_out_labels
-from psan_flwr.teaching.lesson import MOST_CAPTURES
+from psan_flwr.teaching.label_propagation import left_out_labels
 from psan_flwr.teaching.material import Material
 from psan_flwr.text import spelled_as
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from psan_flwr import own_code
+from psan_flwr import user_code
 from psan_flwr.code_digest import has_changed
 from psan_flwr.csi.doppler import BINS, FRAMES, FeatureSpec
 from psan_flwr.csi.reading import AnyPath
@@ -137,11 +137,11 @@ def open_network(network: str | Builder | None, classes: int, recipe: Pipeline) 
     from psan_flwr.training import general_network, modules  # torch is slow to import, or absent
 
     if not isinstance(chosen, str):
-        name, build = own_code.name_of(chosen) if network else _OF_THE_RECIPE, chosen
+        name, build = user_code.name_of(chosen) if network else _OF_THE_RECIPE, chosen
     elif chosen in NETWORKS:
         name, build = chosen, general_network.builder(chosen, recipe.shape)
-    elif own_code.is_own(chosen):
-        name, build = chosen, own_code.resolve(chosen, "network")
+    elif user_code.is_own(chosen):
+        name, build = chosen, user_code.resolve(chosen, "network")
     else:
         raise ModelError(
             f'A network is {", ".join(NETWORKS)} or "module:function", not {chosen!r}.'
@@ -151,7 +151,7 @@ def open_network(network: str | Builder | None, classes: int, recipe: Pipeline) 
 
 def _recipe_of(path: Path, facts: dict[str, Any], given: AnyRecipe | None) -> Pipeline:
     stored = facts["recipe"]
-    if not own_code.is_own(stored):
+    if not user_code.is_own(stored):
         if stored != ARRAYS and stored not in RECIPES:
             raise ModelError(f"{path} has recipe {stored}; upgrade psan-flwr to open it.")
         built_in = ArrayPipeline(tuple(facts["shape"])) if stored == ARRAYS else RECIPES[stored]

@@ -14,11 +14,11 @@ from psan_flwr.algorithm.context import Role
 from psan_flwr.errors import ModelError
 from psan_flwr.model.examples import Batch, Examples
 from psan_flwr.model.network import Network
-from psan_flwr.own_code import blamed
 from psan_flwr.storage import Arrays
 from psan_flwr.training import batched_cnn, modules
 from psan_flwr.training.layered_cnn import ReplayedDropout
 from psan_flwr.training.settings import Sgd
+from psan_flwr.user_code import blamed
 
 
 @dataclass

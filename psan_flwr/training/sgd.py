@@ -15,12 +15,12 @@ from psan_flwr.csi.capture import Real
 from psan_flwr.model.cnn import Cnn
 from psan_flwr.model.examples import Examples
 from psan_flwr.model.network import Network, Shapes
-from psan_flwr.own_code import blamed
 from psan_flwr.storage import Arrays
 from psan_flwr.training import batched_cnn, layered_cnn, modules
 from psan_flwr.training.devices import one_thread, repeatable
 from psan_flwr.training.local import Local, gradients
 from psan_flwr.training.settings import Sgd
+from psan_flwr.user_code import blamed
 
 _MODELS_AT_ONCE = 12  # more no longer fit a processor's cache
 

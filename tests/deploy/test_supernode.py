@@ -11,7 +11,7 @@ import pytest
 from flwr.supernode.fleet_http_client import FleetHttpClient
 
 from psan_flwr.deploy import flower_internals, supernode
-from psan_flwr.runs.control import Control
+from psan_flwr.runs.flwr_command import Control
 from tests.support.compose import wait_until
 from tests.support.fleet import fleet_in
 

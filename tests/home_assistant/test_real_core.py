@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from psan_flwr.data.sheet import read_sheet
+from psan_flwr.data.manifest_file import read_sheet
 from psan_flwr.runs.local_flower import free_port
 from tests.live.test_guide import started
 from tests.support.compose import wait_until

@@ -10,8 +10,8 @@ from types import SimpleNamespace
 import pytest
 
 from psan_flwr import load_model
+from psan_flwr.data.manifest_file import read_sheet
 from psan_flwr.data.recorder import Recorder
-from psan_flwr.data.sheet import read_sheet
 from tests.live.test_guide import started
 from tests.support import logs
 from tests.support.captures import planted

@@ -16,7 +16,7 @@ import numpy as np
 import pytest
 
 from psan_flwr import load_model, teach
-from psan_flwr.data.sheet import read_sheet
+from psan_flwr.data.manifest_file import read_sheet
 from psan_flwr.live.mqtt import PASSWORD_VARIABLE
 from tests.support import logs
 from tests.support.captures import planted

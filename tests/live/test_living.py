@@ -15,8 +15,8 @@ from psan_flwr import PSANError, load_model
 from psan_flwr.csi.packets import Block
 from psan_flwr.live import home_assistant
 from psan_flwr.live.events import Event, Gate
-from psan_flwr.live.levels import Levels
 from psan_flwr.live.motion import MotionDetector
+from psan_flwr.live.movement_level import Levels
 from psan_flwr.live.mqtt import PASSWORD_VARIABLE
 from psan_flwr.live.segmenter import Segmenter
 from psan_flwr.log import Once

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from psan_flwr import load_model
-from psan_flwr.data import recorder, sheet
+from psan_flwr.data import manifest_file, recorder
 from psan_flwr.data.manifest import manifest_catalog
 from psan_flwr.errors import StorageError
 from tests.support.captures import RECORD, as_dat, planted, planted_stream
@@ -78,7 +78,11 @@ def test_a_spreadsheets_manifest_keeps_its_rows_and_its_form(record):
 @pytest.mark.parametrize("writes", [3, 4])
 def test_dying_at_any_write_leaves_every_row_with_its_file(writes, record, monkeypatch):
     left = iter(range(writes))
-    for module, name in ((recorder, "write_file"), (sheet, "write_file"), (sheet, "_append_whole")):
+    for module, name in (
+        (recorder, "write_file"),
+        (manifest_file, "write_file"),
+        (manifest_file, "_append_whole"),
+    ):
         write = getattr(module, name)
         monkeypatch.setattr(module, name, lambda *a, write=write, **k: (next(left), write(*a, **k)))
     with pytest.raises(StopIteration):
@@ -137,7 +141,7 @@ def test_each_recording_is_a_session_and_a_private_manifest_stays_so(record):
     Path("data/manifest.csv").chmod(0o600)
     record()
     record("--session", "evening")
-    sessions = [row["session"] for row in sheet.read_sheet(Path("data/manifest.csv")).rows]
+    sessions = [row["session"] for row in manifest_file.read_sheet(Path("data/manifest.csv")).rows]
     assert list(Counter(sessions).values()) == [3, 3, 3]
     assert Path("data/manifest.csv").stat().st_mode & 0o777 == 0o600
 

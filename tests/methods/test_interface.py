@@ -17,8 +17,8 @@ from psan_flwr.federation import engine
 from psan_flwr.federation.checkpoint import load_checkpoint
 from psan_flwr.methods.params import pack_params
 from psan_flwr.methods.registry import METHODS
-from psan_flwr.own_code import providing
 from psan_flwr.runs.in_process import run_in_process
+from psan_flwr.user_code import providing
 from tests.support.places import REAL, needs_real_data
 from tests.support.runs import (
     as_argument,

@@ -9,7 +9,7 @@ import pytest
 import psan_flwr
 from psan_flwr import PSANError, Recipe, load_model
 from psan_flwr.code_digest import code_digest
-from psan_flwr.own_code import resolve
+from psan_flwr.user_code import resolve
 from tests.support.captures import as_dat, planted_stream
 from tests.support.guides import blocks, commands
 from tests.support.runs import assert_same_models, config, receivers_in, run

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import psan_flwr as psan
-from psan_flwr.algorithm.resemblance import dissimilar_targets
+from psan_flwr.algorithm.similar_clients import dissimilar_targets
 from psan_flwr.report.text import describe_results
 from tests.support.runs import models_in, receivers_in, summary_in
 

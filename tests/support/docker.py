@@ -15,7 +15,7 @@ from pathlib import Path
 import httpx
 import yaml
 
-from psan_flwr.data.sheet import read_sheet
+from psan_flwr.data.manifest_file import read_sheet
 from tests.support.compose import wait_until
 from tests.support.places import ROOT
 

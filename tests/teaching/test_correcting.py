@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 from psan_flwr import load_model, teach
+from psan_flwr.data.manifest_file import read_sheet
 from psan_flwr.data.recorder import Recorder
-from psan_flwr.data.sheet import read_sheet
 from psan_flwr.errors import StorageError
-from psan_flwr.teaching import keeping
+from psan_flwr.teaching import saving
 from tests.support.captures import GESTURES, as_dat, planted, read_manifest, write_manifest
 from tests.support.runs import contents, run, summary_in
 
@@ -97,7 +97,7 @@ def test_a_model_that_cannot_be_saved_leaves_the_label_as_it_was(day, psan, monk
     def fail(*_):
         raise StorageError("The disk is full.")
 
-    monkeypatch.setattr(keeping, "write_file", fail)
+    monkeypatch.setattr(saving, "write_file", fail)
     before = stored()
     assert (psan("correct", "m", "day", "--last", "other")[0], stored()) == (1, before)
 

@@ -7,7 +7,7 @@ from sklearn.metrics import balanced_accuracy_score, f1_score, log_loss
 from psan_flwr.model import scoring
 from psan_flwr.model.novelty import Descriptors, NoveltyDetector
 from psan_flwr.recipes.registry import RECIPES
-from psan_flwr.teaching import confidence, labelling
+from psan_flwr.teaching import confidence, label_propagation
 
 
 def clusters(counts, seed=0):
@@ -22,7 +22,7 @@ def clusters(counts, seed=0):
 def test_left_out_predictions_equal_refitting_without_each_row():
     rng = np.random.default_rng(0)
     points, values = rng.normal(size=(9, 4)), rng.normal(size=(9, 2))
-    ours = labelling.left_out_smoother(points @ points.T) @ values
+    ours = label_propagation.left_out_smoother(points @ points.T) @ values
     for row, others in enumerate(~np.eye(9, dtype=bool)):
         fit = KernelRidge(alpha=0.1).fit(points[others], values[others])
         assert ours[row] == pytest.approx(fit.predict(points[[row]])[0])
@@ -32,7 +32,7 @@ def test_left_out_predictions_equal_refitting_without_each_row():
 def test_demonstrations_name_the_clusters_against_a_wrong_model(counts):
     similarity, labels = clusters(counts)
     wrong = np.log(np.eye(4)[(labels[4:] + 1) % 4] * 0.8 + 0.05)
-    guessed = labelling.propagate_labels(
+    guessed = label_propagation.propagate_labels(
         similarity, labels[:4], wrong, np.zeros(4, bool), model_weight=0.08
     )
     assert np.mean(guessed.argmax(axis=1) == labels[4:]) > 0.95
@@ -40,7 +40,7 @@ def test_demonstrations_name_the_clusters_against_a_wrong_model(counts):
 
 def test_the_captures_worth_labelling_come_from_clusters_that_were_not_shown():
     similarity, labels = clusters((10, 10, 10, 10))
-    picks = labelling.worth_labelling(similarity, np.full((len(labels) - 2, 4), 0.25), 2)
+    picks = label_propagation.worth_labelling(similarity, np.full((len(labels) - 2, 4), 0.25), 2)
     assert sorted(labels[2:][picks]) == [2, 3]
 
 
@@ -75,7 +75,9 @@ def described(embeddings):
 def adapted(similarity, logits):
     """Return the pseudo-labels of a receiver without labels, and whether they are trusted."""
     scores, no_labels = log_softmax(logits, axis=1), np.zeros(0, int)
-    found = labelling.propagate_labels(similarity, no_labels, scores, np.zeros(4, bool), evenness=5)
+    found = label_propagation.propagate_labels(
+        similarity, no_labels, scores, np.zeros(4, bool), evenness=5
+    )
     return found.argmax(axis=1), confidence.is_safe_to_adapt(scores, found)
 
 
@@ -102,11 +104,13 @@ def test_a_source_takes_no_pseudo_label_for_a_movement_that_is_no_gesture(seed):
     similarity, labels = clusters((12, 12, 12, 40), seed)
     labelled = np.concatenate([np.flatnonzero(labels == label)[:3] for label in range(3)])
     order = np.r_[labelled, np.setdiff1d(np.arange(len(labels)), labelled)]
-    kept, found = labelling.nearby_pseudo_labels(similarity[np.ix_(order, order)], labels[labelled])
+    kept, found = label_propagation.nearby_pseudo_labels(
+        similarity[np.ix_(order, order)], labels[labelled]
+    )
     assert len(kept) >= 15
     assert (found == labels[order[9:]][kept]).all()
 
 
 def test_one_label_per_class_gives_a_source_no_pseudo_labels():
     similarity, labels = clusters((5, 5))
-    assert not len(labelling.nearby_pseudo_labels(similarity, labels[:2])[0])
+    assert not len(label_propagation.nearby_pseudo_labels(similarity, labels[:2])[0])

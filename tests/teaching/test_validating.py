@@ -7,8 +7,8 @@ from threading import Thread
 import numpy as np
 import pytest
 
+from psan_flwr.data.manifest_file import read_sheet
 from psan_flwr.data.recorder import Recorder
-from psan_flwr.data.sheet import read_sheet
 from tests.support.captures import GESTURES, as_dat, path, planted, write_manifest
 from tests.support.places import REAL, needs_real_data
 

@@ -3,10 +3,10 @@
 from dataclasses import replace
 from pathlib import Path
 
-from psan_flwr.data.identity import without_copies
+from psan_flwr.data.digests import without_copies
 from psan_flwr.data.manifest import manifest_catalog
+from psan_flwr.data.manifest_file import FILE_NAME, tidy
 from psan_flwr.data.recording import SIDES, Catalog, Recording
-from psan_flwr.data.sheet import FILE_NAME, tidy
 from psan_flwr.errors import DataError
 from psan_flwr.log import LOG
 from psan_flwr.text import spelled_as

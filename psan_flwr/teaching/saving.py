@@ -15,7 +15,7 @@ from psan_flwr.model.model import Model
 from psan_flwr.seeds import seeded
 from psan_flwr.storage import write_file
 from psan_flwr.teaching.demonstrations import with_demonstrations
-from psan_flwr.teaching.lesson import teach
+from psan_flwr.teaching.fine_tuning import teach
 from psan_flwr.teaching.references import Recut
 from psan_flwr.training.devices import Device
 from psan_flwr.training.loading import demonstrations_in

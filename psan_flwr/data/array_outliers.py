@@ -4,7 +4,7 @@ import hashlib
 
 import numpy as np
 
-from psan_flwr.data.identity import Listing, copies_among, without
+from psan_flwr.data.digests import Listing, copies_among, without
 from psan_flwr.data.recording import Catalog, Sample
 
 _FEWEST_VALUES = 8  # in a sample: smaller ones can be equal by chance

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
+from psan_flwr.app.protocol import Hello
 from psan_flwr.app.rooms import Ties, neighbourhoods
 from psan_flwr.app.settings import Settings
-from psan_flwr.app.wire import Hello
 from psan_flwr.data.hold_out import draw_groups
 from psan_flwr.data.splits import AUTOMATIC, Division, Kind
 from psan_flwr.errors import SettingsError

@@ -52,7 +52,7 @@ def _data(folder: Path, dataset: str, name: str | None) -> Finding | None:
     # A node imports this module too, and should stay light.
     from psan_flwr.data.catalog import DataSpec, open_catalog
     from psan_flwr.data.features import load_features, survey
-    from psan_flwr.data.listing import rows_of
+    from psan_flwr.data.manifest_rows import rows_of
     from psan_flwr.recipes.registry import DEFAULT_RECIPE, RECIPES
 
     try:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from psan_flwr.csi.reading import parse_capture, read_bytes
 from psan_flwr.data.layouts import Cells, by_pattern, by_usual_layout, compile_pattern
-from psan_flwr.data.sheet import FILE_NAME, OPTIONAL, REQUIRED, tidy
+from psan_flwr.data.manifest_file import FILE_NAME, OPTIONAL, REQUIRED, tidy
 from psan_flwr.errors import CaptureError, DataError, NoRateError
 from psan_flwr.storage import write_file
 from psan_flwr.text import as_written

@@ -17,10 +17,10 @@ from psan_flwr.deploy.superlink import RunState, SuperLink, connected
 from psan_flwr.errors import DeployError, FederationError, StorageError
 from psan_flwr.log import LOG
 from psan_flwr.methods.params import pack_params
-from psan_flwr.own_code import is_own
-from psan_flwr.runs.control import Control
+from psan_flwr.runs.flwr_command import Control
 from psan_flwr.runs.local_flower import offline_environment
 from psan_flwr.text import items
+from psan_flwr.user_code import is_own
 
 _STOP = "docker compose run --rm deploy stop"
 # Flower logs one after our last line.

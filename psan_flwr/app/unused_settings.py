@@ -9,7 +9,7 @@ from psan_flwr.data.splits import AUTOMATIC, COLUMNS
 from psan_flwr.log import LOG
 from psan_flwr.methods.method import MIXING_KEYS, TRANSFER_KEYS, Method
 from psan_flwr.methods.registry import open_method
-from psan_flwr.own_code import is_own
+from psan_flwr.user_code import is_own
 
 _WIDAR3_FILTERS = ("rooms", "dates", "users", "locations", "orientations")
 _PARTITION = ("partition", "num-receivers", "partition-seed")

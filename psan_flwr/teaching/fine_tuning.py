@@ -12,7 +12,7 @@ from psan_flwr.csi.capture import Real
 from psan_flwr.model.examples import FROM_NEIGHBOURS, stacked
 from psan_flwr.model.model import Model
 from psan_flwr.teaching import confidence
-from psan_flwr.teaching.labelling import (
+from psan_flwr.teaching.label_propagation import (
     CONFIDENT,
     is_near_its_class,
     propagate_labels,
@@ -20,7 +20,7 @@ from psan_flwr.teaching.labelling import (
 )
 from psan_flwr.teaching.references import ENOUGH_LABELS, Recut, no_recut, with_detector
 from psan_flwr.training.devices import Device
-from psan_flwr.training.fine_tuning import fine_tuned
+from psan_flwr.training.fine_tuning_steps import fine_tuned
 
 MOST_CAPTURES = 400  # of each kind, labelled or not: comparing them grows with the square
 FEWEST_PER_CLASS = 4  # unlabelled captures, to learn without labels. Fewer do more harm than good
