@@ -95,9 +95,11 @@ class Bench:
             | keys
             | {"evaluate_every": 0, "output_dir": str(self.output / name / part)}
         )
-        typed = {key.replace("_", "-"): value for key, value in given.items() if value is not None}
+        overrides = {
+            key.replace("_", "-"): value for key, value in given.items() if value is not None
+        }
         seeds = self.seeds * (3 if name == "two-radios" else 1)
-        return load_results(run_study(Study(typed, seeds, methods, grid or {}), self.workers))
+        return load_results(run_study(Study(overrides, seeds, methods, grid or {}), self.workers))
 
     def edited(self, name: str, part: str, edit: Edit) -> list[Results]:
         """Run each seed on the manifest that `edit(rows, sources, seed)` returns."""

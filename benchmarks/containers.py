@@ -54,7 +54,9 @@ def fleet(checkout, image, scratch, data, sources):
         server.override(submit={"environment": {"PYTHONUNBUFFERED": "1"}})
         for name in names:
             stacks[name] = Stack(folder / "receivers" / name, name, image).override()
-            docker.deal(data, name, stacks[name].folder / "data", name, is_labelled=True)
+            docker.assign_receivers(
+                data, name, stacks[name].folder / "data", name, is_labelled=True
+            )
         for stack in stacks.values():
             stack.sh("docker compose up -d --no-build")
         server.wait_until_online(sources)

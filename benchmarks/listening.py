@@ -27,7 +27,7 @@ from psan_flwr.csi.movement import is_still
 from psan_flwr.csi.timing import steady_times
 from psan_flwr.data.manifest_rows import open_manifest
 from psan_flwr.data.recording import Recording
-from psan_flwr.data.simulator.dataset import performances_in
+from psan_flwr.data.simulator.dataset import instances_in
 from psan_flwr.data.simulator.stream import PASSER_BY, simulated_stream
 from psan_flwr.data.splits import shuffled
 from psan_flwr.live.motion import MotionDetector
@@ -126,7 +126,7 @@ def rooms(data: Path, scratch: Path, seeds: range) -> Iterator[Row]:
     false_events, hits, windows = 0, [], []
     for name, spans in truth.items():
         with Stream(StreamSource(str(data / "streams" / name))) as stream:
-            segmenter, cuts = Segmenter(3.0, stream.troubles), []
+            segmenter, cuts = Segmenter(3.0, stream.warnings), []
             while not stream.is_over:
                 cuts += stream.segments(segmenter)
         if spans:
@@ -169,7 +169,7 @@ def other_movements(data: Path, scratch: Path, seeds: range) -> Iterator[Row]:
 def simulated(data: Path, scratch: Path, seeds: range) -> Iterator[Row]:
     """Listen to simulated streams, whose true times are known, 20 packets at a time."""
     spec = Settings().data
-    own = [p for p in performances_in(spec.simulation, spec.filters) if p.user == "1"]
+    own = [p for p in instances_in(spec.simulation, spec.filters) if p.user == "1"]
     run = psan.run(method="psan-demo", targets=["room1-rx1"], output_dir=scratch / "run")
     model, delays, right, passers = run.models["room1-rx1"], [], [], []
     for seed in seeds:

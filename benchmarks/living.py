@@ -18,7 +18,7 @@ from psan_flwr.data.manifest_rows import open_manifest
 from psan_flwr.data.recording import Recording
 from psan_flwr.live.activities import ActivityTracker
 from psan_flwr.live.segmenter import Segment, Segmenter
-from psan_flwr.log import Once
+from psan_flwr.log import WarnOnce
 
 Row = tuple[str, str]
 PSAN = Path(sys.executable).with_name("psan")
@@ -62,7 +62,7 @@ def played(capture: psan.Capture, seconds: float, noise: float) -> list[Segment]
         np.r_[-still[::-1], times, times[-1] + still],
     )
     stream = psan.Capture(csi, times, capture.frequencies, radio=capture.radio)
-    segmenter = Segmenter(seconds, Once())
+    segmenter = Segmenter(seconds, WarnOnce())
     return segmenter.add(Block.of(stream)) + segmenter.flush()
 
 

@@ -81,7 +81,7 @@ def scores(model: psan.Model, rows: pd.DataFrame, gestures: list[str], scratch: 
     return [(answers == truth)[is_gesture].mean(), false]
 
 
-def trial(rows: pd.DataFrame, condition: Condition, seed: int, position: int) -> list:
+def listening_case(rows: pd.DataFrame, condition: Condition, seed: int, position: int) -> list:
     """Teach the radio at one position from another, which the seeds take in turn."""
     LOG.setLevel(logging.ERROR)
     rng = np.random.default_rng([seed, position])
@@ -97,9 +97,9 @@ def trial(rows: pd.DataFrame, condition: Condition, seed: int, position: int) ->
     def part(receivers: list[str], loops: np.ndarray) -> pd.DataFrame:
         return rows[rows["receiver"].isin(receivers) & rows["loop"].isin(loops)].copy()
 
-    lesson = part([old], labelled).query("label in @gestures")
+    tuning = part([old], labelled).query("label in @gestures")
     if condition.is_shuffled:
-        lesson["label"] = rng.permutation(lesson["label"])
+        tuning["label"] = rng.permutation(tuning["label"])
     day = part([old, new], shared[: condition.loops])
     day = day[
         ~day["label"].isin(classes[:2]) | day["loop"].isin(shared[:: round(1 / condition.rare)])
@@ -110,7 +110,7 @@ def trial(rows: pd.DataFrame, condition: Condition, seed: int, position: int) ->
     day["time"] += condition.clock_error * (day["receiver"] == new)
     with TemporaryDirectory() as name:
         scratch = Path(name)
-        neighbour = psan.teach(None, write(scratch / "lesson", lesson, []), seed=seed)
+        neighbour = psan.teach(None, write(scratch / "lesson", tuning, []), seed=seed)
         own = scores(neighbour, part([old], tested), gestures, scratch)
         folder = write(scratch / "day", day.assign(label=""), ["time"])
         try:
@@ -135,7 +135,7 @@ def main() -> None:
     columns = ["refused", "right", "other condition", "false", "neighbour right", "neighbour false"]
     for name, condition in CONDITIONS.items():
         found = Parallel(options.workers)(
-            delayed(trial)(rows, condition, seed, position)
+            delayed(listening_case)(rows, condition, seed, position)
             for seed in seeds
             for position in range(3)
         )

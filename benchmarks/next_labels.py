@@ -24,7 +24,6 @@ from psan_flwr.model.model import Model
 from psan_flwr.model.model_file import model_path
 from psan_flwr.receiver.receiver import Receiver
 from psan_flwr.runs.in_process import run_in_process
-from psan_flwr.teaching import fine_tuning as teaching
 from psan_flwr.teaching.demonstrations import with_demonstrations
 
 RANDOM_DRAWS = 2
@@ -43,8 +42,8 @@ def accuracies(target: Receiver, delivered: Model, rng: np.random.Generator) -> 
         ]
         model = with_demonstrations(delivered, labels, rng)
         unlabelled = np.delete(rest.values[:], places, axis=0)
-        lesson = teaching.teach(model, unlabelled, rng, torch.device("cpu"), len(model.classes))
-        return target.evaluate(lesson.model).accuracy
+        tuning = fine_tuning.teach(model, unlabelled, rng, torch.device("cpu"), len(model.classes))
+        return target.evaluate(tuning.model).accuracy
 
     draws = [list(rng.permutation(len(rest.recordings))[: len(named)]) for _ in range(RANDOM_DRAWS)]
     return {

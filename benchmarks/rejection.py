@@ -29,7 +29,7 @@ from psan_flwr.live.activities import ActivityTracker
 from psan_flwr.live.events import Event, Gate
 from psan_flwr.live.listener import Judge
 from psan_flwr.live.segmenter import Segment
-from psan_flwr.log import FLOWER_LOG, LOG, Once
+from psan_flwr.log import FLOWER_LOG, LOG, WarnOnce
 from psan_flwr.report.tables import markdown
 from psan_flwr.seeds import seeded
 
@@ -62,7 +62,7 @@ def through_gate(gate: Gate, captures: Sequence[list[Event]]) -> list[set[str]]:
     return labels
 
 
-class Trial:
+class Case:
     """One receiver under one seed: what it is taught, and what is played to it."""
 
     def __init__(self, data: Path, name: str, own: str, seed: int, scratch: Path) -> None:
@@ -100,7 +100,7 @@ class Trial:
 
     def events(self, model: psan.Model, tolerance: float = 1.0) -> list[list[Event]]:
         """Return the events of each capture that is played."""
-        judge = Judge(model, Once(), tolerance)
+        judge = Judge(model, WarnOnce(), tolerance)
         return [[judge.judge(cut).event for cut in cuts] for cuts in self.cuts]
 
     def labels(self, model: psan.Model, tolerance: float = 1.0) -> tuple[np.ndarray, np.ndarray]:
@@ -152,7 +152,7 @@ class Trial:
                 yield "five presses", "points of gestures lost", lost
 
     def _labelled_cut(self, place: int) -> Segment:
-        judge = Judge(self.model, Once())
+        judge = Judge(self.model, WarnOnce())
         return next(cut for cut in self.cuts[place] if judge.judge(cut).event.label)
 
     def activities(self) -> Iterator[Outcome]:
@@ -169,27 +169,41 @@ def outcomes(data: Path, parts: Sequence[str], case: tuple[str, str, int, bool])
     """Run one trial. Only the first receiver of a seed also takes part in federations."""
     name, own, seed, is_first = case
     with TemporaryDirectory() as scratch, threadpool_limits(1):
-        trial = Trial(data, name, own, seed, Path(scratch))
-        unlabelled = [replace(r, label="") for r in trial.shown]
-        is_everyday = ~trial.is_gesture & (np.arange(len(trial.rest)) % 2 == 0)
-        everyday = [replace(trial.rest[n], label="") for n in np.flatnonzero(is_everyday)]
-        found = [*trial.plain("6 labels", trial.model), *trial.woken("6 labels", trial.model)]
+        listening_case = Case(data, name, own, seed, Path(scratch))
+        unlabelled = [replace(r, label="") for r in listening_case.shown]
+        is_everyday = ~listening_case.is_gesture & (np.arange(len(listening_case.rest)) % 2 == 0)
+        everyday = [replace(listening_case.rest[n], label="") for n in np.flatnonzero(is_everyday)]
+        found = [
+            *listening_case.plain("6 labels", listening_case.model),
+            *listening_case.woken("6 labels", listening_case.model),
+        ]
         if "ways" in parts:
-            one = [r if r in trial.first(1) else replace(r, label="") for r in trial.shown]
-            for way, rows in {"3 labels": trial.first(3), "1 label and 5 without": one}.items():
+            one = [
+                r if r in listening_case.first(1) else replace(r, label="")
+                for r in listening_case.shown
+            ]
+            for way, rows in {
+                "3 labels": listening_case.first(3),
+                "1 label and 5 without": one,
+            }.items():
                 model = taught(Path(scratch), rows)
-                found += [*trial.plain(way, model), *trial.woken(way, model)]
-            model = taught(Path(scratch), trial.shown + everyday)
-            found += trial.plain("6 labels among everyday movements", model, ~is_everyday)
-        if "runs" in parts and is_first and len(trial.receivers) > 1:
-            model = trial.federated(unlabelled, "target")
-            found += [*trial.plain("a run's target", model), *trial.woken("a run's target", model)]
-            model = trial.federated(trial.shown + everyday, "source")
-            found += trial.plain("a run's source among everyday movements", model, ~is_everyday)
+                found += [*listening_case.plain(way, model), *listening_case.woken(way, model)]
+            model = taught(Path(scratch), listening_case.shown + everyday)
+            found += listening_case.plain("6 labels among everyday movements", model, ~is_everyday)
+        if "runs" in parts and is_first and len(listening_case.receivers) > 1:
+            model = listening_case.federated(unlabelled, "target")
+            found += [
+                *listening_case.plain("a run's target", model),
+                *listening_case.woken("a run's target", model),
+            ]
+            model = listening_case.federated(listening_case.shown + everyday, "source")
+            found += listening_case.plain(
+                "a run's source among everyday movements", model, ~is_everyday
+            )
         if "feedback" in parts:
-            found += trial.pressed()
+            found += listening_case.pressed()
         if "activities" in parts:
-            found += trial.activities()
+            found += listening_case.activities()
     return found
 
 

@@ -43,12 +43,14 @@ def accuracy(model: psan.Model, recordings: Sequence[Recording]) -> float:
     """Give the share of `recordings` that get their own label."""
     loaded = load_features(recordings, model.recipe, model.spec)
     usable = (loaded if model.still else loaded.without_still()).usable
-    guesses = [model.probabilities(features.values[None]).argmax() for _, features in usable]
-    right = sum(model.classes[g] == r.label for g, (r, _) in zip(guesses, usable, strict=True))
+    predicted = [model.probabilities(features.values[None]).argmax() for _, features in usable]
+    right = sum(model.classes[g] == r.label for g, (r, _) in zip(predicted, usable, strict=True))
     return right / len(recordings)
 
 
-def trial(recordings: list[Recording], session: str, count: int, recipe: int, seed: int) -> dict:
+def listening_case(
+    recordings: list[Recording], session: str, count: int, recipe: int, seed: int
+) -> dict:
     """Teach `count` labels a class, beside two in three of the session's other captures."""
     own = shuffled([r for r in recordings if r.session == session], "sessions", seed)
     labels = sorted({r.label for r in own})
@@ -80,7 +82,9 @@ def main() -> None:
         (recordings,) = open_manifest(options.folder.absolute() / name).receivers.values()
         for recipe in options.recipes:
             by_seed = pd.DataFrame(
-                pd.DataFrame(trial(recordings, s, count, recipe, seed) for s in sessions).mean()
+                pd.DataFrame(
+                    listening_case(recordings, s, count, recipe, seed) for s in sessions
+                ).mean()
                 for seed in range(options.seed, options.seed + 10)
             )
             figures = {part: interval(values) for part, values in by_seed.items()}

@@ -21,7 +21,7 @@ def filtered(keep: Callable[[logging.LogRecord], bool]) -> Iterator[None]:
             logger.removeFilter(keep)
 
 
-class Once:
+class WarnOnce:
     """Warns of each topic the first time that it comes up."""
 
     def __init__(self, prefix: str = "") -> None:

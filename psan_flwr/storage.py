@@ -18,9 +18,9 @@ from psan_flwr.errors import PSANError, StorageError
 
 Arrays = dict[str, NDArray[Any]]
 
-_SEAL, _DIGITS = b"sha256-of-file:", 64
-BLANK_SEAL = _SEAL.decode() + "0" * _DIGITS
-"""Put this in a header, and `sealed` fills in the checksum."""
+_CHECKSUM_PREFIX, _DIGITS = b"sha256-of-file:", 64
+BLANK_CHECKSUM = _CHECKSUM_PREFIX.decode() + "0" * _DIGITS
+"""Put this in a header, and `with_checksum` fills in the checksum."""
 
 
 def write_file(
@@ -97,18 +97,18 @@ def file_lock(path: Path) -> Iterator[None]:
         yield
 
 
-def sealed(arrays: Arrays, header: Mapping[str, str]) -> bytearray:
-    """Give a safetensors file, with `BLANK_SEAL` in its header made a checksum of every byte."""
+def with_checksum(arrays: Arrays, header: Mapping[str, str]) -> bytearray:
+    """Return a safetensors file in which `BLANK_CHECKSUM` is replaced by the file's checksum."""
     contiguous = {n: a if a.flags.c_contiguous else a.copy() for n, a in arrays.items()}
     data = bytearray(safetensors.numpy.save(contiguous, dict(header)))
-    start = data.index(_SEAL) + len(_SEAL)
+    start = data.index(_CHECKSUM_PREFIX) + len(_CHECKSUM_PREFIX)
     data[start : start + _DIGITS] = hashlib.sha256(data).hexdigest().encode()
     return data
 
 
 def is_intact(data: bytes) -> bool:
-    """Tell whether `data` is exactly what `sealed` gave."""
-    start = data.find(_SEAL) + len(_SEAL)
+    """Tell whether `data` is exactly what `with_checksum` gave."""
+    start = data.find(_CHECKSUM_PREFIX) + len(_CHECKSUM_PREFIX)
     digest = hashlib.sha256(data[:start] + b"0" * _DIGITS)
     digest.update(memoryview(data)[start + _DIGITS :])
     return digest.hexdigest().encode() == data[start : start + _DIGITS]

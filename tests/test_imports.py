@@ -53,7 +53,7 @@ def imported_by(path):
             yield from (prefix + alias.name for alias in node.names)
 
 
-@pytest.mark.parametrize(
+@pytest.capture_id.parametrize(
     "folder", sorted(p.parent.name for p in ROOT.glob("psan_flwr/*/__init__.py"))
 )
 def test_imports_run_one_way(folder):
@@ -69,7 +69,7 @@ def test_imports_run_one_way(folder):
             assert folder in MAY_USE[library], f"{path} imports {library}"
 
 
-@pytest.mark.parametrize(
+@pytest.capture_id.parametrize(
     ("code", "unwanted"),
     [
         (

@@ -52,7 +52,7 @@ def test_the_researchers_path_with_its_own_method_runs_in_parallel(site, toy_dat
     assert Path("study/table.tex").exists()
 
 
-@pytest.mark.skipif(not (ROOT / ".git").exists(), reason="this is no git checkout")
+@pytest.capture_id.skipif(not (ROOT / ".git").exists(), reason="this is no git checkout")
 def test_installed_from_a_git_url_it_runs_predicts_and_deploys(toy_data, tmp_path):
     site = tmp_path / "site"
     install = ["install", "--no-deps", "--no-index", "--no-build-isolation", "--target", site]
@@ -85,12 +85,12 @@ def only_what_is_listed(requirements, folder):
 def test_the_strategys_installation_runs_the_guides_app(site, tmp_path):
     small = only_what_is_listed("requirements-strategy.txt", tmp_path / "small")
     assert not {"torch", "pandas", "ray", "matplotlib"} & set(os.listdir(small))
-    app, trial, *_ = blocks("docs/strategy.md", "python")
+    app, listening_case, *_ = blocks("docs/strategy.md", "python")
     Path("app.py").write_text(app)
     subprocess.run(
         ["git", "apply"], input=blocks("docs/strategy.md", "diff")[0], text=True, check=True
     )
-    printed = call(f"{site}{os.pathsep}{small}", sys.executable, "-S", "-c", trial)
+    printed = call(f"{site}{os.pathsep}{small}", sys.executable, "-S", "-c", listening_case)
     assert "Shares in client-0" in printed
     assert np.load("client-0.npz")["0"].shape == (2,)
 

@@ -1,7 +1,7 @@
 """pSAN's server step, as a sequence of named phases."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Any
 
@@ -30,7 +30,7 @@ class Phase(Enum):
 class Findings:
     """What the validation phase found. Together with the models, it is all of pSAN's state."""
 
-    width: float | None = None
+    bandwidth: float | None = None
     """The bandwidth at which sources share by context. None means plain averaging."""
     suspects: dict[str, str] = field(default_factory=dict)
     """The sources that no other model draws on, each with the cause."""
@@ -57,7 +57,7 @@ class PhasedMixing(Algorithm):
             return Phase.PERSONALISATION
         if first <= number <= last and scorers >= validation.FEWEST_SOURCES:
             return Phase.VALIDATION
-        return Phase.CONTEXT_SHARING if self.findings.width else Phase.AVERAGING
+        return Phase.CONTEXT_SHARING if self.findings.bandwidth else Phase.AVERAGING
 
     def schedule(self, rounds: int) -> dict[str, Any]:
         """Divide the rounds among the phases."""
@@ -88,20 +88,20 @@ class PhasedMixing(Algorithm):
 
     def state_dict(self) -> dict[str, Any]:
         """Return the findings."""
-        return asdict(self.findings)
+        return {"width": self.findings.bandwidth, "suspects": self.findings.suspects}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Restore the findings."""
-        self.findings = Findings(**state)
+        self.findings = Findings(state.get("width"), state.get("suspects", {}))
 
     def starting_models(self, models: Models, current: Round) -> dict[str, Real]:
         """Mix the models as the phase that trained them prescribes."""
         if not models.sources or self.phase(current.number, current.scorers) is Phase.VALIDATION:
             return models.by_source
         is_trusted = self._is_trusted(models)
-        if self.findings.width and current.number - 1 <= self.warmup_rounds:
+        if self.findings.bandwidth and current.number - 1 <= self.warmup_rounds:
             distances = validation.context_distances(models, self.distance)
-            weights = context_weights(distances, self.findings.width, is_trusted, with_own=True)
+            weights = context_weights(distances, self.findings.bandwidth, is_trusted, with_own=True)
             mixed = combine(weights, models.personal)
         else:
             mixed, mixing = mix(models.personal, self.rule, current.columns, is_trusted)
@@ -132,7 +132,7 @@ class PhasedMixing(Algorithm):
             found = validation.validate(models, current, self.context_widths, self.distance)
             self.findings = Findings(*found)
         models = replace(models, shared=models.without(self.findings.suspects).mean)
-        return models if self.findings.width else models.without(models.sources)
+        return models if self.findings.bandwidth else models.without(models.sources)
 
     def next_weights(self, models: Models, columns: NDArray[np.bool_]) -> Real:
         """Return `xi` (K, K) of eq. 14 for these models."""

@@ -6,13 +6,13 @@ from scipy.special import softmax
 
 from psan_flwr.algorithm.distances import Real
 
-Marks = NDArray[np.bool_]
+Mask = NDArray[np.bool_]
 
 _LEAST_GAIN = 0.06  # of the mean score, by which a width must beat a wider one
 _STANDARD_ERRORS = 1.5  # and so many of these
 
 
-def context_weights(distances: Real, width: float, is_trusted: Marks, with_own: bool) -> Real:
+def context_weights(distances: Real, bandwidth: float, is_trusted: Mask, with_own: bool) -> Real:
     """Give shares (K, K) in proportion to `exp(-S[k,j] / width)`, of the trusted sources alone.
 
     `with_own`, a source counts like its nearest neighbour, and otherwise not at all.
@@ -20,12 +20,12 @@ def context_weights(distances: Real, width: float, is_trusted: Marks, with_own: 
     offered = np.where(is_trusted & ~np.eye(len(distances), dtype=bool), distances, np.inf)
     if with_own:
         np.fill_diagonal(offered, offered.min(axis=1))
-    scaled = np.where(np.isfinite(offered), -np.nan_to_num(offered, posinf=0) / width, -np.inf)
+    scaled = np.where(np.isfinite(offered), -np.nan_to_num(offered, posinf=0) / bandwidth, -np.inf)
     weights: Real = softmax(scaled, axis=1)
     return weights
 
 
-def best_width(scores: Real) -> int:
+def best_bandwidth(scores: Real) -> int:
     """Pick a column of `scores` (sources, widths), a later one only if it is clearly better."""
     best = 0
     for column in range(1, scores.shape[1]):

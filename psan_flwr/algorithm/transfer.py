@@ -26,14 +26,14 @@ class Transfer:
     spread: float
     """The standard deviation of G over the pairs."""
 
-    def weights(self, target: Real, width: float | None) -> Real:
+    def weights(self, target: Real, bandwidth: float | None) -> Real:
         """Eq. 15, normalised: weights (K,) in proportion to `R'(G(S(phi_k, target)))`.
 
-        Sigma is `width` times the spread of G, so a smaller width is sharper. With None it is
+        Sigma is `bandwidth` times the spread of G, so a smaller width is sharper. With None it is
         set as in eq. 14, which is the paper's way, and comes close to the plain mean.
         """
         predicted = self.mapping(self.semantic_distances(target))
-        sigma = median_sigma(self.model_pairs) if width is None else width * self.spread
+        sigma = median_sigma(self.model_pairs) if bandwidth is None else bandwidth * self.spread
         if sigma <= 1e-9 * self.model_pairs.mean():  # G is flat: the semantics predict nothing
             return np.full(len(predicted), 1 / len(predicted))
         weights: Real = softmax(-predicted / sigma)

@@ -32,22 +32,30 @@ def context_distances(models: Models, distance: Distance) -> Real:
 
 
 def validate(
-    models: Models, current: Round, widths: Sequence[float], distance: Distance
+    models: Models, current: Round, bandwidths: Sequence[float], distance: Distance
 ) -> tuple[float | None, dict[str, str]]:
     """Return the best bandwidth, if any beats the plain mean, and the sources to exclude."""
     suspects = _contradicting(models, current)
     for name, cause in suspects.items():
         FLOWER_LOG.warning("%s %s. No other model draws on it", name, cause)
     is_trusted = np.array([name not in suspects for name in models.sources])
-    distances, widths = context_distances(models, distance), [math.inf, *sorted(widths)[::-1]]
-    weights = (sharing.context_weights(distances, w, is_trusted, with_own=False) for w in widths)
+    distances, bandwidths = (
+        context_distances(models, distance),
+        [math.inf, *sorted(bandwidths)[::-1]],
+    )
+    weights = (
+        sharing.context_weights(distances, w, is_trusted, with_own=False) for w in bandwidths
+    )
     scores = np.column_stack([_scores(models, current, each) for each in weights])
     scores = scores[is_trusted & np.isfinite(scores).all(axis=1)]
-    width = widths[sharing.best_width(scores)] if len(scores) >= FEWEST_SOURCES else math.inf
-    FLOWER_LOG.info(
-        "Sources share %s", "alike" if width == math.inf else f"by context, at width {width:g}"
+    bandwidth = (
+        bandwidths[sharing.best_bandwidth(scores)] if len(scores) >= FEWEST_SOURCES else math.inf
     )
-    return None if width == math.inf else width, suspects
+    FLOWER_LOG.info(
+        "Sources share %s",
+        "alike" if bandwidth == math.inf else f"by context, at width {bandwidth:g}",
+    )
+    return None if bandwidth == math.inf else bandwidth, suspects
 
 
 def _contradicting(models: Models, current: Round) -> dict[str, str]:

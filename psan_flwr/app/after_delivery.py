@@ -64,12 +64,14 @@ class AfterDelivery:
         """
         run, hellos, outcome = self._run, self._roster.answers, self._outcome
         outcome.models, outcome.trained_on = dict(delivered), self._trained_on(delivered)
-        for name, text in (run.ties.corrected | run.ties.strays | key_problems(hellos)).items():
+        for name, text in (
+            run.time_alignment.corrected | run.time_alignment.unsynchronised | key_problems(hellos)
+        ).items():
             outcome.note(name, text)
         targets = delivered.keys() - set(run.plan.sources)
         neighbours = {
             name: [peer for peer in room if peer != name]
-            for room in neighbourhoods(hellos, run.ties)
+            for room in neighbourhoods(hellos, run.time_alignment)
             for name in targets.intersection(room)
         }
         learners = [name for name in delivered if run.is_taught(name)]
@@ -89,12 +91,12 @@ class AfterDelivery:
 
     def _trained_on(self, names: Iterable[str]) -> frozenset[int]:
         """Gather the marks of all labels in use, since every model draws on others' too."""
-        marks = self._ask(
+        capture_ids = self._ask(
             protocol.TRAINED_ON,
             {name: {} for name in names},
-            lambda content: protocol.marks_in(messages.only_arrays(content)),
+            lambda content: protocol.capture_ids_in(messages.only_arrays(content)),
         )
-        return frozenset(self._run.trained_on).union(*marks.values())
+        return frozenset(self._run.trained_on).union(*capture_ids.values())
 
     def _votes_to_learn_from(
         self, neighbours: Mapping[str, list[str]], teachers: Mapping[str, ArrayRecord]
@@ -128,15 +130,15 @@ class AfterDelivery:
             return
         layout = ArrayLayout.of(outcome.models[learners[0]])
 
-        def lesson_in(content: RecordDict) -> tuple[ArrayRecord, Learned]:
+        def tuning_in(content: RecordDict) -> tuple[ArrayRecord, Learned]:
             model = layout.restore(layout.flatten(messages.only_arrays(content)))
             return model, Learned.parse(content.config_records.get("learned", ConfigRecord()))
 
         requests = {n: {"arrays": outcome.models[n], **_relayed(votes.get(n))} for n in learners}
         for name in requests.keys() & outcome.doubts.keys():
             requests[name][DISSIMILAR] = ConfigRecord()
-        lessons = self._ask(protocol.LEARN, requests, lesson_in, "keeps its zero-shot model")
-        for name, (model, learned) in lessons.items():
+        tunings = self._ask(protocol.LEARN, requests, tuning_in, "keeps its zero-shot model")
+        for name, (model, learned) in tunings.items():
             outcome.models[name] = model
             if learned.unlabelled_doubt is None:
                 outcome.doubts.pop(name, None)
@@ -160,9 +162,12 @@ class AfterDelivery:
             _encrypted_in,
             "cast no votes",
         )
-        votes, marks = _gathered(tested, ballots), protocol.marks_record(outcome.trained_on)
+        votes, capture_ids = (
+            _gathered(tested, ballots),
+            protocol.capture_ids_record(outcome.trained_on),
+        )
         requests = {
-            name: {"arrays": model, "marks": marks, **_relayed(votes.get(name))}
+            name: {"arrays": model, "capture-ids": capture_ids, **_relayed(votes.get(name))}
             for name, model in outcome.models.items()
         }
         outcome.reviews = self._ask(protocol.REVIEW, requests, _review_in, "gave no report")

@@ -18,11 +18,11 @@ from psan_flwr.app.node import Memory, Node
 from psan_flwr.app.packing import packing_mod
 from psan_flwr.app.plan import misfit
 from psan_flwr.app.protocol import Aligned, Encrypted, Greeting, Job, Learned, Review
-from psan_flwr.app.rooms import ROOMS, Ties
+from psan_flwr.app.rooms import ROOMS, TimeAlignment
 from psan_flwr.app.tasks import recipe_of
-from psan_flwr.app.unused_settings import warn_of_idle_columns
+from psan_flwr.app.unused_settings import warn_of_unused_columns
 from psan_flwr.csi.capture import Real
-from psan_flwr.data.digests import mark
+from psan_flwr.data.digests import capture_id
 from psan_flwr.data.features import warm_cache
 from psan_flwr.data.recording import movement_ids
 from psan_flwr.errors import DataError
@@ -163,7 +163,7 @@ def _handshake(memory: Memory, message: Message, context: Context) -> Message:
     is_first &= greeting.kind == "random"
     if is_first and not context.node_config.get("partition-id"):
         _warn_of_skipped(skipped)
-        warn_of_idle_columns(settings, node.catalog)
+        warn_of_unused_columns(settings, node.catalog)
     return _reply_for_each(message, node.hosted, lambda name: node.hello(name, greeting).record())
 
 
@@ -172,7 +172,10 @@ def _align(memory: Memory, message: Message, context: Context) -> Message:
     greeting = Greeting.parse(records["config"])
     node = Node(greeting.settings, greeting.sizes, message, context, memory)
     room = node.neighbourhood(str(messages.client_named_in(message)))
-    inventories, earlier = Encrypted.parse(records["inventories"]), Ties.parse(records["earlier"])
+    inventories, earlier = (
+        Encrypted.parse(records["inventories"]),
+        TimeAlignment.parse(records["earlier"]),
+    )
     alignment, clocks = room.align(
         inventories.by_receiver, earlier.alignment_for(room), greeting.settings.link_receivers
     )
@@ -326,7 +329,7 @@ def _deliver(request: _Request) -> Message:
 def _trained_on(request: _Request) -> Message:
     per_class = _labels_used(request.job, request.receiver)
     used = [] if per_class is None else request.receiver.local_data.labelled(per_class).recordings
-    return request.reply(marks=protocol.marks_record(map(mark, used)))
+    return request.reply(capture_ids=protocol.capture_ids_record(map(capture_id, used)))
 
 
 def _movements(request: _Request) -> Message:
@@ -351,16 +354,16 @@ def _learn(request: _Request) -> Message:
     if votes := request.votes:
         is_timed = request.node.is_timed(receiver.name)
         taught = neighbours.learn(receiver, request.weights, per_class, votes, is_timed)
-    lesson, notes, weights = taught.lesson, list(taught.notes), request.came
+    tuning, notes, weights = taught.tuning, list(taught.notes), request.came
     # Where no source resembles it, adapting would only reinforce the model's mistakes.
     may_adapt = job.settings.switched_on("adapt") and DISSIMILAR not in request.message.content
-    if lesson is None and (per_class or may_adapt):
-        lesson = receiver.learn(None if job.method.forgets else request.weights, per_class)
-    if lesson:
-        receiver.keep(lesson.model, request.node.model_folder)
-        weights = weights if job.method.personalise else lesson.model.weights
-        notes += [f"declined to learn: {lesson.declined}"] if lesson.declined else []
-    has_labels = lesson and not lesson.declined and (taught.lesson or lesson.model.demonstrations)
+    if tuning is None and (per_class or may_adapt):
+        tuning = receiver.learn(None if job.method.forgets else request.weights, per_class)
+    if tuning:
+        receiver.keep(tuning.model, request.node.model_folder)
+        weights = weights if job.method.personalise else tuning.model.weights
+        notes += [f"declined to learn: {tuning.declined}"] if tuning.declined else []
+    has_labels = tuning and not tuning.declined and (taught.tuning or tuning.model.demonstrations)
     doubt = None if has_labels else receiver.doubt(receiver.model(request.weights))
     learned = Learned(teachers=taught.teachers, notes=notes, unlabelled_doubt=doubt)
     return request.reply(
@@ -372,8 +375,8 @@ def _review(request: _Request) -> Message:
     receiver, votes = request.receiver, request.votes
     labels_used = _labels_used(request.job, receiver)
     receiver.check_captures(labels_used)
-    marks = protocol.marks_in(request.message.content.array_records["marks"])
-    model = receiver.completed(request.node.model_folder, marks)
+    capture_ids = protocol.capture_ids_in(request.message.content.array_records["capture-ids"])
+    model = receiver.completed(request.node.model_folder, capture_ids)
     write_capture_table(receiver, model, labels_used, request.node.table_folder)
     score = receiver.evaluate(model)
     notes = [*receiver.unknown_classes(), *receiver.remarks_on_split(score)]

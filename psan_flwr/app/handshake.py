@@ -8,7 +8,7 @@ from flwr.serverapp import Grid
 from psan_flwr.app import protocol, run_folder
 from psan_flwr.app.plan import check_no_copies, make_plan
 from psan_flwr.app.protocol import Greeting, Hello
-from psan_flwr.app.rooms import RoomGrid, Ties, key_problems, neighbourhoods
+from psan_flwr.app.rooms import RoomGrid, TimeAlignment, key_problems, neighbourhoods
 from psan_flwr.app.run_folder import RunRecord
 from psan_flwr.app.settings import DEFAULTS, Settings
 from psan_flwr.app.split_agreement import automatic_split, check_no_obstacles, divide
@@ -52,8 +52,11 @@ def agree_on_run(
     if is_deployed:
         check_deployable(settings)
 
-    grid = RoomGrid(grid, roster, earlier.ties if earlier else Ties())
-    division, ties = _agree_on_split(grid, roster, settings, earlier, timeout), grid.ties
+    grid = RoomGrid(grid, roster, earlier.time_alignment if earlier else TimeAlignment())
+    division, time_alignment = (
+        _agree_on_split(grid, roster, settings, earlier, timeout),
+        grid.time_alignment,
+    )
     hellos = roster.answers
     fingerprints = {name: hello.fingerprint for name, hello in hellos.items()}
     sketches = {name: hello.sketch for name, hello in hellos.items()}
@@ -68,11 +71,13 @@ def agree_on_run(
             fingerprints=fingerprints,
             sizes={name: hello.size for name, hello in hellos.items()},
             sketches={name: sketches[name] for name in plan.sources},
-            ties=ties,
+            time_alignment=time_alignment,
             code=code,
         ).identified()
     else:
-        run = earlier.model_copy(update={"settings": settings, "ties": ties, "division": division})
+        run = earlier.model_copy(
+            update={"settings": settings, "time_alignment": time_alignment, "division": division}
+        )
     if earlier and settings.resume:
         run_folder.check_same_data(earlier.fingerprints, fingerprints, is_all=not is_deployed)
         run = run.model_copy(update={"grown": _grown(earlier.sizes, hellos)})
@@ -95,7 +100,9 @@ def _agree_on_split(
     def align() -> bool:
         return may_align and grid.align(greeting.record(), timeout, settings.link_receivers)
 
-    if align() or grid.ties.groups or grid.ties.rooms:  # merged sessions decide what is possible
+    if (
+        align() or grid.time_alignment.groups or grid.time_alignment.rooms
+    ):  # merged sessions decide what is possible
         roster.ask_everyone_again(grid, timeout)
     division = earlier.division if earlier else Division(kind=automatic_split(roster.answers))
     kind = settings.rule(division).kind
@@ -162,11 +169,11 @@ def _check_feasible(run: RunRecord, roster: Roster[Hello]) -> None:
             f"min-replies={settings.min_replies}, but only {learners} can train in a round."
         )
     wants_neighbours = settings.neighbours and method.learners != "everyone"
-    if wants_neighbours and not neighbourhoods(roster.answers, run.ties):
+    if wants_neighbours and not neighbourhoods(roster.answers, run.time_alignment):
         raise InapplicableError(
             "neighbours=true needs receivers that recorded the same movements, and there are none. "
             "Match their captures with the columns `room` and `time`, or with `instance`."
-            + listed(run.ties.strays | key_problems(roster.answers))
+            + listed(run.time_alignment.unsynchronised | key_problems(roster.answers))
         )
 
 

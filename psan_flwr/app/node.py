@@ -10,7 +10,7 @@ from flwr.app import ConfigRecord, Context, Message
 
 from psan_flwr.app.plan import feature_spec, misfit
 from psan_flwr.app.protocol import Greeting, Hello, Job
-from psan_flwr.app.rooms import ROOMS, Ties
+from psan_flwr.app.rooms import ROOMS, TimeAlignment
 from psan_flwr.app.settings import Settings
 from psan_flwr.app.tasks import app_digest, own_code_of, recipe_of, task_of
 from psan_flwr.code_digest import PACKAGE
@@ -29,7 +29,7 @@ from psan_flwr.receiver.state_folder import StateFolder
 from psan_flwr.receiver.task import Task
 from psan_flwr.text import as_file_stem, spelled_as
 
-_NO_TIES = Ties()
+_UNALIGNED = TimeAlignment()
 _DAY = 86_400  # seconds
 
 
@@ -62,7 +62,9 @@ class Node:
         folder = self._config.get("data-dir")
         self._data = (settings.changed({"data-dir": folder}) if folder else settings).data
         record = message.content.get(ROOMS)
-        self._ties = Ties.parse(record) if isinstance(record, ConfigRecord) else _NO_TIES
+        self._time_alignment = (
+            TimeAlignment.parse(record) if isinstance(record, ConfigRecord) else _UNALIGNED
+        )
         self.is_deployed = "name" in self._config
 
     @property
@@ -120,7 +122,7 @@ class Node:
             and settings.link_receivers
             and not any(each.split for each in own)
         )
-        return has_times and not place.names_performances and bool(place.room or may_share_room)
+        return has_times and not place.has_instances and bool(place.room or may_share_room)
 
     def hello(self, name: str, greeting: Greeting) -> Hello:
         """Say what a receiver has. Which classes it can train on may have to await the division."""
@@ -139,14 +141,16 @@ class Node:
         is_timed = self.is_timed(name)
         is_random = not is_open and settings.split in ("auto", "random")
         inventory = ""
-        if self._secret is not None and (is_timed or (place.names_performances and not is_random)):
+        if self._secret is not None and (is_timed or (place.has_instances and not is_random)):
             sides = Split([], [], []) if rule.kind == "random" else split
             inventory = self._inventory(name, sides, radio, is_timed)
         return Hello(
             classes=sorted(stillness),
             unusable_classes=unusable,
             stillness=stillness,
-            splits=splits.possible(recordings, rule, not self.catalog.is_dealt) if is_open else {},
+            splits=splits.possible(recordings, rule, not self.catalog.is_partitioned)
+            if is_open
+            else {},
             groups={group: dict(sorted(c.items())) for group, c in groups.items() if group},
             obstacle=splits.conflict(recordings, rule)
             or ("" if is_settled else self._obstacle(recordings, place, rule)),
@@ -177,14 +181,14 @@ class Node:
             rule.kind == "time"
             and not has_times
             and self.is_deployed
-            and place.names_performances
+            and place.has_instances
             and not place.position
         ):
             return "needs a column `time`, since its rows' order means nothing to its neighbours"
         if self._settings.split == "auto":
             return splits.obstacle(recordings, rule, needs_every_class=False)
         return splits.missing_value(recordings, rule) or splits.obstacle(
-            recordings, rule, needs_every_class=not self.catalog.is_dealt
+            recordings, rule, needs_every_class=not self.catalog.is_partitioned
         )
 
     def receiver(self, name: str, job: Job) -> Receiver:
@@ -192,8 +196,14 @@ class Node:
         tasks, task_key = self._memory.tasks, job.task_key
         if task_key not in tasks:
             tasks[task_key] = task_of(job)
-        ties = self._ties.for_receivers([name])
-        key = self._data, task_key, name, *ties.alignments.values(), *ties.timelines.values()
+        time_alignment = self._time_alignment.for_receivers([name])
+        key = (
+            self._data,
+            task_key,
+            name,
+            *time_alignment.alignments.values(),
+            *time_alignment.timelines.values(),
+        )
         if key not in self._memory.receivers:
             self._memory.receivers[key] = Receiver(name, self._recordings(name), tasks[task_key])
         return self._memory.receivers[key]
@@ -219,10 +229,13 @@ class Node:
         ]
 
     def _recordings(self, name: str) -> list[Recording]:
-        ties, recordings = self._ties.for_receivers([name]), self._pseudonymised(name)
-        if not (ties.groups or ties.rooms):
+        time_alignment, recordings = (
+            self._time_alignment.for_receivers([name]),
+            self._pseudonymised(name),
+        )
+        if not (time_alignment.groups or time_alignment.rooms):
             return recordings
-        return ties.alignment_for(self.neighbourhood(name)).applied(name, recordings)
+        return time_alignment.alignment_for(self.neighbourhood(name)).applied(name, recordings)
 
 
 def _try_each_class(

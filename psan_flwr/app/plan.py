@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from psan_flwr.app.protocol import Hello, Plan
-from psan_flwr.app.rooms import Ties, neighbourhoods
+from psan_flwr.app.rooms import TimeAlignment, neighbourhoods
 from psan_flwr.app.settings import Settings
 from psan_flwr.app.tasks import recipe_of
 from psan_flwr.app.unused_settings import unused_under
@@ -35,7 +35,7 @@ def make_plan(settings: Settings, hellos: Mapping[str, Hello], problems: Mapping
         hints += f" test-fraction={settings.test_fraction:g} leaves few captures to train on."
     _check_spellings(hellos)
     left_out = f"Some receivers can't take part:{listed(problems)}\n" if problems else ""
-    has_pupils = any(sources.keys() & set(room) for room in neighbourhoods(hellos, Ties()))
+    has_pupils = any(sources.keys() & set(room) for room in neighbourhoods(hellos, TimeAlignment()))
     if not (len(sources) == 1 and has_pupils and settings.switched_on("neighbours")):
         _check_enough_sources(settings, len(sources), len(targets), left_out, hints)
     if len(classes) < 2:

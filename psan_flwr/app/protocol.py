@@ -245,13 +245,13 @@ def extras_in(records: Iterable[ArrayRecord], network: Network) -> Arrays:
     return {name.removeprefix(EXTRA): array.numpy() for name, array in more.items()}
 
 
-def marks_record(marks: Iterable[int]) -> ArrayRecord:
+def capture_ids_record(capture_ids: Iterable[int]) -> ArrayRecord:
     """Put the marks of captures on the wire."""
-    return ArrayRecord({"marks": Array(np.array(sorted(marks), np.int64))})
+    return ArrayRecord({"capture-ids": Array(np.array(sorted(capture_ids), np.int64))})
 
 
-def marks_in(record: ArrayRecord) -> frozenset[int]:
-    """Read a `marks_record`."""
-    if "marks" not in record or record["marks"].dtype != "int64":
+def capture_ids_in(record: ArrayRecord) -> frozenset[int]:
+    """Read a `capture_ids_record`."""
+    if "capture-ids" not in record or record["capture-ids"].dtype != "int64":
         raise BadReplyError("sent no marks")
-    return frozenset(record["marks"].numpy().ravel().tolist())
+    return frozenset(record["capture-ids"].numpy().ravel().tolist())

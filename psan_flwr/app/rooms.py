@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from flwr.app import ConfigRecord, Message, RecordDict
 from flwr.serverapp import Grid
-from pydantic import Field
+from pydantic import AliasChoices, Field
 
 from psan_flwr.app import protocol
 from psan_flwr.app.protocol import Aligned, Checked, Encrypted, Hello
@@ -21,14 +21,16 @@ if TYPE_CHECKING:  # it needs torch, which the server does not
 ROOMS = "rooms"  # a record's key in a message
 
 
-class Ties(Checked):
+class TimeAlignment(Checked):
     """The alignments of a run's rooms."""
 
     alignments: dict[str, str] = Field(default_factory=dict)
     """By group, encrypted."""
     groups: dict[str, str] = Field(default_factory=dict)
     """By receiver. See `group_of`."""
-    strays: dict[str, str] = Field(default_factory=dict)
+    unsynchronised: dict[str, str] = Field(
+        default_factory=dict, validation_alias=AliasChoices("unsynchronised", "strays")
+    )
     """The receivers whose times can't be matched with their neighbours', with the cause."""
     corrected: dict[str, str] = Field(default_factory=dict)
     """The receivers whose clocks were corrected, with a description."""
@@ -44,11 +46,11 @@ class Ties(Checked):
         room = neighbourhood.room
         return Alignment(room, self.timelines.get(room, ()), offsets=dict.fromkeys(self.rooms, 0.0))
 
-    def for_receivers(self, names: Iterable[str]) -> "Ties":
+    def for_receivers(self, names: Iterable[str]) -> "TimeAlignment":
         """Return only what these receivers need."""
         groups = {name: self.groups[name] for name in names if name in self.groups}
         rooms = {name: self.rooms[name] for name in names if name in self.rooms}
-        return Ties(
+        return TimeAlignment(
             alignments={group: self.alignments[group] for group in groups.values()},
             groups=groups,
             timelines={room: self.timelines[room] for room in rooms.values()},
@@ -58,21 +60,23 @@ class Ties(Checked):
 
 def group_of(hello: Hello) -> str:
     """Return a key that is equal for receivers that can share movements, or "" for none."""
-    if not hello.key_id or not (hello.place.names_performances or hello.is_timed):
+    if not hello.key_id or not (hello.place.has_instances or hello.is_timed):
         return ""
     return f"{hello.place.room}/{'time' if hello.is_timed else 'instance'}/{hello.key_id}"
 
 
-def neighbourhoods(hellos: Mapping[str, Hello], ties: Ties) -> list[list[str]]:
+def neighbourhoods(hellos: Mapping[str, Hello], time_alignment: TimeAlignment) -> list[list[str]]:
     """Group the receivers that may have recorded the same movements."""
-    matched = {n: h for n, h in hellos.items() if n not in ties.strays and _may_learn(h)}
+    matched = {
+        n: h for n, h in hellos.items() if n not in time_alignment.unsynchronised and _may_learn(h)
+    }
     groups = _grouped(matched)
     return [names for names in groups.values() if len(names) > 1]
 
 
 def _may_learn(hello: Hello) -> bool:
     """Without a room, equal times keep captures on one side of the split, but prove no more."""
-    return hello.place.names_performances or (hello.is_timed and bool(hello.place.room))
+    return hello.place.has_instances or (hello.is_timed and bool(hello.place.room))
 
 
 def key_problems(hellos: Mapping[str, Hello]) -> dict[str, str]:
@@ -105,9 +109,9 @@ def _grouped(hellos: Mapping[str, Hello]) -> dict[str, list[str]]:
 class RoomGrid(WrappingGrid):
     """Adds to each message the alignment of its own receivers' rooms, and of no other."""
 
-    def __init__(self, grid: Grid, roster: Roster[Hello], ties: Ties) -> None:
+    def __init__(self, grid: Grid, roster: Roster[Hello], time_alignment: TimeAlignment) -> None:
         super().__init__(grid)
-        self._roster, self.ties = roster, ties
+        self._roster, self.time_alignment = roster, time_alignment
 
     def align(self, config: ConfigRecord, timeout: float, aligns_single: bool) -> bool:
         """Have one receiver of each room merge the room's inventories. Return whether any did."""
@@ -115,7 +119,9 @@ class RoomGrid(WrappingGrid):
         waiting = {
             group: names
             for group, names in _grouped(hellos).items()
-            if aligns_single or len(names) > 1 or hellos[names[0]].place.room in self.ties.timelines
+            if aligns_single
+            or len(names) > 1
+            or hellos[names[0]].place.room in self.time_alignment.timelines
         }
         for group, names in waiting.items():
             self._add(group, names, self._ask_in_turn(group, names, config, timeout))
@@ -129,9 +135,9 @@ class RoomGrid(WrappingGrid):
         problems: dict[str, str] = {}
         inventories = Encrypted(by_receiver={name: hellos[name].inventory for name in names})
         room = hellos[names[0]].place.room
-        earlier = self.ties.for_receivers(
-            [name for name, its in self.ties.groups.items() if its == group]
-            + [name for name, its in self.ties.rooms.items() if its == room]
+        earlier = self.time_alignment.for_receivers(
+            [name for name, its in self.time_alignment.groups.items() if its == group]
+            + [name for name, its in self.time_alignment.rooms.items() if its == room]
         )
         for name in names:
             records = {name: {"inventories": inventories.record(), "earlier": earlier.record()}}
@@ -144,29 +150,36 @@ class RoomGrid(WrappingGrid):
         raise FederationError(f"No receiver could match its room's captures.{listed(problems)}")
 
     def _add(self, group: str, names: list[str], aligned: Aligned) -> None:
-        ties = self.ties
-        strays = {name: cause for name, cause in ties.strays.items() if name not in names}
-        corrected = dict(ties.corrected)
+        time_alignment = self.time_alignment
+        unsynchronised = {
+            name: cause
+            for name, cause in time_alignment.unsynchronised.items()
+            if name not in names
+        }
+        corrected = dict(time_alignment.corrected)
         for name, clock in aligned.clocks.items():
-            (corrected if clock.is_certain else strays)[name] = describe_clock(clock)
+            (corrected if clock.is_certain else unsynchronised)[name] = describe_clock(clock)
         changes = {
-            "alignments": ties.alignments | {group: aligned.alignment},
-            "groups": ties.groups | dict.fromkeys(names, group),
-            "strays": strays,
+            "alignments": time_alignment.alignments | {group: aligned.alignment},
+            "groups": time_alignment.groups | dict.fromkeys(names, group),
+            "unsynchronised": unsynchronised,
             "corrected": corrected,
         }
-        self.ties = ties.model_copy(update=changes)
+        self.time_alignment = time_alignment.model_copy(update=changes)
 
     def push_messages(self, messages: Iterable[Message]) -> Iterable[str]:
         """Add the alignments, and send."""
-        messages, everyone = list(messages), [*self.ties.groups, *self.ties.rooms]
+        messages, everyone = (
+            list(messages),
+            [*self.time_alignment.groups, *self.time_alignment.rooms],
+        )
         for message in messages if everyone else ():
             if name := client_named_in(message):
                 names = [name]
             else:  # a node that came after the handshake may host anyone
                 node, nodes = message.metadata.dst_node_id, self._roster.nodes
                 names = [name for name in nodes if nodes[name] == node] or everyone
-            message.content[ROOMS] = self.ties.for_receivers(names).record()
+            message.content[ROOMS] = self.time_alignment.for_receivers(names).record()
         return super().push_messages(messages)
 
 

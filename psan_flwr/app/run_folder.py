@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 import tomli_w
-from pydantic import Field, ValidationError
+from pydantic import AliasChoices, Field, ValidationError
 
 from psan_flwr.app.protocol import Job
-from psan_flwr.app.rooms import Ties
+from psan_flwr.app.rooms import TimeAlignment
 from psan_flwr.app.settings import DEFAULTS, Settings, Use, use_of, without_switched_off
 from psan_flwr.app.tasks import own_code_of
 from psan_flwr.code_digest import has_changed, is_comparable
@@ -57,7 +57,9 @@ class RunRecord(Job):
     """The marks of all captures whose labels went into a model."""
     sketches: dict[str, list[str]] = Field(default_factory=dict)
     """Of each source's files."""
-    ties: Ties = Ties()
+    time_alignment: TimeAlignment = Field(
+        default=TimeAlignment(), validation_alias=AliasChoices("time_alignment", "ties")
+    )
     code: dict[str, str] = Field(default_factory=dict)
     """A digest of each piece of the user's own code."""
 
@@ -80,10 +82,10 @@ class RunRecord(Job):
             raise StorageError(f"{path} is the checkpoint of another run than the {RUN} beside it.")
 
 
-def resuming_command(typed: Mapping[str, object]) -> str:
+def resuming_command(overrides: Mapping[str, object]) -> str:
     """Give the command that carries a deployed run on, and delivers its models again."""
-    keys = dict(typed) if typed.get("from-run") else {**typed, "resume": True}
-    if typed.get("from-run"):  # which trained nothing, and begins anew
+    keys = dict(overrides) if overrides.get("from-run") else {**overrides, "resume": True}
+    if overrides.get("from-run"):  # which trained nothing, and begins anew
         keys.pop("output-dir", None)
     pairs = (line.replace(" = ", "=", 1) for line in sorted(tomli_w.dumps(keys).splitlines()))
     return f"docker compose run --rm submit -c {shlex.quote(' '.join(pairs))}"
@@ -151,10 +153,12 @@ def check_unchanged(stored: Mapping[str, Any], current: Settings) -> None:
     check_same_settings(dict.fromkeys(current.model_extra or ()) | kept, current.model_dump())
 
 
-def kept_defaults(stored: Mapping[str, Any], typed: Collection[str]) -> dict[str, Any]:
+def kept_defaults(stored: Mapping[str, Any], overrides: Collection[str]) -> dict[str, Any]:
     """Give stored work's values for the keys whose defaults have changed, unless they are typed."""
     values = {key: {**RELEASED_DEFAULTS, **stored}[key] for key in _EARLIER_DEFAULTS}
-    return {key: value for key, value in values.items() if key not in typed and not is_own(value)}
+    return {
+        key: value for key, value in values.items() if key not in overrides and not is_own(value)
+    }
 
 
 def check_same_code(stored: Mapping[str, str], now: Mapping[str, str]) -> None:
@@ -204,13 +208,13 @@ def load_run(folder: Path) -> RunRecord:
         raise StorageError(f"{folder / RUN} is damaged: {error.errors()[0]['msg']}") from error
 
 
-def earlier_run(settings: Settings, typed: Mapping[str, object]) -> RunRecord | None:
+def earlier_run(settings: Settings, overrides: Mapping[str, object]) -> RunRecord | None:
     """Give the run to carry on or to serve from, under these settings, or None for a new one."""
     folder = Path(settings.output_dir)
     has_work = bool(settings.output_dir) and holds_work(folder)
     if settings.resume and has_work:
         stored = load_run(folder)
-        settings = settings.changed(kept_defaults(stored.settings.model_dump(), typed))
+        settings = settings.changed(kept_defaults(stored.settings.model_dump(), overrides))
         rounds = max(stored.settings.num_server_rounds, settings.num_server_rounds)
         check_unchanged(stored.settings.model_dump() | {"num-server-rounds": rounds}, settings)
         check_same_code(stored.code, own_code_of(settings))
@@ -220,17 +224,17 @@ def earlier_run(settings: Settings, typed: Mapping[str, object]) -> RunRecord | 
             f"{folder} already holds a run. Choose another output-dir, or set resume=true to "
             "carry it on."
         )
-    return _served(load_run(Path(settings.from_run)), typed) if settings.from_run else None
+    return _served(load_run(Path(settings.from_run)), overrides) if settings.from_run else None
 
 
-def _served(stored: RunRecord, typed: Mapping[str, object]) -> RunRecord:
+def _served(stored: RunRecord, overrides: Mapping[str, object]) -> RunRecord:
     """Lay the keys that were typed over those of the run that `from-run` names."""
     fresh = {key: DEFAULTS[key] for key in ("output-dir", "resume", "targets", "wait-for")}
-    settings = stored.settings.changed({**fresh, **typed, "preset": stored.settings.preset})
-    settings = without_switched_off(settings, typed)
+    settings = stored.settings.changed({**fresh, **overrides, "preset": stored.settings.preset})
+    settings = without_switched_off(settings, overrides)
     before, after = stored.settings.model_dump(), settings.model_dump()
     for key in OWN_CODE_KEYS:
-        if is_own(before[key]) and typed.get(key) != before[key]:
+        if is_own(before[key]) and overrides.get(key) != before[key]:
             raise SettingsError(
                 f'A stored run never decides what is imported. Set {key}="{before[key]}" if you '
                 "trust that code."

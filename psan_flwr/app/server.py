@@ -17,10 +17,10 @@ from psan_flwr.app.packing import PackingGrid
 from psan_flwr.app.protocol import Hello
 from psan_flwr.app.results import write_results
 from psan_flwr.app.run_folder import RunRecord
-from psan_flwr.app.settings import DEFAULTS, Settings, parse_settings, typed_keys
+from psan_flwr.app.settings import DEFAULTS, Settings, overrides_in, parse_settings
 from psan_flwr.app.strategies import Watcher, build_strategy, statistics_of
 from psan_flwr.app.tasks import recipe_of, task_of
-from psan_flwr.app.unused_settings import warn_of_idle_keys
+from psan_flwr.app.unused_settings import warn_of_unused_settings
 from psan_flwr.data.cache import own_cache
 from psan_flwr.errors import FederationError, PSANError
 from psan_flwr.federation.checkpoint import load_checkpoint
@@ -43,18 +43,18 @@ app = ServerApp()
 @app.main()
 def main(grid: Grid, context: Context) -> None:
     """Run under `flwr run`, and end with the table of receivers."""
-    typed = typed_keys(context.run_config, grid.run.override_config)
+    overrides = overrides_in(context.run_config, grid.run.override_config)
     try:
-        folder = run_federation(grid, typed)
+        folder = run_federation(grid, overrides)
         write_report(folder)
     except PSANError as error:
         FLOWER_LOG.error("%s", error)
         FLOWER_LOG.addFilter(_is_not_flowers_account)
         raise  # by which alone Flower marks a run as failed
     print(describe_results(folder))
-    if read_json(folder / SUMMARY)["undelivered"] and "wait-for" in typed:
-        del typed["wait-for"]
-        command = run_folder.resuming_command({**typed, "output-dir": str(folder)})
+    if read_json(folder / SUMMARY)["undelivered"] and "wait-for" in overrides:
+        del overrides["wait-for"]
+        command = run_folder.resuming_command({**overrides, "output-dir": str(folder)})
         print(f"Once they are back, this delivers the missing models:\n{command}")
 
 
@@ -65,26 +65,26 @@ def _is_not_flowers_account(record: logging.LogRecord) -> bool:
 
 def run_federation(
     grid: Grid,
-    typed: Mapping[str, object],
+    overrides: Mapping[str, object],
     *,
     has_nodes: bool = True,
-    names_idle_keys: bool = True,
+    warns_of_unused: bool = True,
     on_round: Watcher | None = None,
 ) -> Path:
     """Shake hands, train or serve, and write the results. Returns their folder.
 
-    `typed` holds the keys that the user set. Without `has_nodes`, the receivers are in this
+    `overrides` holds the keys that the user set. Without `has_nodes`, the receivers are in this
     process.
     """
-    started, typed = time.monotonic(), unpack_params(typed)
-    settings = parse_settings(typed)
+    started, overrides = time.monotonic(), unpack_params(overrides)
+    settings = parse_settings(overrides)
     with run_folder.claimed(settings.output_dir) as folder, own_cache():
-        earlier = run_folder.earlier_run(settings, typed)
+        earlier = run_folder.earlier_run(settings, overrides)
         settings = (earlier.settings if earlier else settings).changed({"output-dir": str(folder)})
-        check_params(typed, [settings.method], DEFAULTS)
-        _announce_folders(settings, typed, has_nodes)
-        if names_idle_keys:
-            warn_of_idle_keys(settings, typed, [settings.method], has_nodes)
+        check_params(overrides, [settings.method], DEFAULTS)
+        _announce_folders(settings, overrides, has_nodes)
+        if warns_of_unused:
+            warn_of_unused_settings(settings, overrides, [settings.method], has_nodes)
         timeout = settings.round_timeout if has_nodes else _IN_PROCESS_SECONDS
         patience = settings.connect_timeout if has_nodes else 0
         grid = PackingGrid(grid) if has_nodes else grid
@@ -166,13 +166,13 @@ def _check_states(
         raise FederationError(f"Can't resume without the method's state.{listed(problems)}")
 
 
-def _announce_folders(settings: Settings, typed: Mapping[str, object], has_nodes: bool) -> None:
+def _announce_folders(settings: Settings, overrides: Mapping[str, object], has_nodes: bool) -> None:
     usual = "simulated" if settings.dataset == "simulated" else "each receiver's own folder"
     FLOWER_LOG.info("Data: %s", settings.data_dir or usual)
     FLOWER_LOG.info("Writing to %s", settings.output_dir)
-    folders = (str(typed[key]) for key in ("data-dir", "from-run") if typed.get(key))
+    folders = (str(overrides[key]) for key in ("data-dir", "from-run") if overrides.get(key))
     is_relative = any(not Path(folder).expanduser().is_absolute() for folder in folders)
-    if is_relative and has_nodes and "wait-for" not in typed:
+    if is_relative and has_nodes and "wait-for" not in overrides:
         FLOWER_LOG.warning(
             "Relative paths start at %s, where Flower's SuperLink was started. If you are "
             "elsewhere, give absolute ones.",

@@ -100,7 +100,7 @@ def _check_gestures(text: str, info: ValidationInfo) -> str:
     return text
 
 
-def _check_widths(text: str) -> str:
+def _check_bandwidths(text: str) -> str:
     if not all(0 < float(item) < 1e6 for item in items(text)):
         raise ValueError("should be numbers above 0, with commas")
     return text
@@ -210,11 +210,11 @@ class Settings(BaseModel):
 
     distance: Serving[Distance] = "cosine"
     warmup: float = Field(default=0.67, ge=0, le=1)
-    context_widths: Annotated[Listed, AfterValidator(_check_widths)] = "0.25,0.1"
+    context_widths: Annotated[Listed, AfterValidator(_check_bandwidths)] = "0.25,0.1"
     self_weight: float = Field(default=0.97, ge=0, le=1)
     sigma: float = Field(default=0.0, ge=0)
     mixing_step: Annotated[float, AfterValidator(_check_step)] = 0.0
-    transfer_widths: Serving[Annotated[Listed, AfterValidator(_check_widths)]] = "1,0.5,0.25"
+    transfer_widths: Serving[Annotated[Listed, AfterValidator(_check_bandwidths)]] = "1,0.5,0.25"
     pick: Serving[bool] = True
 
     adapt: Serving[bool] = False
@@ -271,26 +271,30 @@ DEFAULTS = Settings().model_dump()
 def use_of(key: str) -> Use:
     """Give what a key decides."""
     field = Settings.model_fields.get(key.replace("-", "_"))
-    marks = [mark for mark in field.metadata if isinstance(mark, Use)] if field else []
-    return marks[0] if marks else Use.TRAINING
+    uses = [each for each in field.metadata if isinstance(each, Use)] if field else []
+    return uses[0] if uses else Use.TRAINING
 
 
-def parse_settings(typed: Mapping[str, object], methods: Sequence[str] = ()) -> Settings:
+def parse_settings(overrides: Mapping[str, object], methods: Sequence[str] = ()) -> Settings:
     """Check the keys that a user set, and lay them over their preset.
 
     Other keys must be parameters of the run's method, or of a study's `methods`.
     """
-    typed = unpack_params(typed)
-    preset = _checked({"preset": typed.get("preset", "default")}).preset
-    if typed.get("from-run") and "dataset" not in typed:  # which says what `gestures` may name
-        typed = {key: value for key, value in typed.items() if key != "gestures"}
-    adam = {"learning-rate": _ADAM_RATE} if typed.get("optimizer") == "adam" else {}
-    settings = without_switched_off(_checked({**PRESETS[preset], **adam, **typed}), typed)
+    overrides = unpack_params(overrides)
+    preset = _checked({"preset": overrides.get("preset", "default")}).preset
+    if (
+        overrides.get("from-run") and "dataset" not in overrides
+    ):  # which says what `gestures` may name
+        overrides = {key: value for key, value in overrides.items() if key != "gestures"}
+    adam = {"learning-rate": _ADAM_RATE} if overrides.get("optimizer") == "adam" else {}
+    settings = without_switched_off(_checked({**PRESETS[preset], **adam, **overrides}), overrides)
     if settings.labels_per_class < 0:
         is_users = settings.dataset in ("manifest", "arrays")
         settings = settings.changed({"labels-per-class": 0 if is_users else _PAPERS_LABELS})
-    if "method" in typed or not (settings.resume or settings.from_run):  # else a stored run says
-        check_params(typed, methods or [settings.method], DEFAULTS)
+    if "method" in overrides or not (
+        settings.resume or settings.from_run
+    ):  # else a stored run says
+        check_params(overrides, methods or [settings.method], DEFAULTS)
     if settings.resume and not settings.output_dir:
         raise SettingsError("resume=true needs output-dir, the folder of the run to carry on.")
     if settings.resume and settings.from_run:
@@ -313,43 +317,49 @@ def parse_settings(typed: Mapping[str, object], methods: Sequence[str] = ()) -> 
     return settings
 
 
-def without_switched_off(settings: Settings, typed: Mapping[str, object]) -> Settings:
-    """Drop the ending of a method that the user did not name, if `typed` switches its help off."""
+def without_switched_off(settings: Settings, overrides: Mapping[str, object]) -> Settings:
+    """Let `adapt=false` and `neighbours=false` change a method that the user did not name."""
     base, _, ending = settings.method.partition("-")
-    if "method" in typed or base not in ("psan", "fedavg") or ending not in ("adapt", "neighbours"):
+    if (
+        "method" in overrides
+        or base not in ("psan", "fedavg")
+        or ending not in ("adapt", "neighbours")
+    ):
         return settings
-    if typed.get("adapt") is False:
+    if overrides.get("adapt") is False:
         return settings.changed({"method": base})
-    if typed.get("neighbours") is False:
+    if overrides.get("neighbours") is False:
         return settings.changed({"method": f"{base}-adapt"})
     return settings
 
 
-def with_absolute_paths(typed: Mapping[str, object]) -> dict[str, object]:
+def with_absolute_paths(overrides: Mapping[str, object]) -> dict[str, object]:
     """Make the keys good for a process with another working folder or home."""
     folders = ("output-dir", "from-run", "data-dir")
     return {
         key: _absolute(value) if key in folders and isinstance(value, str) else value
-        for key, value in typed.items()
+        for key, value in overrides.items()
     }
 
 
-def typed_keys(run_config: Mapping[str, object], overrides: Collection[str]) -> dict[str, object]:
+def overrides_in(
+    run_config: Mapping[str, object], on_command_line: Collection[str]
+) -> dict[str, object]:
     """Pick what a user set out of Flower's run config, which holds every key.
 
-    `overrides` are the keys of `flwr run -c`. A value in `pyproject.toml` counts as set only if
-    it differs from its default.
+    `on_command_line` are the keys of `flwr run -c`. A value in `pyproject.toml` counts as set only
+    if it differs from its default.
     """
-    typed = {
+    overrides = {
         key: value
         for key, value in run_config.items()
-        if key in overrides or key not in DEFAULTS or value != DEFAULTS[key]
+        if key in on_command_line or key not in DEFAULTS or value != DEFAULTS[key]
     }
     # An upgraded deployment's own default, which is for new runs only.
-    is_new_run = not (typed.get("from-run") or typed.get("resume"))
-    if typed.get("recipe") == 1 and "recipe" not in overrides and not is_new_run:
-        del typed["recipe"]
-    return typed
+    is_new_run = not (overrides.get("from-run") or overrides.get("resume"))
+    if overrides.get("recipe") == 1 and "recipe" not in on_command_line and not is_new_run:
+        del overrides["recipe"]
+    return overrides
 
 
 def _checked(config: Mapping[str, object]) -> Settings:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from psan_flwr.app.protocol import Hello
-from psan_flwr.app.rooms import Ties, neighbourhoods
+from psan_flwr.app.rooms import TimeAlignment, neighbourhoods
 from psan_flwr.app.settings import Settings
 from psan_flwr.data.hold_out import draw_groups
 from psan_flwr.data.splits import AUTOMATIC, Division, Kind
@@ -34,7 +34,9 @@ def divide(settings: Settings, hellos: Mapping[str, Hello], earlier: Division) -
     """Settle which sessions or people are tested. What an `earlier` run settled stays."""
     check_no_obstacles(settings.rule(earlier).kind, hellos)
     cuts = dict(earlier.cuts)
-    for room in neighbourhoods(hellos, Ties()):  # a late target follows a stored run's cuts
+    for room in neighbourhoods(
+        hellos, TimeAlignment()
+    ):  # a late target follows a stored run's cuts
         if stored := next((cuts[name] for name in room if name in cuts), None):
             cuts = dict.fromkeys(room, stored) | cuts
     groups = {name: hello.groups for name, hello in hellos.items()}

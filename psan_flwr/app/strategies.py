@@ -57,8 +57,8 @@ def build_strategy(
         "self_weight": settings.self_weight,
         "sigma": settings.sigma or None,
         "step": settings.mixing_step or None,
-        "transfer_widths": [float(width) for width in items(settings.transfer_widths)],
-        "context_widths": [float(width) for width in items(settings.context_widths)],
+        "transfer_widths": [float(bandwidth) for bandwidth in items(settings.transfer_widths)],
+        "context_widths": [float(bandwidth) for bandwidth in items(settings.context_widths)],
     }
     make: Any = method.strategy
     try:

@@ -17,14 +17,14 @@ _SPECTROGRAM = ("signal", "packet-rate", "feature-seconds", "semantics")
 _SIMULATION = ("simulation-seed", "simulation-rooms", "simulation-repetitions")
 
 
-def warn_of_idle_keys(
-    settings: Settings, typed: Collection[str], methods: Sequence[str], has_nodes: bool
+def warn_of_unused_settings(
+    settings: Settings, overrides: Collection[str], methods: Sequence[str], has_nodes: bool
 ) -> None:
     """Name each typed key that changes nothing under any of `methods`."""
-    unused = [unused_under(open_method(name)) for name in methods]
+    by_method = [unused_under(open_method(name)) for name in methods]
     dataset = f'with dataset="{settings.dataset}"'
-    idle = [
-        (True, set.intersection(*unused), f"under {', '.join(methods)}"),
+    unused = [
+        (True, set.intersection(*by_method), f"under {', '.join(methods)}"),
         (settings.dataset in ("manifest", "arrays"), _WIDAR3_FILTERS, dataset),
         (settings.dataset != "arrays", _PARTITION, dataset),
         (settings.partition != "dirichlet", ("dirichlet-alpha",), 'without partition="dirichlet"'),
@@ -54,9 +54,9 @@ def warn_of_idle_keys(
         (bool(settings.from_run), ("evaluate-every", "min-replies"), "with from-run"),
         (not has_nodes, ("wait-for", "connect-timeout", "round-timeout"), "in one process"),
     ]
-    reasons = {key: reason for applies, keys, reason in idle if applies for key in keys}
+    reasons = {key: reason for applies, keys, reason in unused if applies for key in keys}
     values = settings.model_dump()
-    for key in typed:
+    for key in overrides:
         if key in reasons and values[key] != DEFAULTS[key]:
             LOG.warning("%s has no effect %s", key, reasons[key])
 
@@ -73,19 +73,19 @@ def unused_under(method: Method) -> set[str]:
     return {*method.unused_keys, *overridden, *optimizing, *proximal}
 
 
-def warn_of_idle_columns(settings: Settings, catalog: Catalog) -> None:
+def warn_of_unused_columns(settings: Settings, catalog: Catalog) -> None:
     """Name the data's columns that this run doesn't use, and the splits that would."""
     splits = {column: kind for kind, column in COLUMNS.items()} | {"time": "time"}
-    ties_by_time = any(p.room and not p.names_performances for p in catalog.places.values())
+    matches_by_time = any(p.room and not p.has_instances for p in catalog.places.values())
     used = AUTOMATIC if settings.split == "auto" else [settings.split]
-    idle = [
+    unused = [
         c
         for c in catalog.columns
-        if splits.get(c) not in used and not (c == "time" and ties_by_time)
+        if splits.get(c) not in used and not (c == "time" and matches_by_time)
     ]
-    if idle:
-        hints = "".join(f'; split="{splits[c]}" would use {c}' for c in idle if c in splits)
-        LOG.warning("This run doesn't use the data's columns %s%s", ", ".join(idle), hints)
+    if unused:
+        hints = "".join(f'; split="{splits[c]}" would use {c}' for c in unused if c in splits)
+        LOG.warning("This run doesn't use the data's columns %s%s", ", ".join(unused), hints)
     if (
         settings.split == "time"
         and "time" not in catalog.columns

@@ -20,7 +20,7 @@ from psan_flwr.log import LOG
 from psan_flwr.training.loading import load_model
 
 
-class Station:
+class Board:
     """One receiver: its stream, its model file as it is just now, and perhaps a recorder."""
 
     def __init__(self, path: Path, stream: Stream, options: Namespace) -> None:
@@ -31,7 +31,7 @@ class Station:
                 time.sleep(0.5)
         self._version = self._version_now()
         self.model = model = load_model(path, *self._own_code)
-        self.stream, self.judge = stream, Judge(model, stream.troubles, options.tolerance)
+        self.stream, self.judge = stream, Judge(model, stream.warnings, options.tolerance)
         self.meter = self.judge.segmenter.meter
         self.tracker = ActivityTracker(model, self.meter) if options.activities else None
         self.state_folder: Path = options.state or state_folder(path)
@@ -50,7 +50,7 @@ class Station:
             )
             self.has_stopped_recording = self._recorder.is_full
         self.feedback = Feedback(
-            options.record or self.state_folder, self._recorder, stream.troubles
+            options.record or self.state_folder, self._recorder, stream.warnings
         )
 
     def set_tolerance(self, tolerance: float) -> None:
@@ -69,7 +69,7 @@ class Station:
             try:
                 self._recorder.delete_old()
             except (PSANError, OSError) as error:
-                self.stream.troubles.warn(f"old captures can't be deleted: {error}")
+                self.stream.warnings.warn(f"old captures can't be deleted: {error}")
         return [
             replace(
                 each,
@@ -98,9 +98,9 @@ class Station:
         except (PSANError, OSError) as error:
             path, problem = None, f"listening on, but not recording: {error}"
         if path:
-            self.stream.troubles.forget("recording")
+            self.stream.warnings.forget("recording")
         else:
-            self.stream.troubles.warn(problem, "recording")
+            self.stream.warnings.warn(problem, "recording")
         self.has_stopped_recording = path is None
         return path
 

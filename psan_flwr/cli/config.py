@@ -22,9 +22,9 @@ def read_config(arguments: Iterable[str]) -> dict[str, object]:
             except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
                 raise SettingsError(f"{argument} is not TOML in UTF-8: {error}") from error
             continue
-        if stray := _PAIR.sub("", argument).split():
+        if leftover := _PAIR.sub("", argument).split():
             raise SettingsError(
-                f"Can't read {stray[0]!r}. Write key=value, with no spaces around =."
+                f"Can't read {leftover[0]!r}. Write key=value, with no spaces around =."
             )
         for key, value in _PAIR.findall(argument):
             try:

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
-from psan_flwr.cli.board import Station
+from psan_flwr.cli.board import Board
 from psan_flwr.errors import PSANError
 from psan_flwr.live.events import Event
 from psan_flwr.live.listener import Verdict
 from psan_flwr.live.panel import PRESS, RANGES, no_label
-from psan_flwr.log import LOG, Once
+from psan_flwr.log import LOG, WarnOnce
 from psan_flwr.storage import write_file
 
 # Recording examples ends by itself, or everyday movements would be labelled as gestures.
@@ -25,7 +25,7 @@ _MOST_EXAMPLES, _LONGEST_EXAMPLES = 5, 60.0  # movements, and seconds after the 
 class Movement:
     """One receiver's capture of an event."""
 
-    station: Station
+    board: Board
     verdict: Verdict
     path: str | None = None
     """In the manifest, if it was recorded."""
@@ -65,7 +65,7 @@ class Controls:
     """Carries out commands, and keeps what they refer to. Times are seconds of the stream."""
 
     def __init__(self, settings: StoredSettings) -> None:
-        self.settings, self._warnings = settings, Once()
+        self.settings, self._warnings = settings, WarnOnce()
         self.message = "None yet"
         """What the last command did."""
         self.example_label: str | None = None
@@ -136,12 +136,12 @@ class Controls:
         when = f" at {datetime.fromisoformat(event.time):%H:%M:%S}" if event.time else ""
         self._label(movements, str(event.label), other, f"rejecting the {event.label}{when}")
         self._last, self.message = None, f"Rejecting movements like the {event.label}{when}"
-        if not all(each.station.model.detector for each in movements):
+        if not all(each.board.model.detector for each in movements):
             self.message += ", once the model is taught again"
 
     def _label(self, movements: Sequence[Movement], event: str, label: str, what: str) -> None:
         steps = [
-            m.station.feedback.add(m.station.model.receiver, m.verdict, event, m.path, label)
+            m.board.feedback.add(m.board.model.receiver, m.verdict, event, m.path, label)
             for m in movements
         ]
         self._undo.append((what, steps))

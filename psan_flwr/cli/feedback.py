@@ -11,7 +11,7 @@ from psan_flwr.data.manifest_file import EVENT, FILE_NAME, read_sheet, tidy
 from psan_flwr.data.recorder import Recorder
 from psan_flwr.errors import CaptureError, PSANError
 from psan_flwr.live.listener import Verdict
-from psan_flwr.log import Once
+from psan_flwr.log import WarnOnce
 from psan_flwr.model.examples import stacked
 from psan_flwr.model.model import Model
 from psan_flwr.text import spelled_as
@@ -27,7 +27,7 @@ def state_folder(model: Path) -> Path:
 class Feedback:
     """One receiver's labelled events. Those labelled `other` take effect without training."""
 
-    def __init__(self, folder: Path, recorder: Recorder | None, warnings: Once) -> None:
+    def __init__(self, folder: Path, recorder: Recorder | None, warnings: WarnOnce) -> None:
         self._folder, self._recorder, self._warnings = folder, recorder, warnings
         self._inode: int | None = None
         self._is_stale = False

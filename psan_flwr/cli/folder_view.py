@@ -96,12 +96,12 @@ def _open(folder: Path, arguments: list[str]) -> tuple[Settings, Catalog]:
     elif (folder / arrays.FILE_NAME).exists():
         dataset = "arrays"
     everything = {"dataset": dataset, "data-dir": str(folder), **dict.fromkeys(_FILTERS, "all")}
-    typed = read_config(arguments)
-    settings = parse_settings(everything | typed)
+    overrides = read_config(arguments)
+    settings = parse_settings(everything | overrides)
     try:
         return settings, open_catalog(settings.data)
     except DataError as error:
-        if dataset == "manifest" or typed:
+        if dataset == "manifest" or overrides:
             raise
         raise DataError(
             f"{folder} has no {FILE_NAME}. `psan manifest {folder}` writes one for "

@@ -5,7 +5,7 @@ from argparse import Namespace
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from psan_flwr.cli.board import Station
+from psan_flwr.cli.board import Board
 from psan_flwr.cli.sensor import Sensor
 from psan_flwr.cli.streams import broker_of, drawn_on_exit
 from psan_flwr.errors import SettingsError
@@ -21,8 +21,8 @@ def listen(options: Namespace) -> None:
     if options.keep_days and not options.record:
         LOG.warning("--keep-days has no effect without --record")
     with suppress(KeyboardInterrupt), ExitStack() as stack:
-        stations = _stations(options)
-        groups = [stations] if options.room else [[station] for station in stations]
+        boards = _boards(options)
+        groups = [boards] if options.room else [[board] for board in boards]
         sensors = [Sensor(group, options, is_alone=len(groups) == 1) for group in groups]
         if len(sensors) > 1 and (
             options.name or options.motion or len({s.name for s in sensors}) < len(sensors)
@@ -31,11 +31,11 @@ def listen(options: Namespace) -> None:
                 "Without --room each board is a sensor of its own. Each then needs its own "
                 "receiver's model, and --name and --motion don't apply."
             )
-        owners = {stack.enter_context(s): sensor for sensor in sensors for s in sensor.stations}
+        owners = {stack.enter_context(s): sensor for sensor in sensors for s in sensor.boards}
         for sensor in sensors:
             if broker:
                 sensor.connect(broker, stack)
-        captions = stack.enter_context(drawn_on_exit(stations[0].judge.segmenter, options.plot))
+        captions = stack.enter_context(drawn_on_exit(boards[0].judge.segmenter, options.plot))
         while going := [stream for stream in owners if not stream.is_over]:
             stream = min(going, key=lambda stream: stream.position)
             for event in owners[stream].step(stream):
@@ -43,16 +43,16 @@ def listen(options: Namespace) -> None:
                     captions.append((event.start, event.end, event.label or f"({event.reason})"))
 
 
-def _stations(options: Namespace) -> list[Station]:
+def _boards(options: Namespace) -> list[Board]:
     if len(options.pairs) % 2:
         raise SettingsError("Give each receiver's model and then its source.")
     models, names = options.pairs[::2], options.pairs[1::2]
     senders = items(options.sender or "") or [""]
     if len(senders) not in (1, len(names)):
         raise SettingsError("--sender takes one address, or one for each source with commas.")
-    now, stations = time.time(), []  # finished files are taken to have begun together
+    now, boards = time.time(), []  # finished files are taken to have begun together
     for place, (model, name) in enumerate(zip(models, names, strict=True)):
         sender = senders[place % len(senders)] or None
         source = StreamSource(name, options.follow, sender, options.baud, waits=True)
-        stations.append(Station(Path(model).expanduser(), Stream(source, now), options))
-    return stations
+        boards.append(Board(Path(model).expanduser(), Stream(source, now), options))
+    return boards

@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from psan_flwr.cli.tables import print_columns, print_confusion, print_trade
+from psan_flwr.cli.tables import print_columns, print_confusion, print_trade_off
 from psan_flwr.data import manifest
-from psan_flwr.data.digests import mark
+from psan_flwr.data.digests import capture_id
 from psan_flwr.data.manifest_file import FILE_NAME
 from psan_flwr.data.manifest_rows import open_manifest, rows_of
 from psan_flwr.data.manifest_writer import files_below
@@ -118,12 +118,14 @@ def score(options: Namespace) -> None:
     if untested := [name for name in model.classes if name not in counts]:
         LOG.warning("Not measured, for lack of captures: %s", ", ".join(untested))
     overall = _score(rows)
-    trade = _trade(model, heard[whose] if whose else [r for each in heard.values() for r in each])
+    rates = _trade_off(
+        model, heard[whose] if whose else [r for each in heard.values() for r in each]
+    )
     if options.json:
         each = {name: asdict(result) for name, result in scores.items()}
         print(
             json.dumps(
-                {"classes": model.classes, **asdict(overall), "receivers": each, "trade": trade}
+                {"classes": model.classes, **asdict(overall), "receivers": each, "trade": rates}
             )
         )
         return
@@ -137,10 +139,10 @@ def score(options: Namespace) -> None:
     for name, result in scores.items() if len(scores) > 1 else ():
         print(f"  {name}: {result.accuracy:.1%} of {result.count}")
     print_confusion(model.classes, overall.confusion)
-    print_trade(trade)
+    print_trade_off(rates)
 
 
-def _trade(model: Model, rows: list[_Answer | None]) -> list[trade_off.Row]:
+def _trade_off(model: Model, rows: list[_Answer | None]) -> list[trade_off.Row]:
     heard = [row.heard for row in rows if row]
     return trade_off.trade_off(heard, rows.count(None), model.usual_seconds)
 
@@ -159,7 +161,7 @@ def _score_stream(model: Model, options: Namespace) -> None:
     if options.receiver:
         raise SettingsError(f"--receiver picks a manifest's rows, and {options.data} is a stream.")
     with Stream(StreamSource(str(options.data))) as stream, suppress(KeyboardInterrupt):
-        judge, verdicts = Judge(model, stream.troubles, math.inf), []
+        judge, verdicts = Judge(model, stream.warnings, math.inf), []
         while not stream.is_over:
             verdicts += judge.step(stream)
     seconds = stream.seconds_heard
@@ -212,7 +214,7 @@ def _answers(model: Model, receiver: str, recordings: list[Recording]) -> list[_
             LOG.warning("Unusable: %s", error)
             rows += [None] if label else []
             continue
-        if model.was_taught(features, mark(recording)):
+        if model.was_taught(features, capture_id(recording)):
             left_out["that the model was trained on"] += 1
         else:
             place = model.classes.index(label) if label else -1

@@ -33,7 +33,7 @@ def record(options: Namespace) -> None:
         raise SettingsError("--seconds must be from 0.5 to 60.")
     source = StreamSource(options.source, options.follow, options.sender or None, options.baud)
     stream = Stream(source, _beginning(source, options.start))
-    segmenter = Segmenter(options.seconds, stream.troubles)
+    segmenter = Segmenter(options.seconds, stream.warnings)
     recorder = Recorder(
         options.data,
         options.receiver,

@@ -17,34 +17,34 @@ from psan_flwr.runs.local_flower import flwr_run as run_on_flower
 
 def run(options: Namespace) -> None:
     """Run in this process."""
-    typed = read_config(options.config)
-    parse_settings(typed)
+    overrides = read_config(options.config)
+    parse_settings(overrides)
     from psan_flwr.runs.in_process import run_in_process  # torch can wait for good settings
 
-    folder = run_in_process(typed)
-    write_feature_map(folder, typed.get("recipe"))
+    folder = run_in_process(overrides)
+    write_feature_map(folder, overrides.get("recipe"))
     write_report(folder)
     print(describe_results(folder))
 
 
 def flwr_run(options: Namespace) -> None:
     """Run on Flower's simulation runtime."""
-    typed = with_absolute_paths(read_config(options.config))  # the SuperLink works elsewhere
-    typed = unpack_params(typed)
-    settings = parse_settings(typed)
+    overrides = with_absolute_paths(read_config(options.config))  # the SuperLink works elsewhere
+    overrides = unpack_params(overrides)
+    settings = parse_settings(overrides)
     if not (options.app / "pyproject.toml").exists():
         raise SettingsError(f"{options.app.absolute()} is not a checkout. `psan run` needs none.")
-    run_folder.earlier_run(settings, typed)  # refuse a used folder before Ray starts
+    run_folder.earlier_run(settings, overrides)  # refuse a used folder before Ray starts
     folder = Path(settings.output_dir or run_folder.new_dated_folder())
     try:
         run_on_flower(
             options.app.absolute(),
-            pack_params(typed, DEFAULTS) | {"output-dir": str(folder)},
+            pack_params(overrides, DEFAULTS) | {"output-dir": str(folder)},
             options.nodes,
         )
     finally:
         if not settings.output_dir:
             with suppress(OSError):
                 folder.rmdir()  # only if the run wrote nothing
-    write_feature_map(folder, typed.get("recipe"))
+    write_feature_map(folder, overrides.get("recipe"))
     write_report(folder)

@@ -8,7 +8,7 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 from datetime import datetime
 
-from psan_flwr.cli.board import Station
+from psan_flwr.cli.board import Board
 from psan_flwr.cli.controls import Controls, Movement, StoredSettings
 from psan_flwr.cli.motion_watch import MotionWatch
 from psan_flwr.cli.streams import say
@@ -27,16 +27,16 @@ from psan_flwr.text import as_file_stem
 class Sensor:
     """Turns its boards' movements into events, for the terminal and for MQTT."""
 
-    def __init__(self, stations: list[Station], options: Namespace, is_alone: bool) -> None:
-        self.stations, self._options = {each.stream: each for each in stations}, options
-        self._first, models = stations[0], [each.model for each in stations]
+    def __init__(self, boards: list[Board], options: Namespace, is_alone: bool) -> None:
+        self.boards, self._options = {each.stream: each for each in boards}, options
+        self._first, models = boards[0], [each.model for each in boards]
         if len(models) > 1:
             shared_classes(models)
         self.name = "+".join(model.receiver for model in models)
         self._called = () if is_alone else (self.name,)
         self._gate = Gate(options.threshold, options.cooldown, options.wake, models)
-        self._room = RoomListener({each.stream: each.judge for each in stations})
-        meters = {each.stream: each.meter for each in stations}
+        self._room = RoomListener({each.stream: each.judge for each in boards})
+        meters = {each.stream: each.meter for each in boards}
         self._motion = MotionWatch(meters, options, prints=options.motion and is_alone)
         self._flags = {
             "pause": 0,
@@ -47,18 +47,18 @@ class Sensor:
         self._mqtt: GestureSensor | None = None
         self._panel: Panel | None = None
         self._awake_until = -math.inf
-        self._paused_until = dict.fromkeys(self.stations, -math.inf)
+        self._paused_until = dict.fromkeys(self.boards, -math.inf)
         self._apply_settings()
 
     def connect(self, broker: Broker, stack: ExitStack) -> None:
         """Announce its entities, and take up the settings that were made through them."""
         options = self._options
         # A board that is alone here may have others in its room, on other machines.
-        name = options.name or (options.room if len(self.stations) > 1 else "") or self.name
+        name = options.name or (options.room if len(self.boards) > 1 else "") or self.name
         path = self._first.state_folder / f"{as_file_stem(name)}.json"
         self._controls = Controls(StoredSettings(path, self._flags))
         self._apply_settings()
-        is_there = any(stream.source.is_finished for stream in self.stations)
+        is_there = any(stream.source.is_finished for stream in self.boards)
         obsolete = [] if options.activities else activity_topics(name)
         self._mqtt = GestureSensor(broker, name, self._gestures, is_there, obsolete)
         stack.enter_context(closing(self._mqtt.connection))
@@ -71,21 +71,21 @@ class Sensor:
 
     def step(self, stream: Stream) -> list[Event]:
         """Hear a little more of one stream, and report what has happened."""
-        station, controls = self.stations[stream], self._controls
+        board, controls = self.boards[stream], self._controls
         for key, text in self._panel.commands() if self._panel else ():
             controls.obey(key, text, self._labels, self._now)
             self._apply_settings()
-        verdicts = station.step(self._shared_blocks(station))
+        verdicts = board.step(self._shared_blocks(board))
         if controls.is_paused:
             self._paused_until[stream] = stream.seconds_heard
         verdicts = [each for each in verdicts if each.event.start > self._paused_until[stream]]
         for verdict in self._room.add(stream, verdicts):
-            station.record(verdict, "(late)")
+            board.record(verdict, "(late)")
         events = [self._handled(*each) for each in self._room.events() if not controls.is_paused]
         controls.tick(self._now)
         self._motion.report()
         if self._mqtt:
-            is_there = any(each.is_hearing or each.source.is_finished for each in self.stations)
+            is_there = any(each.is_hearing or each.source.is_finished for each in self.boards)
             self._mqtt.update(self._gestures, is_there or bool(events))
         for event in events:
             named = replace(event, receivers=event.receivers or self._called)
@@ -100,14 +100,14 @@ class Sensor:
 
     def _handled(self, event: Event, heard: list[Heard]) -> Event:
         """Keep a movement as an example, or else decide on its label and record it."""
-        movements = [Movement(self.stations[each.stream], each.verdict) for each in heard]
+        movements = [Movement(self.boards[each.stream], each.verdict) for each in heard]
         if self._controls.take_example(movements, self._labels[-1]):
             return replace(event, label=None, reason="example")
         event = self._gate(event)
         if event.reason == "wake":
             self._awake_until = self._now + self._gate.awake_seconds
         answer = event.label or f"({event.reason})"
-        movements = [replace(m, path=m.station.record(m.verdict, answer)) for m in movements]
+        movements = [replace(m, path=m.board.record(m.verdict, answer)) for m in movements]
         if event.label:
             self._controls.note(event, movements)
         return replace(event, captures=tuple(each.path for each in movements if each.path))
@@ -115,8 +115,8 @@ class Sensor:
     def _apply_settings(self) -> None:
         values, is_paused = self._controls.settings.values, self._controls.is_paused
         self._motion.configure(values["sensitivity"], is_paused)
-        for station in self.stations.values():
-            station.set_tolerance(values["tolerance"] * self._gate.leniency)
+        for board in self.boards.values():
+            board.set_tolerance(values["tolerance"] * self._gate.leniency)
         if is_paused and self._first.tracker:
             self._tell(self._first.tracker.end())
 
@@ -126,7 +126,7 @@ class Sensor:
 
     @property
     def _gestures(self) -> list[str]:
-        models = (station.model for station in self.stations.values())
+        models = (board.model for board in self.boards.values())
         return list(dict.fromkeys(name for model in models for name in model.gestures))
 
     @property
@@ -136,7 +136,7 @@ class Sensor:
     @property
     def _status(self) -> Status:
         controls, options = self._controls, self._options
-        has_stopped = any(each.has_stopped_recording for each in self.stations.values())
+        has_stopped = any(each.has_stopped_recording for each in self.boards.values())
         is_awake = self._now < self._awake_until and self._gate.expects_command
         return Status(
             controls.is_paused,
@@ -149,12 +149,10 @@ class Sensor:
             has_stopped or controls.is_paused if options.record else None,
         )
 
-    def _shared_blocks(self, station: Station) -> Iterator[Block]:
+    def _shared_blocks(self, board: Board) -> Iterator[Block]:
         """Take a step, and let motion and activities hear each block on its way."""
-        stream = station.stream
-        tracker = (
-            station.tracker if station is self._first and not self._controls.is_paused else None
-        )
+        stream = board.stream
+        tracker = board.tracker if board is self._first and not self._controls.is_paused else None
         for block in stream.step():
             if self._options.motion or self._mqtt:
                 self._motion.hear(stream, [block])

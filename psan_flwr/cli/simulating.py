@@ -13,7 +13,7 @@ from psan_flwr.app.settings import Settings, parse_settings
 from psan_flwr.cli.config import read_config
 from psan_flwr.data import widar3_facts as widar3
 from psan_flwr.data.catalog import open_catalog
-from psan_flwr.data.simulator.dataset import ROOM_DATES, performances_in
+from psan_flwr.data.simulator.dataset import ROOM_DATES, instances_in
 from psan_flwr.data.simulator.stream import Piece, simulated_stream
 from psan_flwr.errors import SettingsError
 
@@ -42,17 +42,17 @@ def simulate(options: Namespace) -> None:
 
 
 def _stream(settings: Settings, options: Namespace) -> None:
-    performances = list(performances_in(settings.data.simulation, settings.data.filters))
+    instances = list(instances_in(settings.data.simulation, settings.data.filters))
     places = {
         widar3.receiver_name(room, number): (room, number)
-        for room in sorted({performance.room for performance in performances})
+        for room in sorted({instance.room for instance in instances})
         for number in widar3.RECEIVERS
     }
     if options.stream not in places:
         raise SettingsError(f"--stream takes one of {', '.join(places)}, not {options.stream!r}.")
     room, number = places[options.stream]
-    user = next(each.user for each in performances if each.room == room)
-    own = [each for each in performances if each.user == user]
+    user = next(each.user for each in instances if each.room == room)
+    own = [each for each in instances if each.user == user]
 
     target: Path = options.folder
     is_file = str(target) != "-" and not target.is_fifo()

@@ -26,7 +26,7 @@ def study(options: Namespace) -> None:
     check_against(options.against, design.labels)
     address = options.address or os.environ.get("RAY_ADDRESS")
     options.folder = run_study(design, options.workers, address)
-    write_feature_map(options.folder, design.typed.get("recipe"))
+    write_feature_map(options.folder, design.overrides.get("recipe"))
     _show(options)
     if failures := load_results(options.folder).failures:
         raise FederationError(f"{len(failures)} runs failed. The same command tries them again.")

@@ -25,7 +25,7 @@ def print_columns(rows: Sequence[Sequence[object]]) -> None:
     Console(width=10_000).print(table)
 
 
-def print_trade(rows: Sequence[Mapping[str, float | None]]) -> None:
+def print_trade_off(rows: Sequence[Mapping[str, float | None]]) -> None:
     """Print what `psan listen` would give at each tolerance."""
     columns = {
         "tolerance": ("listen --tolerance", "g"),

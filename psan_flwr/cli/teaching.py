@@ -50,31 +50,33 @@ def teach(options: Namespace) -> None:
         model_file.read(options.out)  # only a model is ever replaced
     with file_lock(options.out) if options.out.exists() else nullcontext():
         model, material = model_and_material(options)
-        lesson = teach_material(model, material, options.other, options.network, options.seed)
-        kept = replace_model(lesson.model, options.out)
+        tuning = teach_material(model, material, options.other, options.network, options.seed)
+        kept = replace_model(tuning.model, options.out)
     unlabelled = material.unlabelled.captures
     inherited = Counter(r.label for r, _ in material.captures if r.name in material.pseudo_labelled)
     labelled = len(material.demonstrations) - inherited.total()
     print(
         f"Taught {material.receiver} from {labelled} labelled and "
         f"{len(material.captures) - labelled} unlabelled captures. "
-        f"Classes: {', '.join(lesson.model.classes)}"
+        f"Classes: {', '.join(tuning.model.classes)}"
     )
     if inherited:
         print("Its neighbours labelled", ", ".join(f"{n} {c}" for c, n in inherited.most_common()))
     print(f"Wrote {options.out}" + (f". The old one is now {kept}" if kept else ""))
-    if lesson.worth_labelling:
+    if tuning.worth_labelling:
         print("Most worth labelling next:")
-    for recording, features in (unlabelled[place] for place in lesson.worth_labelling):
-        guess = Prediction(
-            lesson.model.stated(lesson.model.outputs(features.values[None]).logits[0])
+    for recording, features in (unlabelled[place] for place in tuning.worth_labelling):
+        prediction = Prediction(
+            tuning.model.stated(tuning.model.outputs(features.values[None]).logits[0])
         )
         when = (
             f"{datetime.fromtimestamp(recording.time):%Y-%m-%d %H:%M:%S}"
             if recording.time
             else "no time"
         )
-        print(f"  {recording.name}\t{when}\tperhaps {guess.label} ({guess.probability:.0%})")
+        print(
+            f"  {recording.name}\t{when}\tperhaps {prediction.label} ({prediction.probability:.0%})"
+        )
     if labelled:
         print("`psan validate` says how good such a model is.")
 

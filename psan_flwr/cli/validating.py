@@ -8,7 +8,7 @@ from itertools import combinations, pairwise
 
 import numpy as np
 
-from psan_flwr.cli.tables import print_confusion, print_trade
+from psan_flwr.cli.tables import print_confusion, print_trade_off
 from psan_flwr.cli.teaching import model_and_material
 from psan_flwr.recipes.still_room import is_leak
 from psan_flwr.teaching.material import Material
@@ -44,7 +44,7 @@ def validate(options: Namespace) -> None:
         print(*(f"  {name}: {accuracy:.0%}" for name, accuracy in result.by_fold.items()), sep="\n")
     print()
     print_confusion(result.classes, result.score.confusion)
-    print_trade(result.trade)
+    print_trade_off(result.trade)
     if result.suspects:
         print(f"\nLabels that look wrong ({len(result.suspects)}):")
     for each in result.suspects[:_NAMED]:

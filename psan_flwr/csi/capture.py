@@ -169,8 +169,8 @@ def _is_in_range(csi: NDArray[Any]) -> NDArray[np.bool_]:
             if _SMALLEST < energies.min() <= energies.max() < _LARGEST:
                 return np.ones(len(csi), bool)
         peaks = np.abs(parts).max(axis=1).astype(float)
-    marks: NDArray[np.bool_] = (peaks == 0) | ((peaks > _SMALLEST) & (peaks < _LARGEST))
-    return marks
+    mask: NDArray[np.bool_] = (peaks == 0) | ((peaks > _SMALLEST) & (peaks < _LARGEST))
+    return mask
 
 
 def _numbers(name: str, values: ArrayLike, count: int) -> Real:

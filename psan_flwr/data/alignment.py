@@ -40,7 +40,7 @@ class Inventory:
         sides = {r.name: False for r in split.rest if r.label} | {r.name: True for r in split.test}
         entries = [
             Entry(
-                movement_id(r.performance),
+                movement_id(r.instance),
                 r.time if is_timed else None,
                 r.session,
                 sides.get(r.name),
@@ -75,9 +75,9 @@ class Alignment:
         aligned = []
         for recording in recordings:
             if (time := self._locate(receiver, recording.time)) is not None:
-                recording = replace(recording, performance=self._name_at(time), time=time)
+                recording = replace(recording, instance=self._name_at(time), time=time)
             session = self.sessions.get(recording.session.casefold(), recording.session)
-            side = self.is_test.get(movement_id(recording.performance))
+            side = self.is_test.get(movement_id(recording.instance))
             aligned.append(replace(recording, session=session, is_test=side))
         return aligned
 

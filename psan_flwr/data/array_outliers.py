@@ -22,7 +22,9 @@ def screened(catalog: Catalog) -> Catalog:
             values = np.ascontiguousarray(recording.origin.load())
             low, high = float(values.min()), float(values.max())
             if np.isfinite([low, high]).all():  # the others are named when they are used
-                ranges.setdefault("" if catalog.is_dealt else receiver, {})[recording.name] = (
+                ranges.setdefault("" if catalog.is_partitioned else receiver, {})[
+                    recording.name
+                ] = (
                     low,
                     high,
                 )

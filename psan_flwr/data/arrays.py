@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from psan_flwr.data.array_files import column_in, count_in, samples_in, values_in
 from psan_flwr.data.array_outliers import screened
 from psan_flwr.data.manifest_file import tidy
-from psan_flwr.data.partitions import Partition, deal
+from psan_flwr.data.partitions import Partition, assign_receivers
 from psan_flwr.data.recording import Catalog, Place, Recording, Sample, places_of
 from psan_flwr.data.sensefi import sensefi_recordings
 from psan_flwr.data.times import not_a_time, parse_times
@@ -43,8 +43,10 @@ def array_catalog(
         raise SettingsError(
             f"{FILE_NAME} names its receivers, so set neither partition nor num-receivers."
         )
-    catalog.is_dealt = not receivers
-    receivers = receivers or deal([recording.label or "" for recording in recordings], partition)
+    catalog.is_partitioned = not receivers
+    receivers = receivers or assign_receivers(
+        [recording.label or "" for recording in recordings], partition
+    )
     samples = [r.origin for r in recordings if isinstance(r.origin, Sample)]
     if odd := next((sample for sample in samples if sample.shape != samples[0].shape), None):
         raise ArrayError(
@@ -53,7 +55,7 @@ def array_catalog(
     many = len(samples) * math.prod(samples[0].shape) > _MOST_HELD
     first_rows: dict[str, int] = {}
     for receiver, recording, sample in zip(receivers, recordings, samples, strict=True):
-        order = first_rows.setdefault(recording.performance, len(first_rows))
+        order = first_rows.setdefault(recording.instance, len(first_rows))
         if not classes or not recording.label or recording.label.casefold() in classes:
             listed = replace(recording, origin=replace(sample, is_one_of_many=many), order=order)
             catalog.add(receiver, listed, places.get(receiver, Place()))
@@ -128,7 +130,7 @@ def _linked(
     used = {"room", "instance"} if receivers else {"instance"}
     catalog.columns = [name for name in catalog.columns if name not in used]
     linked = [
-        replace(recording, performance=instance or recording.performance)
+        replace(recording, instance=instance or recording.instance)
         for recording, instance in zip(recordings, instances, strict=True)
     ]
     return linked, places_of(zip(receivers, rooms, instances, strict=False), catalog.skipped)

@@ -14,15 +14,15 @@ FRAME_RATE = 10.0  # per second
 _VELOCITIES = np.linspace(-1.8, 2.0, 20)  # m/s, along each axis
 
 
-def doppler_per_velocity(performance: facts.Performance, receiver: int) -> Real:
+def doppler_per_velocity(instance: facts.GestureInstance, receiver: int) -> Real:
     """Give `a / wavelength`, (2,) Hz per m/s in the body's frame: velocity v shifts by a . v.
 
     `a` is the sum of the unit vectors from the transmitter and from the receiver to the torso.
     """
-    torso = np.array(facts.LOCATIONS[performance.location])
+    torso = np.array(facts.LOCATIONS[instance.location])
     legs = np.array([torso, torso - facts.RECEIVERS[receiver]])
     x, y = (legs / np.linalg.norm(legs, axis=1, keepdims=True)).sum(axis=0)
-    turned = (x + 1j * y) * np.exp(1j * facts.ORIENTATIONS[performance.orientation])
+    turned = (x + 1j * y) * np.exp(1j * facts.ORIENTATIONS[instance.orientation])
     turned *= facts.CARRIER / facts.LIGHT_SPEED
     return np.array([turned.real, turned.imag])
 

@@ -71,7 +71,7 @@ def cached(path: Path, compute: Callable[[], Entry]) -> Entry:
             if header["key"] == path.name:
                 return arrays, json.loads(header["facts"])
     arrays, facts = compute()
-    header = {"seal": storage.BLANK_SEAL, "key": path.name, "facts": json.dumps(facts)}
+    header = {"seal": storage.BLANK_CHECKSUM, "key": path.name, "facts": json.dumps(facts)}
     with suppress(StorageError):  # a full or read-only disk only costs time
-        storage.write_file(path, storage.sealed(arrays, header), durable=False)
+        storage.write_file(path, storage.with_checksum(arrays, header), durable=False)
     return arrays, facts

@@ -30,7 +30,7 @@ def digest(recording: Recording) -> str:
     return content and hashlib.sha256(repr((content, view)).encode()).hexdigest()
 
 
-def mark(recording: Recording) -> int:
+def capture_id(recording: Recording) -> int:
     """Give a number by which a model knows a capture again, wherever its file lies."""
     return int(digest(recording)[:15] or "0", 16)
 
@@ -49,7 +49,7 @@ def fingerprint(recordings: Iterable[Recording], split: str = "random") -> str:
     column = COLUMNS.get(split, "order" if split == "time" else None)
     columns = ["split", "session"] if split == "auto" else [column] if column else []
     facts = sorted(
-        repr((r.performance, r.label, r.time, digest(r), *(getattr(r, each) for each in columns)))
+        repr((r.instance, r.label, r.time, digest(r), *(getattr(r, each) for each in columns)))
         for r in recordings
     )
     return hashlib.sha256("".join(facts).encode()).hexdigest()[:32]

@@ -61,14 +61,14 @@ def manifest_catalog(
     for row, time in zip(rows, times, strict=True):
         path, receiver, label = (row.cells[column] for column in REQUIRED)
         if not label or label.casefold() in wanted:
-            performance = row.cells["instance"] or path
-            order = first_rows.setdefault(performance, len(first_rows))
+            instance = row.cells["instance"] or path
+            order = first_rows.setdefault(instance, len(first_rows))
             session, person, split = (
                 row.cells[column] for column in ("session", "person", "split")
             )
             recording = Recording(
                 path,
-                performance,
+                instance,
                 label or None,
                 folder / path,
                 None,

@@ -100,8 +100,8 @@ class Sheet:
         for row, text in sorted(texts, key=lambda pair: -pair[0].line):
             values = row.values + [""] * (len(row.header) - len(row.values))
             values[row.header.index(column)] = text
-            mark = b"\xef\xbb\xbf" * lines[row.line - 1].startswith(b"\xef\xbb\xbf")
-            lines[row.line - 1 : row.lines[-1]] = [mark + self._written(values, ending)]
+            bom = b"\xef\xbb\xbf" * lines[row.line - 1].startswith(b"\xef\xbb\xbf")
+            lines[row.line - 1 : row.lines[-1]] = [bom + self._written(values, ending)]
         write_file(self.path.resolve(), b"".join(lines))
 
     def remove(self, rows: Sequence[Row]) -> None:

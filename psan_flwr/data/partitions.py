@@ -29,7 +29,7 @@ class Partition:
     classes_each: int = 2
 
 
-def deal(labels: Sequence[str], partition: Partition) -> list[str]:
+def assign_receivers(labels: Sequence[str], partition: Partition) -> list[str]:
     """Give each sample's receiver."""
     count, rng = partition.receivers or USUAL_RECEIVERS, seeded("partition", partition.seed)
     classes, members = np.unique(labels, return_inverse=True)

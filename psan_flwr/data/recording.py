@@ -45,7 +45,7 @@ class Recording:
 
     name: str
     """What messages call it: its path within the data set."""
-    performance: str
+    instance: str
     """The same at every receiver that is known to have recorded this performance."""
     label: str | None
     origin: Path | Simulated | Sample
@@ -88,14 +88,14 @@ def without_rejected(recordings: Sequence[Recording]) -> list[Recording]:
     return kept if len(kept) >= _FEWEST_KEPT else list(recordings)
 
 
-def movement_id(performance: str) -> int:
+def movement_id(instance: str) -> int:
     """Return a number that stands for a movement at every receiver that recorded it."""
-    return stable_hash("movement", performance) >> 1  # fits a signed 64-bit integer
+    return stable_hash("movement", instance) >> 1  # fits a signed 64-bit integer
 
 
 def movement_ids(recordings: Iterable[Recording]) -> NDArray[np.int64]:
     """Return the `movement_id` of each recording."""
-    return np.array([movement_id(recording.performance) for recording in recordings], np.int64)
+    return np.array([movement_id(recording.instance) for recording in recordings], np.int64)
 
 
 @dataclass(frozen=True)
@@ -105,7 +105,7 @@ class Place:
     room: str = ""
     position: str = ""
     """Its place in a layout that several rooms share."""
-    names_performances: bool = False
+    has_instances: bool = False
     """Whether its captures' names or instances tie them to other receivers' captures."""
 
 
@@ -127,7 +127,7 @@ def places_of(rows: Iterable[tuple[str, str, str]], skipped: dict[str, str]) -> 
         if len(named) > 1:
             skipped[f"The room of {receiver}"] = f"is not one but {', '.join(sorted(named))}"
         room = named.pop() if len(named) == 1 else ""
-        places[receiver] = Place(room, names_performances=receiver in with_instances)
+        places[receiver] = Place(room, has_instances=receiver in with_instances)
     return places
 
 
@@ -140,7 +140,7 @@ class Catalog:
     skipped: dict[str, str] = field(default_factory=dict)
     columns: list[str] = field(default_factory=list)
     """What the data says beyond a capture's receiver, label, room and instance."""
-    is_dealt: bool = False
+    is_partitioned: bool = False
     """Whether its receivers are made up."""
 
     def add(self, receiver: str, recording: Recording, place: Place) -> None:

@@ -28,7 +28,10 @@ def sensefi_recordings(folder: Path, skipped: dict[str, str]) -> list[Recording]
     below = [path for path in sorted(folder.iterdir()) if path.is_dir()]
     for roots in ([folder], below):
         found = [
-            (root, read) for root in roots for mark, read in _LAYOUTS if (root / mark).exists()
+            (root, read)
+            for root in roots
+            for signature, read in _LAYOUTS
+            if (root / signature).exists()
         ]
         if len(found) > 1:
             names = ", ".join(root.name for root, _ in found)

@@ -108,7 +108,7 @@ def describe_unplaced(recordings: Sequence[Recording], rule: Rule) -> str:
 
 def _test_side(receiver: str, recordings: list[Recording], rule: Rule) -> list[bool]:
     if rule.kind == "random":  # by the seed and the performance alone, so no talk is needed
-        return [_is_drawn(rule.test_fraction, "test", rule.seed, r.performance) for r in recordings]
+        return [_is_drawn(rule.test_fraction, "test", rule.seed, r.instance) for r in recordings]
     if rule.kind == "manifest":
         return [recording.side == "test" for recording in recordings]
     if rule.kind not in _ORDERED:  # a capture that names none might be of any
@@ -133,7 +133,7 @@ def group_of(recording: Recording, rule: Rule) -> str:
 
 def _ranks(recordings: Sequence[Recording], rule: Rule) -> Real:
     if rule.kind == "stratified":
-        return np.array([stable_hash("test", rule.seed, r.performance) / 2**64 for r in recordings])
+        return np.array([stable_hash("test", rule.seed, r.instance) / 2**64 for r in recordings])
     has_times = any(recording.time is not None for recording in recordings)
     return np.array([r.time if has_times else r.order for r in recordings], float)
 
@@ -251,7 +251,7 @@ def thinned(
     return [
         recording
         for recording in recordings
-        if _is_drawn(shares.get(recording.label or "", 1), "kept", seed, recording.performance)
+        if _is_drawn(shares.get(recording.label or "", 1), "kept", seed, recording.instance)
     ]
 
 
@@ -261,7 +261,7 @@ def _is_drawn(probability: float, *key: object) -> bool:
 
 def shuffled(recordings: Iterable[Recording], *key: object) -> list[Recording]:
     """Order recordings at random, in a way that other files' presence doesn't change."""
-    return sorted(recordings, key=lambda r: (stable_hash(*key, r.performance), r.name))
+    return sorted(recordings, key=lambda r: (stable_hash(*key, r.instance), r.name))
 
 
 def draw_targets(receivers: Iterable[str], count: int, seed: int) -> list[str]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from psan_flwr.data import widar3_facts as facts
 from psan_flwr.data.bvp import doppler_per_velocity
 from psan_flwr.data.recording import Catalog, Filters
-from psan_flwr.data.widar3_facts import Performance
+from psan_flwr.data.widar3_facts import GestureInstance
 from psan_flwr.errors import DataError
 
 _STEM = r"user([a-z0-9]+)-(\d+)-(\d+)-(\d+)-(\d+)"
@@ -24,11 +24,11 @@ def widar3_catalog(folder: Path, filters: Filters, profiles: bool) -> Catalog:
     A velocity profile belongs to no receiver, so it is listed for all six of its room.
     """
     catalog = Catalog()
-    copies: dict[tuple[Performance, str], list[str]] = {}
+    copies: dict[tuple[GestureInstance, str], list[str]] = {}
     filtered = 0
     for parent, date, name in _files(folder):
         match = (_PROFILE if profiles else _CAPTURE).fullmatch(name)
-        found = _performance(match, date) if match else _why_not_a_capture(name, profiles)
+        found = _instance(match, date) if match else _why_not_a_capture(name, profiles)
         if isinstance(found, str):
             catalog.skipped[parent + name] = found
         elif not found.passes(filters):
@@ -36,14 +36,14 @@ def widar3_catalog(folder: Path, filters: Filters, profiles: bool) -> Catalog:
         elif match:
             copies.setdefault((found, "" if profiles else match[6]), []).append(parent + name)
 
-    for (performance, number), names in copies.items():
+    for (instance, number), names in copies.items():
         if len(names) > 1:  # an interrupted unpacking leaves the shorter copy
             names.sort(key=lambda name: (-(folder / name).stat().st_size, len(name), name))
         catalog.skipped |= dict.fromkeys(names[1:], f"is a second copy of {names[0]}")
-        room, path = performance.room, folder / names[0]
+        room, path = instance.room, folder / names[0]
         for receiver in facts.RECEIVERS if profiles else [int(number)]:
-            view = doppler_per_velocity(performance, receiver) if profiles else None
-            recording = performance.recording(names[0], path, view)
+            view = doppler_per_velocity(instance, receiver) if profiles else None
+            recording = instance.recording(names[0], path, view)
             catalog.add(
                 facts.receiver_name(room, receiver), recording, facts.place_of(room, receiver)
             )
@@ -70,7 +70,7 @@ def _files(folder: Path) -> Iterator[tuple[str, int | None, str]]:
                 yield relative, known[-1] if known else None, name
 
 
-def _performance(match: re.Match[str], date: int | None) -> Performance | str:
+def _instance(match: re.Match[str], date: int | None) -> GestureInstance | str:
     """Work out what a file records, or say why that can't be done."""
     if date is None:
         return "has no date such as 20181130 in its path, and the date decides room and gesture"
@@ -83,7 +83,9 @@ def _performance(match: re.Match[str], date: int | None) -> Performance | str:
         return f"has gesture {number}, which was not recorded on {date}"
     if location not in facts.LOCATIONS or orientation not in facts.ORIENTATIONS:
         return "has a location or orientation that Widar3 does not have"
-    return Performance(facts.DATES[date][0], date, user, gesture, location, orientation, repetition)
+    return GestureInstance(
+        facts.DATES[date][0], date, user, gesture, location, orientation, repetition
+    )
 
 
 def _why_not_a_capture(name: str, profiles: bool) -> str:

@@ -70,7 +70,7 @@ def gesture_name(date: int, user: str, number: int) -> str | None:
 
 
 @dataclass(frozen=True)
-class Performance:
+class GestureInstance:
     """One gesture by one person, which the six receivers of a room all record."""
 
     room: int
@@ -119,4 +119,4 @@ def receiver_name(room: int, receiver: int) -> str:
 @cache
 def place_of(room: int, receiver: int) -> Place:
     """Say where one of a room's six receivers stands."""
-    return Place(f"room{room}", f"rx{receiver}", names_performances=True)
+    return Place(f"room{room}", f"rx{receiver}", has_instances=True)

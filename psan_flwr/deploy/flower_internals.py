@@ -45,12 +45,12 @@ class Fleet:
         address: str,
         authority: bytes,
         key: EllipticCurvePrivateKey,
-        insist: Callable[..., Any] = lambda call, request: call(request),
+        retry: Callable[..., Any] = lambda call, request: call(request),
     ) -> None:
         """`insist(call, request)` makes each call about a message, and may repeat it."""
         signer = NodeAuthHttpInterceptor(key, key.public_key())
         self._client = FleetHttpClient.from_server_address(address, False, authority, [signer])
-        self._key, self._insist = public_key_to_bytes(key.public_key()), insist
+        self._key, self._retry = public_key_to_bytes(key.public_key()), retry
         self._node = node_pb2.Node()
 
     def probe(self) -> None:
@@ -83,7 +83,7 @@ class Fleet:
     def pull(self) -> Message | None:
         """Download the next message, if there is one."""
         request = fleet_pb2.PullMessagesRequest(node=self._node)
-        answer = self._insist(self._client.PullMessages, request)
+        answer = self._retry(self._client.PullMessages, request)
         if not answer.messages_list:
             return None
         tree, ids = (
@@ -93,10 +93,10 @@ class Fleet:
         message = inflatable_utils.pull_and_inflate_object_from_tree(
             tree,
             inflatable_protobuf_utils.make_pull_object_fn_protobuf(
-                partial(self._insist, self._client.PullObject), *ids
+                partial(self._retry, self._client.PullObject), *ids
             ),
             inflatable_protobuf_utils.make_confirm_message_received_fn_protobuf(
-                partial(self._insist, self._client.ConfirmMessageReceived), *ids
+                partial(self._retry, self._client.ConfirmMessageReceived), *ids
             ),
             return_type=Message,
             initial_backoff=_FIRST_PAUSE,
@@ -114,11 +114,11 @@ class Fleet:
                 message_object_trees=[inflatable_object.get_object_tree(reply)],
                 clientapp_runtime_list=[seconds],
             )
-            answer = self._insist(self._client.PushMessages, request)
+            answer = self._retry(self._client.PushMessages, request)
             inflatable_utils.push_objects(
                 inflatable_object.get_all_nested_objects(reply),
                 inflatable_protobuf_utils.make_push_object_fn_protobuf(
-                    partial(self._insist, self._client.PushObject),
+                    partial(self._retry, self._client.PushObject),
                     self._node,
                     reply.metadata.run_id,
                     answer.session_id,
@@ -128,12 +128,12 @@ class Fleet:
 
     def app_of(self, run_id: int, node_config: UserConfig) -> tuple[bytes, bytes]:
         """Give a run's bundle and this node's first context, as the worker takes them."""
-        found = self._insist(
+        found = self._retry(
             self._client.GetRun, run_pb2.GetRunRequest(node=self._node, run_id=run_id)
         )
         run = serde.run_from_proto(found.run)
         request = fab_pb2.GetFabRequest(node=self._node, hash_str=run.fab_hash, run_id=run_id)
-        bundle: bytes = self._insist(self._client.GetFab, request).fab.content
+        bundle: bytes = self._retry(self._client.GetFab, request).fab.content
         config = get_fused_config_from_fab(bundle, run)
         context = Context(run_id, self._node.node_id, node_config, RecordDict(), config)
         return bundle, serde.context_to_proto(context).SerializeToString()

@@ -22,7 +22,7 @@ from psan_flwr.deploy.diagnosis import diagnose
 from psan_flwr.deploy.flower_internals import Fleet, TransferError, status_of
 from psan_flwr.deploy.keys import load_private_key
 from psan_flwr.deploy.worker import Worker
-from psan_flwr.log import FLOWER_LOG, Once
+from psan_flwr.log import FLOWER_LOG, WarnOnce
 
 # All in seconds. Each poll costs the SuperLink some 10 ms, so many quick ones would slow a round.
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.2, 3.0
@@ -42,8 +42,8 @@ class SuperNode:
         """`pulse` is a file that it touches whenever the server takes its heartbeat."""
         self._credentials, self._config, self._pulse = (server, authority, key), config, pulse
         private = load_private_key(key, ssh=True)
-        self._fleet = Fleet(server, authority.read_bytes(), private, self._insist)
-        self._troubles, self._is_in = Once("Waiting: "), Event()
+        self._fleet = Fleet(server, authority.read_bytes(), private, self._retry)
+        self._warnings, self._is_in = WarnOnce("Waiting: "), Event()
         self._worker: Worker | None = None
 
     def run(self) -> None:
@@ -69,14 +69,14 @@ class SuperNode:
                 break
             finding = diagnose(*self._credentials)
             cause = "this key is still online, as it is for a minute after a crash"
-            self._troubles.warn(f"{finding.topic}: {finding.cause}" if finding else cause)
+            self._warnings.warn(f"{finding.topic}: {finding.cause}" if finding else cause)
             time.sleep(_LONGEST_PAUSE if finding and finding.may_pass else _REFUSED_PAUSE)
-        self._troubles = Once("Waiting: ")
+        self._warnings = WarnOnce("Waiting: ")
         self._is_in.set()
         FLOWER_LOG.info("Connected to %s", self._credentials[0])
 
     def _beat(self) -> None:
-        warnings = Once()
+        warnings = WarnOnce()
         while self._is_in.wait():
             try:
                 with suppress(httpx.HTTPError):
@@ -125,7 +125,7 @@ class SuperNode:
         if self._worker:
             self._worker.rest()
 
-    def _insist(self, call: Callable[[Any], Any], request: object) -> Any:
+    def _retry(self, call: Callable[[Any], Any], request: object) -> Any:
         """Repeat a call while the server is away or busy."""
         pause = _SHORTEST_PAUSE
         while True:
@@ -135,9 +135,9 @@ class SuperNode:
                 if httpx.codes.is_client_error(status := status_of(error) or 0):
                     raise
                 cause = f"answers {status}" if status else f"can't be reached ({error})"
-                self._troubles.warn(f"the server {cause}", "away")
+                self._warnings.warn(f"the server {cause}", "away")
                 time.sleep(pause := min(2 * pause, _LONGEST_PAUSE))
             else:
-                if self._troubles.forget("away"):
+                if self._warnings.forget("away"):
                     FLOWER_LOG.info("The server is back")
                 return answer

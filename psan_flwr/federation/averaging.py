@@ -333,4 +333,4 @@ def _is_plain(value: object) -> bool:
     return isinstance(value, str | int | float) and value == value  # NaN would never match
 
 
-_OURS = {*vars(Averaging()), "_transfer_widths"}  # attributes that are no subclass's state
+_OURS = {*vars(Averaging()), "_transfer_bandwidths"}  # attributes that are no subclass's state

@@ -58,9 +58,9 @@ def save_checkpoint(federation: Federation, path: Path) -> None:
     header = {
         "format": _FORMAT,
         "version": str(_VERSION),
-        "facts": json.dumps({"seal": storage.BLANK_SEAL, **facts}),
+        "facts": json.dumps({"seal": storage.BLANK_CHECKSUM, **facts}),
     }
-    storage.write_file(path, storage.sealed(arrays, header))
+    storage.write_file(path, storage.with_checksum(arrays, header))
 
 
 def load_checkpoint(path: Path) -> Federation:

@@ -92,10 +92,10 @@ class PSAN(Averaging):
     ) -> None:
         parents = type(self).__mro__
         later = parents[parents.index(Averaging) + 1 :]
-        if idle := [each.__name__ for each in later if issubclass(each, FedAvg)][:-1]:
+        if skipped := [each.__name__ for each in later if issubclass(each, FedAvg)][:-1]:
             raise SettingsError(
-                f"{idle[0]} would never run, since PSAN aggregates by itself. Put it first: "
-                f"class {parents[0].__name__}({idle[0]}, PSAN)."
+                f"{skipped[0]} would never run, since PSAN aggregates by itself. Put it first: "
+                f"class {parents[0].__name__}({skipped[0]}, PSAN)."
             )
         super().__init__(**options)
         for demand, is_met in {
@@ -111,7 +111,7 @@ class PSAN(Averaging):
                 raise SettingsError(demand)
         rule = MixingRule(self_weight, sigma, step)
         self.algorithm = PhasedMixing(distance, warmup, rule, list(context_widths))
-        self._transfer_widths = list(transfer_widths)
+        self._transfer_bandwidths = list(transfer_widths)
 
     def summary(self) -> None:
         """Log the configuration."""
@@ -129,13 +129,13 @@ class PSAN(Averaging):
         list of Candidate
             At least one.
         """
-        widths = self._transfer_widths
-        if len(offers.sources) < 2 or not widths:
+        bandwidths = self._transfer_bandwidths
+        if len(offers.sources) < 2 or not bandwidths:
             return [offers.transfer(target.vector, None)]
         if not can_pick:
-            return [offers.transfer(target.vector, widths[len(widths) // 2])]
+            return [offers.transfer(target.vector, bandwidths[len(bandwidths) // 2])]
         shared = [offers.shared()] if self.engine.state.settings["warmup_rounds"] else []
-        return [*shared, offers.mean(), *(offers.transfer(target.vector, w) for w in widths)]
+        return [*shared, offers.mean(), *(offers.transfer(target.vector, w) for w in bandwidths)]
 
     def make_offers(self, state: Federation) -> Offers:
         """Return the models of the sources that are not suspected of wrong labels."""
@@ -157,7 +157,7 @@ class PSAN(Averaging):
                 ", ".join(result.untrained),
             )
         findings = self.algorithm.findings
-        result.context_width, result.suspects = findings.width, findings.suspects
+        result.context_width, result.suspects = findings.bandwidth, findings.suspects
         weights = self.algorithm.next_weights(models, self.engine.round(state.round).columns)
         for name, row in zip(models.sources, weights.tolist(), strict=True):
             result.mixing_weights[name] = dict(zip(models.sources, row, strict=True))

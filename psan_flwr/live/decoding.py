@@ -5,18 +5,18 @@ from psan_flwr.csi.formats.decoder import LONGEST_RECORD, Decoder
 from psan_flwr.csi.packets import Block
 from psan_flwr.csi.reading import find_decoder, find_other_format, why_unknown
 from psan_flwr.errors import CaptureError
-from psan_flwr.log import Once
+from psan_flwr.log import WarnOnce
 
 _LARGEST_ARCHIVE = 2**30  # bytes
-_STRANGE = 2**12  # bytes without a packet, after which another format is looked for
+_MOST_UNREAD = 2**12  # bytes without a packet, after which another format is looked for
 _MANY_LOST = 10  # packets, with none that is sound
 
 
 class StreamDecoder:
     """Finds out a stream's format, decodes it, and says what it passes over."""
 
-    def __init__(self, troubles: Once) -> None:
-        self._troubles = troubles
+    def __init__(self, warnings: WarnOnce) -> None:
+        self._warnings = warnings
         self._decoder: Decoder | None = None
         self._unread = bytearray()  # since the start of the last bytes that gave packets
         self.has_packets = False
@@ -42,11 +42,11 @@ class StreamDecoder:
             del self._unread[:-LONGEST_RECORD]
         if is_last and not self.has_packets:
             raise CaptureError(self.why_empty())
-        if self.bytes_without_packets > (_STRANGE if is_last else LONGEST_RECORD):
+        if self.bytes_without_packets > (_MOST_UNREAD if is_last else LONGEST_RECORD):
             cause = (
                 "its later bytes hold no packets" if self.has_packets else f"it {self.why_empty()}"
             )
-            self._troubles.warn(cause, "unreadable")
+            self._warnings.warn(cause, "unreadable")
         self._mention_damage()
         return blocks
 
@@ -60,12 +60,12 @@ class StreamDecoder:
         if self._decoder is None:
             return []
         blocks = self._decoder.feed(data, is_last)
-        is_strange = not blocks and self.bytes_without_packets > _STRANGE and bool(data)
-        if (is_last or is_strange) and (
+        is_unreadable = not blocks and self.bytes_without_packets > _MOST_UNREAD and bool(data)
+        if (is_last or is_unreadable) and (
             other := find_other_format(bytes(self._unread), self._decoder)
         ):
             start, decoder = other
-            self._troubles.warn(f"its format changes from {self._decoder.radio} to {decoder.radio}")
+            self._warnings.warn(f"its format changes from {self._decoder.radio} to {decoder.radio}")
             blocks += self._decoder.feed(b"", is_last=True) if not is_last else []
             blocks += decoder.feed(bytes(self._unread[start:]), is_last)
             self._decoder, self._unread = decoder, bytearray()
@@ -75,13 +75,13 @@ class StreamDecoder:
         if self._decoder is None:
             return
         if self._decoder.wraps:
-            self._troubles.warn("the radio's clock wrapped, which does no harm")
+            self._warnings.warn("the radio's clock wrapped, which does no harm")
         if not self.has_packets and self.lost > _MANY_LOST:
-            self._troubles.warn(f"it {self.why_empty()}", "unreadable")
+            self._warnings.warn(f"it {self.why_empty()}", "unreadable")
         elif self.has_packets and self.lost:
-            self._troubles.warn("damaged packets are passed over")
+            self._warnings.warn("damaged packets are passed over")
         if self._decoder.chatter:
-            self._troubles.warn("stray lines of text are passed over")
+            self._warnings.warn("stray lines of text are passed over")
 
     def _archive(self, is_last: bool) -> list[Block]:
         """Read an archive, which can only be done whole."""
@@ -89,5 +89,5 @@ class StreamDecoder:
             raise CaptureError("is an archive of over 1 GiB; split it")
         parts = list(npz.read_in_parts(bytes(self._unread), _LARGEST_ARCHIVE)) if is_last else []
         if any(part.lost for part in parts):
-            self._troubles.warn("packets whose values are not finite are passed over")
+            self._warnings.warn("packets whose values are not finite are passed over")
         return [Block.of(part) for part in parts]

@@ -9,7 +9,7 @@ import numpy as np
 
 from psan_flwr.csi.packets import Block, Layout, channel_names
 from psan_flwr.errors import CaptureError
-from psan_flwr.log import Once
+from psan_flwr.log import WarnOnce
 
 LONGEST_PAUSE = 2.0  # seconds between packets that still belong together
 _REORDERED = 0.05  # seconds: a step back that is no longer is not a new start of the clock
@@ -22,8 +22,8 @@ _BETTER = 2  # times as many packets, for which a slower link is left
 class Clock:
     """Counts seconds from the first packet, through restarts and damaged times."""
 
-    def __init__(self, troubles: Once) -> None:
-        self._troubles = troubles
+    def __init__(self, warnings: WarnOnce) -> None:
+        self._warnings = warnings
         self._last: float | None = None
         self._origin = 0.0
         self._suspect: float | None = None
@@ -39,7 +39,7 @@ class Clock:
         elif -_REORDERED <= raw - self._last <= 0:  # as the rows of one aggregated frame do
             self._repeats += 1
             if self._repeats > _STOOD_STILL:
-                self._troubles.warn("the radio's clock stands still, so its packets are useless")
+                self._warnings.warn("the radio's clock stands still, so its packets are useless")
             return math.nan
         elif not 0 < raw - self._last <= LONGEST_PAUSE:
             # One odd time is damage. It is a leap only if the next packet follows it.
@@ -47,13 +47,13 @@ class Clock:
             if suspect is None or not 0 < raw - suspect <= 10 * LONGEST_PAUSE:
                 return math.nan
             if raw < self._last:
-                self._troubles.warn(
+                self._warnings.warn(
                     f"the radio's clock restarted at {self._last - self._origin:.1f} s"
                 )
                 self._origin += suspect - self._last
             else:
                 pause = f"no packets for {suspect - self._last:.0f} s, or the radio's clock leapt"
-                self._troubles.warn(pause, "stopped")
+                self._warnings.warn(pause, "stopped")
             self.leaps, self.resumed = self.leaps + 1, raw - self._origin
         self._last, self._suspect, self._repeats = raw, None, 0
         return raw - self._origin
@@ -66,11 +66,11 @@ class Link:
     others. How the packets are cut into blocks changes nothing.
     """
 
-    def __init__(self, sender: str | None, troubles: Once) -> None:
+    def __init__(self, sender: str | None, warnings: WarnOnce) -> None:
         """With `sender`, only that one's packets are ever used."""
         self._picked = sender.lower().replace("-", ":") if sender else None
-        self._troubles = troubles
-        self.clock = Clock(troubles)
+        self._warnings = warnings
+        self.clock = Clock(warnings)
         self.senders: Counter[str] = Counter()
         """How many packets each has sent."""
         self.packets = 0
@@ -96,7 +96,7 @@ class Link:
             )
             is_blank = ~np.asarray(block.csi.any(axis=(1, 2, 3)))
             if is_blank.any():
-                self._troubles.warn("packets that hold only zeros are passed over")
+                self._warnings.warn("packets that hold only zeros are passed over")
             if (is_useless := is_blank | np.isnan(block.times)).any():
                 block = block.part(~is_useless)
             if len(block.times) and self._is_allowed(block):
@@ -109,7 +109,7 @@ class Link:
             raise CaptureError("doesn't say who sent its packets, so no sender can be picked")
         self._mention_sender(self._picked, block.sender)
         if block.times[-1] - max(self.seconds, 0) > 2 * LONGEST_PAUSE:
-            self._troubles.warn(f"{self._picked} sends no packets", "stopped")
+            self._warnings.warn(f"{self._picked} sends no packets", "stopped")
         return False
 
     def _choose_from(self, block: Block) -> Iterator[Block]:
@@ -146,11 +146,11 @@ class Link:
 
     def _mention_change(self, new: tuple[str, Layout]) -> None:
         if self._link and new[0] != self._link[0]:
-            self._troubles.warn(
+            self._warnings.warn(
                 f"changed sender from {self._link[0]} to {new[0]}; --sender fixes one", new[0]
             )
         elif self._link and new[1]._replace(carrier=0) != self._link[1]._replace(carrier=0):
-            self._troubles.warn("the packets' width or antennas have changed")
+            self._warnings.warn("the packets' width or antennas have changed")
         self._carriers.add(new[1].carrier)
 
     def _mention_others(self, packets: list[Block]) -> None:
@@ -159,16 +159,16 @@ class Link:
             if self._link and sender != self._link[0]:
                 self._mention_sender(self._link[0], sender)
             elif self._link and layout != self._link[1] and layout.carrier == self._link[1].carrier:
-                self._troubles.warn("packets of another width or other antennas are passed over")
+                self._warnings.warn("packets of another width or other antennas are passed over")
         if len(carriers := self._carriers - {0}) > 1:
-            self._troubles.warn(
+            self._warnings.warn(
                 f"packets come on the channels {channel_names(carriers)}, and only one can be used "
                 "at a time; fix the radios to one channel",
                 f"channels {min(len(carriers), 3)}",
             )
 
     def _mention_sender(self, used: str, other: str) -> None:
-        self._troubles.warn(
+        self._warnings.warn(
             f"only packets from {used} are used, and not those from {other} or others; --sender "
             "picks another",
             "senders",

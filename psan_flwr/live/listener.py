@@ -16,7 +16,7 @@ from psan_flwr.live.link import Link
 from psan_flwr.live.segmenter import Segment, Segmenter
 from psan_flwr.live.sources import StreamSource
 from psan_flwr.live.stream import Stream
-from psan_flwr.log import Once
+from psan_flwr.log import WarnOnce
 from psan_flwr.model.model import Model, Prediction
 
 
@@ -36,13 +36,13 @@ class Verdict:
 class Judge:
     """Cuts one link's packets into movements, and has a model name them."""
 
-    def __init__(self, model: Model, troubles: Once, tolerance: float = 1.0) -> None:
+    def __init__(self, model: Model, warnings: WarnOnce, tolerance: float = 1.0) -> None:
         if not tolerance > 0:
             raise SettingsError(
                 "tolerance is above 0. Higher gives more labels, and more false ones."
             )
-        self._troubles, self.tolerance = troubles, tolerance
-        self.segmenter = Segmenter(model.usual_seconds, troubles)
+        self._warnings, self.tolerance = warnings, tolerance
+        self.segmenter = Segmenter(model.usual_seconds, warnings)
         self.take_up(model)
 
     def take_up(self, model: Model) -> None:
@@ -50,7 +50,7 @@ class Judge:
         self.model, self.segmenter.seconds = model, model.usual_seconds
         self.segmenter.lowest_rate = model.recipe.lowest_rate(model.spec)
         if model.detector is None:
-            self._troubles.warn(
+            self._warnings.warn(
                 "the model has seen too few gestures at this receiver to tell a strange movement, "
                 "and so labels any. Teach it, or use the receiver's own copy"
             )
@@ -76,12 +76,12 @@ class Judge:
             analysis = model.recipe.analyse(segment.capture, model.spec, accepts_still=True)
         except CaptureError as error:
             topic = "rate" if isinstance(error, RateError) else None
-            self._troubles.warn(f"a movement got no label, since it {error}", topic)
+            self._warnings.warn(f"a movement got no label, since it {error}", topic)
             return Verdict(segment, Event(start, end, None, 0.0, segment.flaw or "unusable"), {})
         except RecipeError as error:
             raise RecipeError(f"The movement at {start}-{end} s: {error}.") from error.__cause__
         for doubt in (*analysis.doubts, *model.mismatches(radio)):
-            self._troubles.warn(f"a movement {doubt}")
+            self._warnings.warn(f"a movement {doubt}")
         outputs = model.outputs(analysis.features[None])
         answer = Prediction(model.stated(outputs.logits[0]))
         reason: str | None = segment.flaw
@@ -125,10 +125,10 @@ class Listener:
         tolerance: float = 1.0,
         wake: str | None = None,
     ) -> None:
-        troubles = Once(f"{model.receiver}: ")
-        self._gate, self._troubles = Gate(threshold, cooldown, wake, [model]), troubles
-        self._link = Link(None, troubles)
-        self._judge = Judge(model, troubles, tolerance * self._gate.leniency)
+        warnings = WarnOnce(f"{model.receiver}: ")
+        self._gate, self._warnings = Gate(threshold, cooldown, wake, [model]), warnings
+        self._link = Link(None, warnings)
+        self._judge = Judge(model, warnings, tolerance * self._gate.leniency)
 
     def feed(
         self, csi: ArrayLike, timestamps: ArrayLike, frequencies: ArrayLike | None = None
@@ -151,7 +151,7 @@ class Listener:
                 axis=tuple(range(1, values.ndim))
             )
             if not is_sound.all():
-                self._troubles.warn("packets whose values are not finite are passed over")
+                self._warnings.warn("packets whose values are not finite are passed over")
             # These are copies, so the caller may fill the same buffer again.
             values, times = values[is_sound], times[is_sound]
             for start in range(0, len(times), MAX_PACKETS):
@@ -175,6 +175,6 @@ class Listener:
 def listen(model: Model, source: StreamSource, gate: Gate, tolerance: float) -> Iterator[Event]:
     """Yield an event for each movement in a source."""
     with Stream(source) as stream:
-        judge = Judge(model, stream.troubles, tolerance * gate.leniency)
+        judge = Judge(model, stream.warnings, tolerance * gate.leniency)
         while not stream.is_over:
             yield from (gate(verdict.event) for verdict in judge.step(stream))

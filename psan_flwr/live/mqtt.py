@@ -16,7 +16,7 @@ from paho.mqtt.enums import CallbackAPIVersion
 from paho.mqtt.reasoncodes import ReasonCode
 
 from psan_flwr.errors import StreamError
-from psan_flwr.log import Once
+from psan_flwr.log import WarnOnce
 
 PASSWORD_VARIABLE = "PSAN_MQTT_PASSWORD"
 _PORTS = {"mqtt": 1883, "mqtts": 8883}
@@ -33,10 +33,10 @@ class Broker:
     ca_file: Path | None = None
 
     @cached_property
-    def warnings(self) -> Once:
+    def warnings(self) -> WarnOnce:
         """Shared by all connections to it, so that each problem is reported once."""
         _, host, port, _ = _parsed(self.url)
-        return Once(f"The broker {host}:{port} ")
+        return WarnOnce(f"The broker {host}:{port} ")
 
 
 class Connection:
@@ -67,7 +67,7 @@ class Connection:
         self._unconfirmed, self._confirmed = set(self._states), threading.Event()
         self._check = threading.Timer(_PATIENCE, self._check_confirmed)
         self._check.daemon = True
-        self._troubles, self._lock = broker.warnings, threading.Lock()
+        self._warnings, self._lock = broker.warnings, threading.Lock()
         self._answered, self._refusal = threading.Event(), ""
         self._was_refused = self._was_accepted = self._has_twin = False
         # Under a fixed id the broker ends our dead connection at once. Its will would else come
@@ -128,7 +128,7 @@ class Connection:
         if reason.is_failure:
             self._refused(f"refuses us: {reason}")
         else:
-            self._troubles.forget("away")
+            self._warnings.forget("away")
             self._was_accepted = True
             topics = {self._instance, *self._unconfirmed, *self._obsolete, *self._commands}
             self._client.subscribe([(topic, 0) for topic in sorted(topics)])
@@ -152,7 +152,7 @@ class Connection:
         elif topic == self._instance and message.payload != self._token.encode():
             self._has_twin = topic not in self._unconfirmed  # else it is our predecessor's
             if self._has_twin:
-                self._troubles.warn(
+                self._warnings.warn(
                     f"has another sensor at {'/'.join(topic.split('/')[:2])}, and the two "
                     "keep disconnecting each other. Stop one, or give it another --name"
                 )
@@ -163,7 +163,7 @@ class Connection:
 
     def _check_confirmed(self) -> None:
         if (topics := self._unconfirmed) and self._client.is_connected():
-            self._troubles.warn(
+            self._warnings.warn(
                 f"does not pass on what is published to {min(topics)}. Its ACL must let this user "
                 "read and write psan/# and homeassistant/#",
                 "denied",
@@ -174,15 +174,15 @@ class Connection:
             cause = error.verify_message.rstrip(".")
             self._refused(f"has a certificate that can't be trusted ({cause}); see --mqtt-ca-file")
         elif isinstance(error, ssl.SSLError | ConnectionResetError):
-            self._troubles.warn("can't be reached with TLS; is this port for mqtt://?", "away")
+            self._warnings.warn("can't be reached with TLS; is this port for mqtt://?", "away")
         elif not self._was_refused:
-            self._troubles.warn("can't be reached. Events are dropped until it is back", "away")
+            self._warnings.warn("can't be reached. Events are dropped until it is back", "away")
         self._answered.set()
 
     def _refused(self, cause: str) -> None:
         self._was_refused = True
         if self._answered.is_set() and not self._refusal:
-            self._troubles.warn(f"{cause}. Events are dropped")
+            self._warnings.warn(f"{cause}. Events are dropped")
         else:
             self._refusal = cause
 

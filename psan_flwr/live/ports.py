@@ -16,7 +16,7 @@ import serial
 
 from psan_flwr.csi.formats import esp32, nexmon
 from psan_flwr.errors import StreamError
-from psan_flwr.log import Once
+from psan_flwr.log import WarnOnce
 
 _TERMINAL_ERRORS: tuple[type[Exception], ...] = ()
 if sys.platform != "win32":
@@ -41,7 +41,7 @@ def is_port_name(name: str) -> bool:
     return bool(_PORT_NAME.fullmatch(name))
 
 
-def serial_reads(port: str, baud: int, waits: bool, troubles: Once) -> Reads:
+def serial_reads(port: str, baud: int, waits: bool, warnings: WarnOnce) -> Reads:
     """Read a port for ever. Unless it `waits`, one that can't be opened at first is an error."""
     board, has_worked, is_settling = _Board(Path(port)), False, False
     while True:
@@ -65,9 +65,9 @@ def serial_reads(port: str, baud: int, waits: bool, troubles: Once) -> Reads:
             cause = _why_not(Path(port), code, error)
             if has_worked:
                 board.lost()
-                troubles.warn("the port is gone; is the cable pulled? Waiting for it", "stopped")
+                warnings.warn("the port is gone; is the cable pulled? Waiting for it", "stopped")
             elif waits and is_settling:
-                troubles.warn(
+                warnings.warn(
                     f"the port {cause}. Waiting for it", "stopped" if code == errno.ENOENT else None
                 )
             else:
@@ -137,7 +137,7 @@ def _why_not(port: Path, code: int | None, error: Exception) -> str:
     return f"can't be opened ({error})"
 
 
-def socket_reads(url: str, troubles: Once) -> Reads:
+def socket_reads(url: str, warnings: WarnOnce) -> Reads:
     """Listen for a board's rows over TCP or UDP, or for Nexmon's datagrams."""
     try:
         parts = urlsplit(url)
@@ -152,23 +152,23 @@ def socket_reads(url: str, troubles: Once) -> Reads:
     address = parts.hostname, parts.port
     if parts.scheme == "tcp":
         with socket.create_server(address, family=family) as server:
-            yield from _tcp_reads(server, troubles)
+            yield from _tcp_reads(server, warnings)
     else:
         with socket.socket(family, socket.SOCK_DGRAM) as listener:
             listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 2**22)
             listener.bind(address)
-            yield from _udp_reads(listener, troubles)
+            yield from _udp_reads(listener, warnings)
 
 
 class _OneBoard:
     """Keeps to one board while it sends, since two boards' rows describe different rooms."""
 
-    def __init__(self, troubles: Once) -> None:
-        self._troubles, self._host, self._heard = troubles, "", -math.inf
+    def __init__(self, warnings: WarnOnce) -> None:
+        self._warnings, self._host, self._heard = warnings, "", -math.inf
 
     def admits(self, host: str) -> bool:
         if host != self._host and time.monotonic() - self._heard < _GONE:
-            self._troubles.warn(
+            self._warnings.warn(
                 f"{host} is passed over; give each board a port of its own", "boards"
             )
             return False
@@ -176,9 +176,9 @@ class _OneBoard:
         return True
 
 
-def _tcp_reads(server: socket.socket, troubles: Once) -> Reads:
+def _tcp_reads(server: socket.socket, warnings: WarnOnce) -> Reads:
     """A board that restarts never closes its old connection, so a new one takes its place."""
-    board, lines, host = _OneBoard(troubles), list[socket.socket](), ""
+    board, lines, host = _OneBoard(warnings), list[socket.socket](), ""
     with ExitStack() as stack:
         while True:
             data, ready = b"", select.select([server, *lines], [], [], PACE)[0]
@@ -198,9 +198,9 @@ def _tcp_reads(server: socket.socket, troubles: Once) -> Reads:
             yield data
 
 
-def _udp_reads(listener: socket.socket, troubles: Once) -> Reads:
+def _udp_reads(listener: socket.socket, warnings: WarnOnce) -> Reads:
     """Nexmon's datagrams become a pcap stream. They hold no time, so their arrival is taken."""
-    board, opening, has_rows = _OneBoard(troubles), nexmon.PCAP_OPENING, False
+    board, opening, has_rows = _OneBoard(warnings), nexmon.PCAP_OPENING, False
     listener.settimeout(PACE)
     while True:
         records, due = [], time.monotonic() + PACE
@@ -213,7 +213,7 @@ def _udp_reads(listener: socket.socket, troubles: Once) -> Reads:
                     records.append(opening + nexmon.pcap_record(datagram, *now))
                     opening = b""
                 elif not (has_rows and datagram.isascii()):
-                    troubles.warn("datagrams that are not Nexmon's or a board's are passed over")
+                    warnings.warn("datagrams that are not Nexmon's or a board's are passed over")
                 elif board.admits(host):
                     records.append(datagram)
         yield b"".join(records)

@@ -12,7 +12,7 @@ from psan_flwr.csi.packets import Block
 from psan_flwr.csi.timing import MIN_PACKETS
 from psan_flwr.live.link import LONGEST_PAUSE
 from psan_flwr.live.movement_level import Levels, Reading
-from psan_flwr.log import Once
+from psan_flwr.log import WarnOnce
 
 # Levels, as `Meter` gives them.
 _STILL = 1.0
@@ -59,14 +59,14 @@ class _Movement:
 class Segmenter:
     """Finds movements in packets that come in blocks of any size. Its memory is bounded."""
 
-    def __init__(self, seconds: float, troubles: Once, lowest_rate: float = 0.0) -> None:
+    def __init__(self, seconds: float, warnings: WarnOnce, lowest_rate: float = 0.0) -> None:
         self.seconds = seconds
         """How long a capture of one gesture usually is."""
         self.lowest_rate = lowest_rate
         """The packets per second that a model needs."""
         self.trace: list[tuple[float, float, float]] | None = None
         """If set, it is given each hop's time, level and threshold."""
-        self._troubles, self.meter = troubles, Levels()
+        self._warnings, self.meter = warnings, Levels()
         self._blocks: deque[Block] = deque()
         self._movement: _Movement | None = None
         self._last: Reading | None = None
@@ -151,7 +151,7 @@ class Segmenter:
             flaw = flaw or "interrupted"
         capture = assemble([kept], is_live=True)
         for doubt in capture.doubts:
-            self._troubles.warn(f"a movement {doubt}")
+            self._warnings.warn(f"a movement {doubt}")
         return [Segment(movement.start, movement.end, capture, kept.time, flaw)]
 
     def _packets(self, first: float, last: float) -> list[Block]:
@@ -163,13 +163,13 @@ class Segmenter:
         span = self._blocks[-1].times[-1] - self._blocks[0].time
         rate = sum(len(block.times) for block in self._blocks) / span
         if span > LONGEST_PAUSE and rate < self.lowest_rate:
-            self._troubles.warn(
+            self._warnings.warn(
                 f"{rate:.0f} packets/s are too few for the model, which needs "
                 f"{self.lowest_rate:.0f}; movements get no label",
                 "rate",
             )
         elif span > LONGEST_PAUSE and rate < _SPARSE:
-            self._troubles.warn(
+            self._warnings.warn(
                 f"only {rate:.0f} packets/s are coming, so quick gestures can be missed"
             )
 

@@ -16,7 +16,7 @@ from typing import NamedTuple
 from psan_flwr.errors import StreamError
 from psan_flwr.live import ports
 from psan_flwr.live.ports import BLOCK, PACE, Reads
-from psan_flwr.log import Once
+from psan_flwr.log import WarnOnce
 
 _WAIT = 0.1  # seconds: the longest that any read blocks
 _MOST_QUEUED = 2**22  # bytes that may wait for the listener
@@ -83,33 +83,33 @@ class StreamSource:
             ". With rp_filter on, Linux drops Nexmon's datagrams" if "udp://" in self.name else ""
         )
 
-    def chunks(self, troubles: Once) -> Chunks:
+    def chunks(self, warnings: WarnOnce) -> Chunks:
         """Read to the end, if there is one."""
         try:
             if self.is_finished:
                 with self.path.open("rb") as file:
                     yield from (Chunk(data, None) for data in iter(partial(file.read, BLOCK), b""))
             else:
-                yield from _in_background(self._live_chunks(troubles))
+                yield from _in_background(self._live_chunks(warnings))
         except OSError as error:
             raise StreamError(f"{self.name} can't be read: {error.strerror or error}.") from error
 
-    def _live_chunks(self, troubles: Once) -> Chunks:
+    def _live_chunks(self, warnings: WarnOnce) -> Chunks:
         path = self.path
         if self.is_stdin:
             yield from _timed(_pipe(sys.stdin.fileno(), waits_for_writers=False))
         elif "://" in self.name:
-            yield from _timed(ports.socket_reads(self.name, troubles))
+            yield from _timed(ports.socket_reads(self.name, warnings))
         elif path.is_char_device() or (not path.exists() and ports.is_port_name(self.name)):
             yield from _timed(
-                ports.serial_reads(str(path), self.baud, self.waits or self.follow, troubles)
+                ports.serial_reads(str(path), self.baud, self.waits or self.follow, warnings)
             )
         elif self.follow and not path.exists():
-            troubles.warn("it is not there; waiting for it", "stopped")
+            warnings.warn("it is not there; waiting for it", "stopped")
             while not path.exists():
                 time.sleep(_WAIT)
                 yield Chunk(b"", time.time())
-            yield from self._live_chunks(troubles)
+            yield from self._live_chunks(warnings)
         elif path.is_fifo():
             with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as fifo:
                 yield from _timed(_pipe(fifo.fileno(), waits_for_writers=self.follow))

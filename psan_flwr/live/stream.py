@@ -12,7 +12,7 @@ from psan_flwr.live.decoding import StreamDecoder
 from psan_flwr.live.link import LONGEST_PAUSE, Link
 from psan_flwr.live.segmenter import Segment, Segmenter
 from psan_flwr.live.sources import Chunk, StreamSource
-from psan_flwr.log import Once
+from psan_flwr.log import WarnOnce
 
 _DRIFT = 2e-4  # seconds per second: more than any crystal strays
 _RECOVERED = 60  # seconds of sound stream, after which another stop is worth a word
@@ -26,10 +26,10 @@ class Stream:
 
     def __init__(self, source: StreamSource, began: float | None = None) -> None:
         """`began` is when a finished file did, in seconds since 1970."""
-        self.source, self.troubles = source, Once(f"{source.name}: ")
-        self.decoder, self.link = StreamDecoder(self.troubles), Link(source.sender, self.troubles)
+        self.source, self.warnings = source, WarnOnce(f"{source.name}: ")
+        self.decoder, self.link = StreamDecoder(self.warnings), Link(source.sender, self.warnings)
         self.is_over = self.has_begun = False
-        self._chunks = source.chunks(self.troubles)
+        self._chunks = source.chunks(self.warnings)
         self._origin = time.time() if began is None else began
         self._last_read = math.inf
         self.silence = 0.0
@@ -134,7 +134,7 @@ class Stream:
         if has_progressed:
             self.silence, self._heard_in_silence = 0.0, 0
             if self.seconds_heard - self._resumed > _RECOVERED:
-                self.troubles.forget("stopped")
+                self.warnings.forget("stopped")
             return
         self.silence, self._heard_in_silence = (
             self.silence + waited,
@@ -145,10 +145,10 @@ class Stream:
         self._resumed = self.seconds_heard
         unread = self.decoder.bytes_without_packets
         if self._heard_in_silence:
-            self.troubles.warn("too few usable packets are coming; waiting for more", "stopped")
+            self.warnings.warn("too few usable packets are coming; waiting for more", "stopped")
         elif unread > _UNREADABLE or (unread > 100 and not self.decoder.has_packets):
-            self.troubles.warn(f"bytes come, but no packets. {self.source.advice_on_rubbish}")
+            self.warnings.warn(f"bytes come, but no packets. {self.source.advice_on_rubbish}")
         else:
-            self.troubles.warn(
+            self.warnings.warn(
                 f"no packets are coming; waiting for them{self.source.hint}", "stopped"
             )

@@ -12,16 +12,16 @@ from psan_flwr.methods.registry import open_method
 
 
 def check_params(
-    typed: Mapping[str, object], methods: Sequence[str], settings: Collection[str]
+    overrides: Mapping[str, object], methods: Sequence[str], settings: Collection[str]
 ) -> None:
     """Refuse a key that is neither one of the `settings` nor a parameter of one of `methods`."""
-    unknown = {key: value for key, value in typed.items() if key not in settings}
+    unknown = {key: value for key, value in overrides.items() if key not in settings}
     params = {as_key(n): v for m in methods if unknown for n, v in open_method(m).params.items()}
     lines = []
     for key, value in unknown.items():
         if key not in params:
-            guess = difflib.get_close_matches(key, [*settings, *params], n=1)
-            hint = f"Did you mean {guess[0]}?" if guess else "See docs/settings.md."
+            matches = difflib.get_close_matches(key, [*settings, *params], n=1)
+            hint = f"Did you mean {matches[0]}?" if matches else "See docs/settings.md."
             lines.append(f"{key} is not a setting. {hint}")
         elif type(value) not in (
             (int, float) if type(params[key]) is float else (type(params[key]),)
@@ -31,19 +31,19 @@ def check_params(
         raise SettingsError("\n".join(lines))
 
 
-def pack_params(typed: Mapping[str, object], settings: Collection[str]) -> dict[str, object]:
+def pack_params(overrides: Mapping[str, object], settings: Collection[str]) -> dict[str, object]:
     """Put a method's parameters into the key `params`, since Flower refuses unknown keys."""
-    typed = unpack_params(typed)
-    own = tomli_w.dumps({key: value for key, value in typed.items() if key not in settings})
-    known = {key: value for key, value in typed.items() if key in settings}
+    overrides = unpack_params(overrides)
+    own = tomli_w.dumps({key: value for key, value in overrides.items() if key not in settings})
+    known = {key: value for key, value in overrides.items() if key in settings}
     return known | ({"params": ", ".join(own.splitlines())} if own else {})
 
 
-def unpack_params(typed: Mapping[str, object]) -> dict[str, object]:
+def unpack_params(overrides: Mapping[str, object]) -> dict[str, object]:
     """Undo `pack_params`."""
     try:
-        own = tomllib.loads(f"own = {{{typed.get('params', '')}}}")["own"]
+        own = tomllib.loads(f"own = {{{overrides.get('params', '')}}}")["own"]
     except tomllib.TOMLDecodeError:
         raise SettingsError('params takes pairs with commas, such as "gain=2, steps=5".') from None
-    known = {key: value for key, value in typed.items() if key != "params"}
+    known = {key: value for key, value in overrides.items() if key != "params"}
     return {as_key(name): value for name, value in own.items()} | known

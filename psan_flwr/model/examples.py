@@ -13,7 +13,7 @@ from psan_flwr.csi.capture import Real
 NUMBERS_AT_ONCE = 2**22
 """Of features, that are worth holding or running a network on in one go."""
 FROM_NEIGHBOURS = "neighbours"
-"""The `lesson` of a demonstration whose label is a neighbour's prediction."""
+"""The `manifest_id` of a demonstration whose label is a neighbour's prediction."""
 _ROUNDING = 0.01  # of the features' deviation: another processor's bits differ by less
 
 
@@ -106,13 +106,13 @@ class Demonstration:
 
     features: Real
     label: str
-    lesson: str = ""
+    manifest_id: str = ""
     """Stands for the manifest that listed it. It is empty for a run's, and in older files."""
     heard: Real | None = None
     """Its features as a listener would have cut it, if that was tried."""
 
     @property
-    def as_heard(self) -> Real:
+    def as_streamed(self) -> Real:
         """`heard`, or else the features."""
         return self.features if self.heard is None else self.heard
 

@@ -215,7 +215,9 @@ class Model:
             model_file.TRAINED_ON: np.array(sorted(self.trained_on), np.int64),
         }
         if any(each.heard is not None for each in self.demonstrations):
-            taught[model_file.HEARD] = np.array([each.as_heard for each in self.demonstrations])
+            taught[model_file.STREAMED] = np.array(
+                [each.as_streamed for each in self.demonstrations]
+            )
         if detector := self.detector:
             taught[model_file.LIMITS] = detector.limits
             taught |= zip(model_file.REFERENCES, detector.references, strict=True)
@@ -238,7 +240,7 @@ class Model:
             "probe": self.probe().tolist() if self.network.name != "cnn" else [],
             "inherited": self.inherited,
             "shown": self.demonstrated_labels.tolist(),
-            "lessons": [each.lesson for each in self.demonstrations],
+            "lessons": [each.manifest_id for each in self.demonstrations],
         }
         model_file.write(Path(path).expanduser(), arrays, facts)
 
@@ -262,9 +264,9 @@ class Model:
         """The class index of each demonstration."""
         return np.array([self.classes.index(each.label) for each in self.demonstrations], np.int64)
 
-    def was_taught(self, features: Real, mark: int = 0) -> bool:
+    def was_taught(self, features: Real, capture_id: int = 0) -> bool:
         """Tell whether it learned from the label of the capture with these features or mark."""
-        return mark in self.trained_on or is_among(features, self.demonstrated)
+        return capture_id in self.trained_on or is_among(features, self.demonstrated)
 
     def outputs(self, features: Real) -> Outputs:
         """Scale `features` (captures, ...), and run the network on them."""

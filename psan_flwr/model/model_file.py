@@ -25,7 +25,7 @@ _FORMAT, _VERSION = "psan-model", 5
 _KEY = "psan"  # one key, since safetensors writes several in a random order
 # What it was taught from, under names that no layer has.
 OURS = "psan/"
-DEMONSTRATIONS, HEARD, TRAINED_ON = "psan/shown", "psan/heard", "psan/trained-on"
+DEMONSTRATIONS, STREAMED, TRAINED_ON = "psan/shown", "psan/heard", "psan/trained-on"
 LIMITS = "psan/seen-limits"
 REFERENCES, COUNTEREXAMPLES = (
     [f"psan/{kind}{part}" for part in ("", "-profiles", "-images", "-logits")]
@@ -41,8 +41,8 @@ def model_path(folder: Path, receiver: str) -> Path:
 
 def write(path: Path, arrays: Arrays, facts: dict[str, Any]) -> None:
     """Write a model file, whole or not at all."""
-    facts = {"seal": storage.BLANK_SEAL, "format": _FORMAT, "version": _VERSION, **facts}
-    storage.write_file(path, storage.sealed(arrays, {_KEY: json.dumps(facts)}))
+    facts = {"seal": storage.BLANK_CHECKSUM, "format": _FORMAT, "version": _VERSION, **facts}
+    storage.write_file(path, storage.with_checksum(arrays, {_KEY: json.dumps(facts)}))
 
 
 def read(path: Path) -> tuple[Arrays, dict[str, Any]]:

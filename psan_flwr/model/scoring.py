@@ -35,14 +35,14 @@ class Score:
 def score(probabilities: Real, labels: NDArray[np.int64], shares: Real | None = None) -> Score:
     """Score `probabilities` (captures, classes). `shares` (classes,) weigh the accuracy."""
     count, classes = probabilities.shape
-    guesses = probabilities.argmax(axis=1)
+    predicted = probabilities.argmax(axis=1)
     confusion = np.zeros((classes, classes), int)
-    np.add.at(confusion, (labels, guesses), 1)
+    np.add.at(confusion, (labels, predicted), 1)
     totals = confusion.sum(axis=1)
     either = totals + confusion.sum(axis=0)
     return Score(
         count,
-        float(np.average(guesses == labels, weights=None if shares is None else shares[labels])),
+        float(np.average(predicted == labels, weights=None if shares is None else shares[labels])),
         float(np.mean(confusion.diagonal()[totals > 0] / totals[totals > 0])),
         float(-np.log(probabilities[np.arange(count), labels] + 1e-12).mean()),
         confusion.tolist(),

@@ -13,7 +13,7 @@ from psan_flwr.receiver.local_data import Part
 from psan_flwr.receiver.receiver import Receiver
 from psan_flwr.seeds import seeded
 from psan_flwr.teaching import neighbours
-from psan_flwr.teaching.fine_tuning import MOST_CAPTURES, Lesson
+from psan_flwr.teaching.fine_tuning import MOST_CAPTURES, FineTuning
 from psan_flwr.teaching.neighbours import UNLABELLED, Integers, Votes
 from psan_flwr.teaching.references import with_detector
 
@@ -22,7 +22,7 @@ from psan_flwr.teaching.references import with_detector
 class Taught:
     """What came of a target's neighbours."""
 
-    lesson: Lesson | None
+    tuning: FineTuning | None
     """None if no neighbour could be used."""
     teachers: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -78,13 +78,13 @@ def learn(
         )
         for place in kept
     }
-    lesson, missing = _fine_tune(target, model, labels, per_class, unlabelled, is_sound)
+    tuning, missing = _fine_tune(target, model, labels, per_class, unlabelled, is_sound)
     if missing:
         notes.append(
             f"shares no movement of {', '.join(missing)} with its neighbours, and may not "
             "recognise those. Perform them a few times"
         )
-    return Taught(lesson, found.teachers, notes)
+    return Taught(tuning, found.teachers, notes)
 
 
 def _fine_tune(
@@ -94,7 +94,7 @@ def _fine_tune(
     per_class: int,
     unlabelled: Part,
     is_sound: bool,
-) -> tuple[Lesson, list[str]]:
+) -> tuple[FineTuning, list[str]]:
     """Return the result, and the classes without any label.
 
     A model that `is_sound` agrees with the neighbours, so it is trusted on the other captures.
@@ -107,11 +107,11 @@ def _fine_tune(
     missing = sorted({*model.classes} - {each.label for each in by_capture.values()})
     if missing and not is_sound:  # nothing could tell which captures are of those classes
         unlabelled = unlabelled.only([])
-    lesson = target.fine_tune(
+    tuning = target.fine_tune(
         replace(model, demonstrations=tuple(by_capture.values())),
         unlabelled,
         seeded("learn", target.task.selection.seed, target.name),
         known_classes=len(model.classes) if is_sound else 0,
     )
     # The next run makes its own pseudo-labels, so the model file keeps none.
-    return replace(lesson, model=replace(lesson.model, demonstrations=own)), missing
+    return replace(tuning, model=replace(tuning.model, demonstrations=own)), missing

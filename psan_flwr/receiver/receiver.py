@@ -28,7 +28,7 @@ from psan_flwr.recipes.arrays import ARRAY_RADIO
 from psan_flwr.seeds import seeded
 from psan_flwr.storage import Arrays
 from psan_flwr.teaching import confidence, saving
-from psan_flwr.teaching.fine_tuning import MOST_CAPTURES, Lesson, teach
+from psan_flwr.teaching.fine_tuning import MOST_CAPTURES, FineTuning, teach
 from psan_flwr.teaching.label_propagation import nearby_pseudo_labels
 from psan_flwr.teaching.neighbours import Votes, room_answer
 from psan_flwr.teaching.references import ENOUGH_LABELS, Recut, no_recut, recutter, with_detector
@@ -245,7 +245,7 @@ class Receiver:
         labels = [str(recording.label) for recording in drawn.recordings]
         return tuple(map(Demonstration, drawn.values[:], labels))
 
-    def learn(self, weights: Real | None, per_class: int = 0) -> Lesson:
+    def learn(self, weights: Real | None, per_class: int = 0) -> FineTuning:
         """Learn from `per_class` labels and unlabelled captures, from `weights` or random ones."""
         rng, is_new = seeded("learn", self.task.selection.seed, self.name), weights is None
         model = self.model(self.task.network.initial_weights(rng) if weights is None else weights)
@@ -257,8 +257,8 @@ class Receiver:
 
     def fine_tune(
         self, model: Model, unlabelled: Part, rng: np.random.Generator, known_classes: int
-    ) -> Lesson:
-        """Run `lesson.teach` under the task's settings."""
+    ) -> FineTuning:
+        """Run `tuning.teach` under the task's settings."""
         device, is_augmented = select_device(self.task.device), self.task.sgd.augment is not None
         return teach(
             model, unlabelled.values[:], rng, device, known_classes, is_augmented, self._recut()

@@ -27,7 +27,7 @@ class StateFolder:
 
     def save(self, state: Arrays, number: int, checkpointed: int) -> None:
         """Keep a round's state, and the one that a resume after `checkpointed` would need."""
-        content = storage.sealed(state, {"seal": storage.BLANK_SEAL})
+        content = storage.with_checksum(state, {"seal": storage.BLANK_CHECKSUM})
         storage.write_file(self._file(number), content, durable=self.is_durable)
         oldest = max((each for each in self._rounds() if each <= checkpointed), default=0)
         for stale in (each for each in self._rounds() if not oldest <= each <= number):

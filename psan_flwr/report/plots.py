@@ -176,12 +176,12 @@ def feature_map(features: pd.DataFrame) -> Figure:
     for axes, (view, rows) in zip(panels, views, strict=True):
         varying, fixed = ("label", "receiver") if view == "gestures" else ("receiver", "label")
         groups = list(rows.groupby(varying))[:10]
-        marks = [
+        handles = [
             axes.scatter(group["x"], group["y"], s=18, marker=marker)
             for (_, group), marker in zip(groups, _MARKERS, strict=False)
         ]
         axes.legend(
-            marks, _ticks([str(n) for n, _ in groups])[1], loc="upper left", bbox_to_anchor=(1, 1)
+            handles, _ticks([str(n) for n, _ in groups])[1], loc="upper left", bbox_to_anchor=(1, 1)
         )
         axes.set(title=f"By {str(view)[:-1]}: {rows[fixed].iloc[0]}", xticks=[], yticks=[])
         axes.set(xlabel="first principal component", ylabel="second principal component")

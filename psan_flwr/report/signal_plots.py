@@ -29,9 +29,11 @@ def capture(spectrogram: pd.DataFrame, static: pd.DataFrame, moving: pd.DataFram
             colours = {"c": paths["doppler"], "cmap": "coolwarm", "vmin": -limit, "vmax": limit}
         else:
             colours = {}
-        marks = axes.scatter(1e9 * paths["delay"], paths["angle"], sizes, edgecolors="k", **colours)
+        points = axes.scatter(
+            1e9 * paths["delay"], paths["angle"], sizes, edgecolors="k", **colours
+        )
         if colours:
-            figure.colorbar(marks, label="Doppler (Hz)")
+            figure.colorbar(points, label="Doppler (Hz)")
         axes.set(title=f"{title} paths, sized by amplitude", xlim=(-120, 320), ylim=(-3.5, 3.5))
         axes.set(xlabel="delay after the strongest path (ns)", ylabel="angle (rad per antenna)")
     return figure

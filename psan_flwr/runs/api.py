@@ -100,17 +100,20 @@ def run(
     from psan_flwr.runs.in_process import run_in_process  # a study's driver needs no torch
 
     things: dict[str, object] = {}
-    typed = _typed(settings, things)
-    with filtered(_is_warning), providing(things), _with_data(typed, data) as typed:
-        results = _reported(run_in_process(typed, on_round=on_round), None, typed)
+    overrides = _as_overrides(settings, things)
+    with filtered(_is_warning), providing(things), _with_data(overrides, data) as overrides:
+        results = _reported(run_in_process(overrides, on_round=on_round), None, overrides)
         receivers = results.runs[0].table("receivers")
         paths = {
             name: model_path(results.folder / "models", name) for name in receivers["receiver"]
         }
         network, recipe = (
-            str(typed[k]) if is_own(typed.get(k)) else None for k in ("network", "recipe")
+            str(overrides[k]) if is_own(overrides.get(k)) else None for k in ("network", "recipe")
         )
-        if typed.get("method") and (own := open_method(str(typed["method"])).recipe) not in RECIPES:
+        if (
+            overrides.get("method")
+            and (own := open_method(str(overrides["method"])).recipe) not in RECIPES
+        ):
             recipe = own or recipe
         models = {
             n: load_model(path, network, recipe) for n, path in paths.items() if path.exists()
@@ -160,7 +163,7 @@ def study(
     >>> psan.study(methods=["psan", "fedavg"], vary={"labels_per_class": [1, 3]}).summary
     """
     things: dict[str, object] = {}
-    typed = _typed(settings, things)
+    overrides = _as_overrides(settings, things)
     if type(seeds) is not int or (workers is not None and workers < 1):
         raise SettingsError("seeds and workers are counts, such as 10. `seed` sets the first seed.")
     listed = items(methods) if isinstance(methods, str) else methods
@@ -169,10 +172,10 @@ def study(
         k.replace("_", "-"): [_plain(k, v, things) for v in each]
         for k, each in (vary or {}).items()
     }
-    with filtered(_is_warning), providing(things), _with_data(typed, data) as typed:
-        design = Study(typed, seeds, named, grid)
+    with filtered(_is_warning), providing(things), _with_data(overrides, data) as overrides:
+        design = Study(overrides, seeds, named, grid)
         statistics.check_against(against, design.labels)
-        results = _reported(run_study(design, workers, address, on_round), against, typed)
+        results = _reported(run_study(design, workers, address, on_round), against, overrides)
     table = results.table("receivers")
     first = ["seed", "method", *results.varied]
     return StudyResult(
@@ -184,26 +187,26 @@ def study(
 
 @contextmanager
 def _with_data(
-    typed: dict[str, object], data: Mapping[str, ArrayLike] | None
+    overrides: dict[str, object], data: Mapping[str, ArrayLike] | None
 ) -> Iterator[dict[str, object]]:
     """Write `data` to a temporary folder, and yield the settings that read it from there."""
     if data is None:
-        yield typed
+        yield overrides
         return
-    if "data-dir" in typed or typed.get("dataset", "arrays") != "arrays":
+    if "data-dir" in overrides or overrides.get("dataset", "arrays") != "arrays":
         raise SettingsError("Give either data, or dataset and data_dir.")
     with TemporaryDirectory() as scratch:
         folder = Path(scratch, "arrays")
         write_arrays(folder, data)
-        yield typed | {"dataset": "arrays", "data-dir": str(folder)}
+        yield overrides | {"dataset": "arrays", "data-dir": str(folder)}
 
 
 def _is_warning(record: logging.LogRecord) -> bool:
     return record.levelno >= logging.WARNING
 
 
-def _reported(folder: Path, against: str | None, typed: Mapping[str, object]) -> files.Results:
-    write_feature_map(folder, typed.get("recipe"))
+def _reported(folder: Path, against: str | None, overrides: Mapping[str, object]) -> files.Results:
+    write_feature_map(folder, overrides.get("recipe"))
     write_report(folder, against)
     results = files.load_results(folder)
     for caution in cautions(results):
@@ -211,7 +214,7 @@ def _reported(folder: Path, against: str | None, typed: Mapping[str, object]) ->
     return results
 
 
-def _typed(keywords: Mapping[str, Any], things: dict[str, object]) -> dict[str, object]:
+def _as_overrides(keywords: Mapping[str, Any], things: dict[str, object]) -> dict[str, object]:
     """Give keywords as a run's keys. The user's own objects go into `things`, under their names."""
     return {k.replace("_", "-"): _plain(k, v, things) for k, v in keywords.items() if v is not None}
 

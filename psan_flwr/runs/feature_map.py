@@ -18,15 +18,15 @@ _RECEIVERS, _CAPTURES = 6, 120
 _MOST_VALUES = 2**13  # of a capture's features
 
 
-def write_feature_map(folder: Path, typed_recipe: object = None) -> None:
+def write_feature_map(folder: Path, named_recipe: object = None) -> None:
     """Write `features.csv`: two principal components, as in the paper's Fig. 1.
 
     One view has all gestures at one receiver, and the other one gesture at several receivers.
     Nothing is written if the data is elsewhere, or if the recipe is the user's own and is not
-    `typed_recipe`, since a file never decides what is imported.
+    `named_recipe`, since a file never decides what is imported.
     """
     job = load_run(load_results(folder).runs[0].folder)
-    if is_own(job.settings.recipe) and job.settings.recipe != typed_recipe:
+    if is_own(job.settings.recipe) and job.settings.recipe != named_recipe:
         return
     try:
         catalog = open_catalog(job.settings.data)

@@ -14,7 +14,7 @@ from psan_flwr.federation.in_process import InProcessGrid
 
 
 def run_in_process(
-    typed: Mapping[str, object],
+    overrides: Mapping[str, object],
     memory: Memory | None = None,
     in_study: bool = False,
     on_round: Watcher | None = None,
@@ -24,5 +24,5 @@ def run_in_process(
     node: UserConfig = {"partition-id": 0, "num-partitions": 1, "all-cores": not in_study}
     grid = InProcessGrid(client.build_app(memory), {2: node}, partial(client.train_batch, memory))
     return run_federation(
-        grid, typed, has_nodes=False, names_idle_keys=not in_study, on_round=on_round
+        grid, overrides, has_nodes=False, warns_of_unused=not in_study, on_round=on_round
     )

@@ -10,12 +10,12 @@ from psan_flwr.app import run_folder
 from psan_flwr.app.settings import DEFAULTS, Settings, parse_settings, with_absolute_paths
 from psan_flwr.app.strategies import Watcher
 from psan_flwr.app.tasks import own_code_of
-from psan_flwr.app.unused_settings import warn_of_idle_keys
+from psan_flwr.app.unused_settings import warn_of_unused_settings
 from psan_flwr.data.cache import own_cache, own_cache_folder
 from psan_flwr.data.catalog import open_catalog
 from psan_flwr.data.digests import fingerprint
 from psan_flwr.errors import DataError, FederationError, SettingsError
-from psan_flwr.log import FLOWER_LOG, LOG, Once
+from psan_flwr.log import FLOWER_LOG, LOG, WarnOnce
 from psan_flwr.methods.method import as_key
 from psan_flwr.methods.params import unpack_params
 from psan_flwr.methods.registry import METHODS, label_of, training_of
@@ -33,7 +33,7 @@ _NEVER_VARIED = ("seed", "method", "output-dir", "resume", "from-run")
 class Study:
     """What to run."""
 
-    typed: Mapping[str, object]
+    overrides: Mapping[str, object]
     seeds: int
     """How many, from the key `seed` on."""
     methods: Sequence[str]
@@ -57,7 +57,7 @@ class Study:
 class _Part:
     """The runs with one value of each varied key, or all runs. Each part is a study's folder."""
 
-    typed: dict[str, object]
+    overrides: dict[str, object]
     settings: Settings
     fingerprints: dict[str, str]
     folder: Path = Path()
@@ -75,7 +75,7 @@ def run_study(
     """
     _check(study)
     grid_keys = {as_key(key): values for key, values in study.grid.items()}
-    study = replace(study, typed=unpack_params(study.typed), grid=grid_keys)
+    study = replace(study, overrides=unpack_params(study.overrides), grid=grid_keys)
     study = _as_stored(study)
     parts, methods = _parts(study, is_remote=bool(address)), study.names
     settings = parts[0].settings
@@ -99,13 +99,13 @@ def run_study(
             for group in _due(part, seed, methods)
         ]
         total = len(parts) * len(seeds) * len(methods)
-        finished, warnings = total - sum(len(group) for *_, group in due), Once()
+        finished, warnings = total - sum(len(group) for *_, group in due), WarnOnce()
         FLOWER_LOG.info("%d of %d runs done. Writing to %s", finished, total, folder)
         if not settings.output_dir:
             FLOWER_LOG.info("To go on with it later, give that folder as output-dir")
         optional, cache = set(methods) - set(study.methods), None if address else own_cache_folder()
         work = [
-            Work({**p.typed, "seed": s}, group, optional, provided(), cache, bool(on_round))
+            Work({**p.overrides, "seed": s}, group, optional, provided(), cache, bool(on_round))
             for p, s, group in due
         ]
         failures: list[dict[str, Any]] = []
@@ -151,38 +151,38 @@ def _check(study: Study) -> None:
         raise SettingsError("A study varies one key or two.")
     if any(key in _NEVER_VARIED or not values for key, values in study.grid.items()):
         raise SettingsError(f"Vary a key over some values, but not {', '.join(_NEVER_VARIED)}.")
-    if study.typed.get("from-run"):
+    if study.overrides.get("from-run"):
         raise SettingsError("A study trains its own models, so it takes no from-run.")
-    if study.typed.get("method", "psan") not in ("psan", DEFAULTS["method"]):
+    if study.overrides.get("method", "psan") not in ("psan", DEFAULTS["method"]):
         LOG.warning("method has no effect in a study, which takes --methods")
-    for key in study.grid.keys() & study.typed.keys():
+    for key in study.grid.keys() & study.overrides.keys():
         LOG.warning("The value of %s has no effect, since the study varies it", key)
 
 
 def _as_stored(study: Study) -> Study:
     """Let a stored study go on with the defaults that it began with."""
     folder = Path(
-        parse_settings({**study.typed, **files.cells_of(study.grid)[0]}, study.names).output_dir
+        parse_settings({**study.overrides, **files.cells_of(study.grid)[0]}, study.names).output_dir
     )
     if not (
         folder.is_absolute() and (folder / files.STUDY).exists() and run_folder.holds_work(folder)
     ):
         return study
     kept = run_folder.kept_defaults(
-        files.read_design(folder)["settings"], {*study.typed, *study.grid}
+        files.read_design(folder)["settings"], {*study.overrides, *study.grid}
     )
-    return replace(study, typed={**kept, **study.typed})
+    return replace(study, overrides={**kept, **study.overrides})
 
 
 def _parts(study: Study, is_remote: bool) -> list[_Part]:
     """Check all that can be checked before anything is written."""
     parts: list[_Part] = []
     for cell in files.cells_of(study.grid):
-        typed = with_absolute_paths({**study.typed, **cell, "method": "psan"})
-        settings = parse_settings(typed, study.names)
+        overrides = with_absolute_paths({**study.overrides, **cell, "method": "psan"})
+        settings = parse_settings(overrides, study.names)
         if all(settings != part.settings for part in parts):
-            parts.append(_Part(typed, settings, _fingerprints(settings, is_remote)))
-    warn_of_idle_keys(parts[-1].settings, parts[-1].typed, study.names, has_nodes=False)
+            parts.append(_Part(overrides, settings, _fingerprints(settings, is_remote)))
+    warn_of_unused_settings(parts[-1].settings, parts[-1].overrides, study.names, has_nodes=False)
     return parts
 
 

@@ -25,7 +25,7 @@ Texts = dict[str, str]  # a run's tables and JSON files, by their paths within i
 class Work(NamedTuple):
     """One seed's training, and the methods that differ only in what targets get from it."""
 
-    typed: Mapping[str, object]
+    overrides: Mapping[str, object]
     methods: Sequence[str]
     optional: Collection[str]
     """Those that are left out, with a warning, if this data doesn't allow them."""
@@ -75,14 +75,16 @@ def train_and_serve(work: Work) -> Done:
         for place, method in enumerate(work.methods):
             own = {"method": method, "output-dir": f"{scratch}/{place}", "resume": False}
             params = set(map(as_key, open_method(method).params))
-            own |= {key: value for key, value in work.typed.items() if key in params}
-            settings = {key: value for key, value in work.typed.items() if key in DEFAULTS}
+            own |= {key: value for key, value in work.overrides.items() if key in params}
+            settings = {key: value for key, value in work.overrides.items() if key in DEFAULTS}
             try:
                 if trained is None:
                     folder = trained = run({**settings, **own})
                 elif files.read_json(trained / files.RUN)["plan"]["targets"]:
                     own |= {
-                        key: work.typed[key] for key in ("recipe", "network") if key in work.typed
+                        key: work.overrides[key]
+                        for key in ("recipe", "network")
+                        if key in work.overrides
                     }
                     folder = run(own | {"from-run": str(trained)})
                     files.copy_source_rows(trained, folder)

@@ -25,16 +25,22 @@ def with_demonstrations(
     return replace(grown, demonstrations=(*kept, *added), other=other)
 
 
-def withdrawn(model: Model, lesson: str, labelled: Real, unlabelled: Real) -> list[Demonstration]:
+def withdrawn(
+    model: Model, manifest_id: str, labelled: Real, unlabelled: Real
+) -> list[Demonstration]:
     """Give the demonstrations that came from a manifest, and have no label in it any more.
 
-    A manifest is known by `lesson` or, if it has moved, by any capture that it still lists.
+    A manifest is known by `manifest_id` or, if it has moved, by any capture that it still lists.
     """
-    listed = [each for each in model.demonstrations if each.lesson != FROM_NEIGHBOURS]
+    listed = [each for each in model.demonstrations if each.manifest_id != FROM_NEIGHBOURS]
     gone = [each for each in listed if not is_among(each.features, labelled)]
-    lessons = {lesson} | {each.lesson for each in listed if each not in gone}
-    lessons |= {each.lesson for each in gone if each.lesson and is_among(each.features, unlabelled)}
-    return [each for each in gone if each.lesson in lessons]
+    manifest_ids = {manifest_id} | {each.manifest_id for each in listed if each not in gone}
+    manifest_ids |= {
+        each.manifest_id
+        for each in gone
+        if each.manifest_id and is_among(each.features, unlabelled)
+    }
+    return [each for each in gone if each.manifest_id in manifest_ids]
 
 
 def with_classes(model: Model, classes: tuple[str, ...], rng: np.random.Generator) -> Model:

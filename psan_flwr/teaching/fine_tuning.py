@@ -38,7 +38,7 @@ _SUGGESTIONS = 5
 
 
 @dataclass(frozen=True)
-class Lesson:
+class FineTuning:
     """The outcome of fine-tuning."""
 
     model: Model
@@ -71,7 +71,7 @@ def teach(
     known_classes: int,
     is_augmented: bool = True,
     recut: Recut = no_recut,
-) -> Lesson:
+) -> FineTuning:
     """Learn from the model's demonstrations and from `unlabelled` features.
 
     The model's predictions count for its first `known_classes` classes. With 0 it is a new model.
@@ -79,17 +79,17 @@ def teach(
     if not model.demonstrations:
         return _adapt(model, unlabelled, rng, device, is_augmented, recut)
     labels, found = model.demonstrated_labels, propagate(model, unlabelled, rng, known_classes)
-    has_neighbours = any(each.lesson == FROM_NEIGHBOURS for each in model.demonstrations)
-    forgotten = _unrehearsed(model, found.probabilities, known_classes)
+    has_neighbours = any(each.manifest_id == FROM_NEIGHBOURS for each in model.demonstrations)
+    forgotten = _classes_without_examples(model, found.probabilities, known_classes)
     if forgotten and not has_neighbours:  # a user can label those, but a room may never use them
         cause = (
             f"it would forget {', '.join(forgotten)}, since no capture has such a label, and too "
             "few unlabelled ones seem to be such"
         )
-        return Lesson(model, cause, lacks_captures=True)
+        return FineTuning(model, cause, lacks_captures=True)
     # Each demonstration also counts as a listener would have cut it, so that streams look alike.
     cut = [place for place, each in enumerate(model.demonstrations) if each.heard is not None]
-    heard = stacked((model.demonstrations[place].as_heard for place in cut), model.recipe.shape)
+    heard = stacked((model.demonstrations[place].as_streamed for place in cut), model.recipe.shape)
     features = np.concatenate([model.demonstrated, unlabelled, heard])
     targets = np.vstack([np.eye(len(model.classes))[labels], _sharpened(found.probabilities)])
     shares = np.repeat([_DEMONSTRATION_WEIGHT, 1.0], [len(labels), len(unlabelled)])
@@ -111,10 +111,12 @@ def teach(
     count = len(labels) + (0 if has_enough else len(unlabelled))
     gestures = features[:count][_is_gesture(model, targets[:count])]
     is_other = [
-        d.label == model.other and d.lesson != FROM_NEIGHBOURS for d in model.demonstrations
+        d.label == model.other and d.manifest_id != FROM_NEIGHBOURS for d in model.demonstrations
     ]
     taught = with_detector(taught, gestures, model.demonstrated[is_other], recut)
-    return Lesson(replace(taught, temperature=model.recipe.temperature), "", found.worth_labelling)
+    return FineTuning(
+        replace(taught, temperature=model.recipe.temperature), "", found.worth_labelling
+    )
 
 
 def _adapt(
@@ -124,11 +126,11 @@ def _adapt(
     device: Device,
     is_augmented: bool,
     recut: Recut,
-) -> Lesson:
+) -> FineTuning:
     """Learn without any label, but only if the model tells the clusters of captures apart."""
     if len(unlabelled) < (fewest := FEWEST_PER_CLASS * len(model.classes)):
         cause = f"it has no labels, and only {len(unlabelled)} of {fewest} captures"
-        return Lesson(model, cause, lacks_captures=True)
+        return FineTuning(model, cause, lacks_captures=True)
     found = propagate(model, unlabelled, rng, len(model.classes))
     log_probabilities = model.log_probabilities(unlabelled)
     if not confidence.is_safe_to_adapt(log_probabilities, found.probabilities):
@@ -136,7 +138,7 @@ def _adapt(
             "its captures don't form a clear group for each class, so adapting could do harm. "
             "Some gestures may be unused, or many movements no gesture"
         )
-        return Lesson(model, cause, found.worth_labelling)
+        return FineTuning(model, cause, found.worth_labelling)
     is_confident = found.probabilities.max(axis=1) > CONFIDENT
     own = np.exp(log_probabilities)
     targets = np.where(is_confident[:, None], _sharpened(found.probabilities), own)
@@ -145,7 +147,7 @@ def _adapt(
     weights = fine_tuned(model, inputs, targets, classes, shares, _STEPS, rng, device, is_augmented)
     gestures = unlabelled[_is_gesture(model, targets)]
     adapted = with_detector(_moved_to(model, weights, _RETAINED), gestures, gestures[:0], recut)
-    return Lesson(adapted, "", found.worth_labelling)
+    return FineTuning(adapted, "", found.worth_labelling)
 
 
 def propagate(model: Model, unlabelled: Real, rng: np.random.Generator, known: int) -> Propagated:
@@ -194,7 +196,7 @@ def _is_gesture(model: Model, targets: Real) -> np.ndarray:
     return np.isin(np.array(model.classes)[targets.argmax(axis=1)], model.gestures)
 
 
-def _unrehearsed(model: Model, probabilities: Real, known: int) -> list[str]:
+def _classes_without_examples(model: Model, probabilities: Real, known: int) -> list[str]:
     """Name the classes that have neither a demonstration nor enough pseudo-labels."""
     missing = np.setdiff1d(np.arange(known), model.demonstrated_labels)
     if len(probabilities) >= FEWEST_PER_CLASS * len(missing):

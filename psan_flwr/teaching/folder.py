@@ -22,7 +22,7 @@ from psan_flwr.recipes.registry import DEFAULT_RECIPE, AnyRecipe, open_recipe
 from psan_flwr.seeds import seeded
 from psan_flwr.teaching import confidence, fine_tuning
 from psan_flwr.teaching.demonstrations import with_classes, with_demonstrations, withdrawn
-from psan_flwr.teaching.fine_tuning import Lesson
+from psan_flwr.teaching.fine_tuning import FineTuning
 from psan_flwr.teaching.from_neighbours import label_by_neighbours
 from psan_flwr.teaching.material import Material, read_material
 from psan_flwr.text import spelled_as
@@ -102,7 +102,7 @@ def teach_material(
     other: str | None,
     network: str | Builder | None,
     seed: int,
-) -> Lesson:
+) -> FineTuning:
     """Teach `model`, or a first one, all of `material`."""
     rng, everything = seeded("teach", seed), [r.name for r, _ in material.unlabelled.captures]
     material = _without_everyday(model, material)
@@ -222,15 +222,15 @@ def _without_withdrawn(
     model: Model, material: Material, labels: set[str], rng: np.random.Generator
 ) -> tuple[Model, int]:
     labelled = material.labelled.features
-    gone = withdrawn(model, material.lesson, labelled, material.unlabelled.features)
+    gone = withdrawn(model, material.manifest_id, labelled, material.unlabelled.features)
     kept = [d for d in model.demonstrations if d not in gone and not is_among(d.features, labelled)]
     if material.pseudo_labelled:  # new pseudo-labels replace a class's old ones, or they pile up
-        kept = [d for d in kept if d.lesson != FROM_NEIGHBOURS or d.label not in labels]
+        kept = [d for d in kept if d.manifest_id != FROM_NEIGHBOURS or d.label not in labels]
     for label, count in sorted(Counter(each.label for each in gone).items()):
         LOG.warning(
             "Withdrawn: %d demonstrations of %r, which the manifest no longer has", count, label
         )
-    if count := sum(each.lesson != FROM_NEIGHBOURS for each in kept):
+    if count := sum(each.manifest_id != FROM_NEIGHBOURS for each in kept):
         LOG.warning("Also using %d demonstrations that the model has from elsewhere", count)
     taught = labels | {each.label for each in kept}
     for name in sorted({each.label for each in model.demonstrations} - taught):

@@ -73,7 +73,7 @@ def _read(
     other: str | None,
 ) -> Material:
     radio = radio_of(name, catalog.receivers[name])
-    is_timed = not all(catalog.places[each].names_performances for each in (name, *models))
+    is_timed = not all(catalog.places[each].has_instances for each in (name, *models))
     rows = _matched(catalog, [name, *models], radio.seconds, is_timed)
 
     other = other or (model and model.other) or "other"
@@ -140,8 +140,8 @@ def _votes(
     neighbour: Model, own: Sequence[Recording], wanted: Sequence[Recording], classes: list[str]
 ) -> Votes:
     """Let a neighbour predict its own captures of the `wanted` movements, in terms of `classes`."""
-    movements = {recording.performance for recording in wanted}
-    shared = _newest_first([r for r in own if r.performance in movements])
+    movements = {recording.instance for recording in wanted}
+    shared = _newest_first([r for r in own if r.instance in movements])
     if len(shared) > _MOST_MOVEMENTS:
         LOG.warning("Using the newest %d of %d shared movements", _MOST_MOVEMENTS, len(shared))
     shared = shared[:_MOST_MOVEMENTS]
@@ -176,7 +176,7 @@ def _most_varied(
     counts: Counter[int] = Counter()
     turns = []
     for recording in _newest_first(recordings):
-        if (answer := answers.get(movement_id(recording.performance))) is not None:
+        if (answer := answers.get(movement_id(recording.instance))) is not None:
             counts[answer] += 1
             turns.append((counts[answer], recording))
     return [recording for _, recording in sorted(turns, key=lambda turn: turn[0])[:MOST_CAPTURES]]

@@ -19,7 +19,7 @@ from psan_flwr.model.model import Model
 from psan_flwr.recipes.pipeline import Pipeline
 from psan_flwr.seeds import stable_hash
 from psan_flwr.teaching.fine_tuning import MOST_CAPTURES
-from psan_flwr.teaching.references import Recut, as_heard, recutter
+from psan_flwr.teaching.references import Recut, as_streamed, recutter
 
 _SURVEYED = 60  # captures, enough to tell the slowest rate that a link usually has
 
@@ -29,7 +29,7 @@ class Material:
     """One receiver's usable captures."""
 
     receiver: str
-    lesson: str
+    manifest_id: str
     """Stands for their manifest."""
     recipe: Pipeline
     spec: FeatureSpec
@@ -71,7 +71,7 @@ class Material:
             Demonstration(
                 f.values,
                 r.label,
-                FROM_NEIGHBOURS if r.name in self.pseudo_labelled else self.lesson,
+                FROM_NEIGHBOURS if r.name in self.pseudo_labelled else self.manifest_id,
                 self.heard.get(r.name),
             )
             for r, f in self.captures
@@ -134,13 +134,15 @@ def material_of(
     for remark in usability.mixed_senders(name, (features for _, features in loaded.usable)):
         LOG.warning("%s", remark)
     sheet = folder.expanduser().resolve()
-    lesson = f"{stable_hash(str(sheet.parent if sheet.is_file() else sheet)):016x}"
+    manifest_id = f"{stable_hash(str(sheet.parent if sheet.is_file() else sheet)):016x}"
     refused = {
         r.name: loaded.unusable[r.name] for r in recordings if r.label and r.name in loaded.unusable
     }
-    cuts = {r.name: as_heard(r, recipe, spec, radio.seconds) for r, _ in loaded.usable if r.label}
+    cuts = {
+        r.name: as_streamed(r, recipe, spec, radio.seconds) for r, _ in loaded.usable if r.label
+    }
     heard = {name: features for name, features in cuts.items() if features is not None}
-    return Material(name, lesson, recipe, spec, radio, loaded.usable, still, refused, heard)
+    return Material(name, manifest_id, recipe, spec, radio, loaded.usable, still, refused, heard)
 
 
 def _within_limit(

@@ -16,7 +16,7 @@ from psan_flwr.data.features import Features
 from psan_flwr.data.recording import Recording
 from psan_flwr.errors import CaptureError
 from psan_flwr.live.segmenter import Segmenter
-from psan_flwr.log import Once, filtered
+from psan_flwr.log import WarnOnce, filtered
 from psan_flwr.model.examples import stacked
 from psan_flwr.model.model import Model
 from psan_flwr.model.novelty import NoveltyDetector
@@ -48,18 +48,18 @@ def recutter(
 
     def recut(features: Real) -> Real | None:
         recording = recordings.get(features.tobytes())
-        return as_heard(recording, recipe, spec, seconds) if recording else None
+        return as_streamed(recording, recipe, spec, seconds) if recording else None
 
     return recut
 
 
-def as_heard(
+def as_streamed(
     recording: Recording, recipe: Pipeline, spec: FeatureSpec, seconds: float
 ) -> Real | None:
     """Play a capture as a stream, and return the features of its longest movement, if any."""
 
     def compute() -> Entry:
-        capture, segmenter = recording.capture(), Segmenter(seconds, Once())
+        capture, segmenter = recording.capture(), Segmenter(seconds, WarnOnce())
         with filtered(lambda _: False), suppress(CaptureError):
             if cuts := segmenter.add(_between_stillness(capture, seconds)) + segmenter.flush():
                 longest = max(cuts, key=lambda cut: cut.end - cut.start).capture

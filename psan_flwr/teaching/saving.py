@@ -30,11 +30,11 @@ def keep(model: Model, folder: Path, unlabelled: Real, device: Device, recut: Re
         )
     path = model_file.model_path(folder, model.receiver)
     if model_file.holds(path, model_file.DEMONSTRATIONS):
-        model = _with_earlier_lessons(model, path, unlabelled, device, recut)
+        model = _with_earlier_demonstrations(model, path, unlabelled, device, recut)
     model.save(path)
 
 
-def _with_earlier_lessons(
+def _with_earlier_demonstrations(
     model: Model, path: Path, unlabelled: Real, device: Device, recut: Recut
 ) -> Model:
     arrays, facts = model_file.read(path)
@@ -48,11 +48,11 @@ def _with_earlier_lessons(
     rng, still = seeded("keep", model.receiver), tuple({*model.still, *facts.get("still", ())})
     shown = with_demonstrations(model, earlier, rng)
     shown = replace(shown, other=facts["other"] or shown.other, still=tuple(sorted(still)))
-    lesson = teach(shown, unlabelled, rng, device, len(model.classes), recut=recut)
-    if lesson.declined:
+    tuning = teach(shown, unlabelled, rng, device, len(model.classes), recut=recut)
+    if tuning.declined:
         _set_aside(path, model, "has too few captures to learn the demonstrations of")
         return model
-    return lesson.model
+    return tuning.model
 
 
 def replace_model(model: Model, path: Path) -> Path | None:

@@ -10,7 +10,7 @@ from scipy import stats
 from scipy.special import softmax
 
 from psan_flwr.csi.capture import Real
-from psan_flwr.data.digests import mark
+from psan_flwr.data.digests import capture_id
 from psan_flwr.data.features import load_features
 from psan_flwr.data.recording import Recording
 from psan_flwr.errors import DataError
@@ -33,7 +33,7 @@ _SUSPECT = 0.15  # the belief in a capture's own label, below which it looks wro
 _FIT_TO_JUDGE = 0.7  # the accuracy below which a model accuses no label
 _SURE = 0.55  # and the belief in another, which it then needs
 
-Marks = NDArray[np.bool_]
+Mask = NDArray[np.bool_]
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ def validate(
         )
     split, folds = _folds(recordings, labels)
     features = material.features
-    if model and (count := sum(map(model.was_taught, features, map(mark, recordings)))):
+    if model and (count := sum(map(model.was_taught, features, map(capture_id, recordings)))):
         LOG.warning(
             "The model was taught %d of these captures, so first models are tested instead", count
         )
@@ -105,12 +105,12 @@ def validate(
     )
     truths, answered = np.array(classes)[labels], list[trade_off.Answer]()
 
-    def fit(start: Model | None, is_kept: Marks) -> Model:
+    def fit(start: Model | None, is_kept: Mask) -> Model:
         part = replace(material, captures=[material.captures[i] for i in np.flatnonzero(is_kept)])
         with filtered(lambda _: False):  # each fold would say the same
             return teach_material(start, part, None, network, seed).model
 
-    def taught(is_kept: Marks, is_tested: Marks) -> Real:
+    def taught(is_kept: Mask, is_tested: Mask) -> Real:
         fitted = fit(model, is_kept)
         answered.extend(trade_off.answers(fitted, heard[is_tested], truths[is_tested].tolist()))
         answers = [fitted.stated(row) for row in fitted.outputs(features[is_tested]).logits]
@@ -152,7 +152,7 @@ def validate(
 
 def _folds(
     recordings: Sequence[Recording], labels: NDArray[np.int64]
-) -> tuple[str, dict[str, Marks]]:
+) -> tuple[str, dict[str, Mask]]:
     """Give whole sessions or, if no class could be tested so, stretches of each class in time."""
     sessions = np.array([recording.session.casefold() for recording in recordings])
     names = list(dict.fromkeys(sorted(sessions[labels >= 0].tolist())))
@@ -174,15 +174,15 @@ def _folds(
     return "time", folds
 
 
-def _testable(fold: Marks, labels: NDArray[np.int64]) -> Marks:
+def _testable(fold: Mask, labels: NDArray[np.int64]) -> Mask:
     """Mark a fold's captures whose class can be taught from the rest."""
     taught = np.unique(labels[~fold & (labels >= 0)])
-    marks: Marks = fold & np.isin(labels, taught) & (len(taught) > 1)
-    return marks
+    mask: Mask = fold & np.isin(labels, taught) & (len(taught) > 1)
+    return mask
 
 
 def _out_of_fold(
-    folds: dict[str, Marks], labels: NDArray[np.int64], answer: Callable[[Marks, Marks], Real]
+    folds: dict[str, Mask], labels: NDArray[np.int64], answer: Callable[[Mask, Mask], Real]
 ) -> Real:
     """Give (captures, classes) from `answer(taught, tested)`, with NaN for the untested."""
     answers = np.full((len(labels), labels.max() + 1), np.nan)
@@ -192,7 +192,7 @@ def _out_of_fold(
     return answers
 
 
-def _interval(is_right: Marks, by_fold: list[float]) -> tuple[float, float]:
+def _interval(is_right: Mask, by_fold: list[float]) -> tuple[float, float]:
     """Give Wilson's interval, widened by as much as the folds differ beyond chance."""
     low, high = stats.binomtest(int(is_right.sum()), len(is_right)).proportion_ci(method="wilson")
     spread = 2 * float(stats.sem(by_fold)) if len(by_fold) > 1 else 0.0
@@ -200,14 +200,14 @@ def _interval(is_right: Marks, by_fold: list[float]) -> tuple[float, float]:
     return max(0.0, min(low, mean - spread)), min(1.0, max(high, mean + spread))
 
 
-def _still_room(material: Material, folds: dict[str, Marks], labels: NDArray[np.int64]) -> float:
+def _still_room(material: Material, folds: dict[str, Mask], labels: NDArray[np.int64]) -> float:
     recordings, recipe = [recording for recording, _ in material.captures], RECIPES[STILL_ROOM]
     loaded = load_features(recordings, recipe, material.spec)
     found = {recording.name: features.values for recording, features in loaded.usable}
     blank, classes = np.zeros(recipe.shape), labels.max() + 1
     inputs = stacked((found.get(r.name, blank) for r in recordings), (math.prod(recipe.shape),))
 
-    def regressed(is_kept: Marks, is_tested: Marks) -> Real:
+    def regressed(is_kept: Mask, is_tested: Mask) -> Real:
         is_kept = is_kept & (labels >= 0)
         weights, biases = np.split(
             ridge_weights(inputs[is_kept], labels[is_kept], classes), [-classes]

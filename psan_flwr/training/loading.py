@@ -108,7 +108,7 @@ def demonstrations_in(arrays: dict[str, Any], facts: dict[str, Any]) -> tuple[De
     """Give the demonstrations in what `model_file.read` gave."""
     labels = [facts["classes"][place] for place in facts.get("shown", ())]
     features = arrays.get(model_file.DEMONSTRATIONS, ())
-    heard = arrays.get(model_file.HEARD, [None] * len(labels))
+    heard = arrays.get(model_file.STREAMED, [None] * len(labels))
     return tuple(map(Demonstration, features, labels, facts["lessons"], heard))
 
 

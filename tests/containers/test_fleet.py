@@ -20,8 +20,8 @@ from tests.support.docker import (
     RELEASE_IMAGE,
     WAN,
     Stack,
+    assign_receivers,
     build,
-    deal,
     docker,
     machines,
     psan_of,
@@ -33,7 +33,7 @@ from tests.support.guides import blocks
 from tests.support.places import REAL, ROOT
 from tests.support.runs import assert_same_models
 
-pytestmark = pytest.mark.containers
+pytestmark = pytest.capture_id.containers
 GUIDE = (ROOT / "docs/deployment.md").read_text()
 NAMES = ["kitchen", "hall", "study", "garage"]
 SUBMIT = "docker compose run --rm submit -c "
@@ -59,7 +59,9 @@ def fleet(toy_data, tmp_path_factory):
         def add(name, person, **more):
             folder = root / "deployment/receivers" / name
             stacks[name] = Stack(folder, name, **more).override()
-            return deal(data, people[person], folder / "data", name, is_labelled=person < 3)
+            return assign_receivers(
+                data, people[person], folder / "data", name, is_labelled=person < 3
+            )
 
         yield SimpleNamespace(root=root, stacks=stacks, add=add, labels={})
 

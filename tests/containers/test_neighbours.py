@@ -11,7 +11,7 @@ import pytest
 from tests.support.docker import ERRORS, Stack, docker, machines, psan_of
 from tests.support.places import REAL, ROOT, needs_real_data
 
-pytestmark = [pytest.mark.containers, needs_real_data]
+pytestmark = [pytest.capture_id.containers, needs_real_data]
 DATA, FIRST_START = REAL / "three-radios", 1_800_000_000
 NAMES = ["plain-radio1", "plain-radio2", "plain-radio3"]
 TARGET = NAMES[1]
@@ -59,7 +59,7 @@ def test_the_target_reaches_90_percent_and_the_server_keeps_no_time_or_key(tmp_p
         assert not ERRORS.search(stacks[TARGET].logs())
 
     (run,) = (tmp_path / "stored").rglob("run.json")
-    assert json.loads(run.read_text())["ties"]["alignments"]
+    assert json.loads(run.read_text())["time_alignment"]["alignments"]
     key = (folder / "receivers" / TARGET / "keys/neighbours.key").read_bytes().strip()
     # Messages pass through the SuperLink's database, so this covers what it still holds of them.
     secrets = re.compile(rb"(?<![\d.])%d\d{4}\.\d|%s" % (FIRST_START // 10_000, key))

@@ -16,7 +16,7 @@ def heard(starts, rng, missed=0.2, error=0.0):
     return sorted(kept + error + rng.uniform(-0.4, 0.4, len(kept)))
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.capture_id.parametrize("seed", range(20))
 def test_a_planted_clock_error_is_found_and_none_is_invented(seed):
     rng = np.random.default_rng(seed)
     starts, error = np.cumsum(rng.uniform(4, 40, rng.integers(40, 600))), rng.uniform(5, 4000)
@@ -41,13 +41,13 @@ def inventory(name, recordings, rule):
         parts = split(name, recordings, rule)
         sides = {r.name: r in parts.test for r in parts.test + parts.rest if r.label}
     entries = [
-        Entry(movement_id(r.performance), r.time, r.session, sides.get(r.name)) for r in recordings
+        Entry(movement_id(r.instance), r.time, r.session, sides.get(r.name)) for r in recordings
     ]
     return Inventory(entries, True, 1.5)
 
 
-@pytest.mark.parametrize("kind", ["random", "stratified", "time", "session", "person"])
-@pytest.mark.parametrize("seed", range(6))
+@pytest.capture_id.parametrize("kind", ["random", "stratified", "time", "session", "person"])
+@pytest.capture_id.parametrize("seed", range(6))
 def test_no_movement_is_on_both_sides_whatever_the_receivers_call_it(kind, seed):
     rng = np.random.default_rng(seed)
     starts, labels = np.cumsum(rng.uniform(5, 30, 80)), rng.choice(list("abc"), 80)

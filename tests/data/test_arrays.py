@@ -10,7 +10,7 @@ from sklearn.datasets import load_digits
 from psan_flwr import PSANError, load_model
 from psan_flwr.data import arrays
 from psan_flwr.data.catalog import DataSpec, open_catalog
-from psan_flwr.data.partitions import Partition, deal
+from psan_flwr.data.partitions import Partition, assign_receivers
 from tests.support.runs import assert_same_models, receivers_in, run
 
 DIGITS = load_digits()
@@ -56,7 +56,7 @@ LAYOUTS = {
 }
 
 
-@pytest.mark.parametrize("shape", LAYOUTS)
+@pytest.capture_id.parametrize("shape", LAYOUTS)
 def test_each_of_sensefis_layouts_runs(shape):
     LAYOUTS[shape](Path("data/set"))
     keys = {"targets": "rx3", "num_receivers": 3, "num_server_rounds": 20, "split": "manifest"}
@@ -87,7 +87,7 @@ def test_a_set_that_stays_on_disk_gives_the_same_models(monkeypatch):
     assert_same_models(run(".", "read", **keys), held)
 
 
-@pytest.mark.slow
+@pytest.capture_id.slow
 def test_two_gigabytes_run_in_under_four():
     np.savez(
         "data.npz",
@@ -105,17 +105,19 @@ def test_two_gigabytes_run_in_under_four():
     assert kilobytes < 4e6
 
 
-@pytest.mark.parametrize(
+@pytest.capture_id.parametrize(
     ("kind", "fewest", "most"), [("iid", 10, 10), ("classes", 2, 2), ("dirichlet", 2, 9)]
 )
 def test_a_partition_deals_every_sample_as_unevenly_as_it_says(kind, fewest, most):
-    owners = np.array(deal(list(map(str, DIGITS.target)), Partition(kind, 8, alpha=0.1)))
+    owners = np.array(
+        assign_receivers(list(map(str, DIGITS.target)), Partition(kind, 8, alpha=0.1))
+    )
     classes = [len(set(DIGITS.target[owners == name])) for name in set(owners)]
     assert len(classes) == 8
     assert fewest <= min(classes) <= max(classes) <= most
 
 
-@pytest.mark.parametrize(
+@pytest.capture_id.parametrize(
     ("content", "message"),
     [
         ({"x": np.array([[1], [1, 2]], object), "y": [0, 1]}, "ragged or holds objects"),

@@ -45,7 +45,7 @@ def test_the_cache_goes_by_content_and_settings(parsed):
     assert not np.array_equal(load("a", 0), load("a", 0, FeatureSpec(100, 1, True)))
 
 
-@pytest.mark.parametrize("damage", [lambda data: data[:100], flipped])
+@pytest.capture_id.parametrize("damage", [lambda data: data[:100], flipped])
 def test_a_damaged_cache_entry_is_computed_again(damage, parsed, tmp_path):
     first = load("a", 0)
     (entry,) = (tmp_path / "cache").glob("*/*")
@@ -64,9 +64,7 @@ def test_simulated_files_read_as_widar3_give_the_same_features(psan, tmp_path):
     assert len(direct) == 18
     for name, ours in direct.items():
         theirs = from_files[name]
-        assert [(r.performance, r.label) for r in ours] == [
-            (r.performance, r.label) for r in theirs
-        ]
+        assert [(r.instance, r.label) for r in ours] == [(r.instance, r.label) for r in theirs]
         both = (load_features(each, RECIPES[1], SPEC).usable for each in (ours, theirs))
         for (_, one), (_, other) in zip(*both, strict=True):
             assert np.array_equal(one.values, other.values)

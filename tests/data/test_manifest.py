@@ -35,7 +35,7 @@ SAVED = {
 }
 
 
-@pytest.mark.parametrize("way", SAVED)
+@pytest.capture_id.parametrize("way", SAVED)
 def test_a_spreadsheets_manifest_reads_as_a_clean_one(way, tmp_path):
     assert rows(catalog(tmp_path, SAVED[way])) == ROWS
 
@@ -48,7 +48,7 @@ def test_a_row_twice_counts_once(tmp_path):
 
 def test_an_instance_ties_captures_together(tmp_path):
     found = catalog(tmp_path, "path,receiver,label,instance\n1.dat,a,x,take1\n2.dat,b,x,take1\n")
-    assert found.receivers["a"][0].performance == found.receivers["b"][0].performance
+    assert found.receivers["a"][0].instance == found.receivers["b"][0].instance
 
 
 REFUSED = {
@@ -65,7 +65,7 @@ REFUSED = {
 }
 
 
-@pytest.mark.parametrize("cause", REFUSED)
+@pytest.capture_id.parametrize("cause", REFUSED)
 def test_a_bad_manifest_is_named_with_the_cause(cause, tmp_path):
     with pytest.raises(DataError, match=f"manifest.csv.*{cause}"):
         catalog(tmp_path, REFUSED[cause])

@@ -10,12 +10,12 @@ RECORDINGS = [Recording(f"{n}.dat", f"take {n}", "ab"[n % 2], bytes) for n in ra
 
 
 def held_out(receiver, recordings, seed=0):
-    return {recording.performance for recording in split(receiver, recordings, Rule(seed)).test}
+    return {recording.instance for recording in split(receiver, recordings, Rule(seed)).test}
 
 
 def test_receivers_agree_whatever_their_labels_and_other_files():
     relabelled = [replace(recording, label="c") for recording in RECORDINGS[:500]]
-    shared = {recording.performance for recording in relabelled}
+    shared = {recording.instance for recording in relabelled}
     assert held_out("rx2", relabelled) == held_out("rx1", RECORDINGS) & shared
 
 
@@ -29,7 +29,7 @@ def test_unlabelled_captures_are_never_for_testing():
     assert not held_out("rx", [replace(recording, label=None) for recording in RECORDINGS])
 
 
-@pytest.mark.parametrize(("receivers", "count", "seeds"), [(18, 6, 3), (5, 1, 5), (10, 3, 4)])
+@pytest.capture_id.parametrize(("receivers", "count", "seeds"), [(18, 6, 3), (5, 1, 5), (10, 3, 4)])
 def test_seeds_give_every_receiver_its_turn(receivers, count, seeds):
     names = [f"rx{number}" for number in range(receivers)]
     drawn = [draw_targets(names, count, seed) for seed in range(seeds)]

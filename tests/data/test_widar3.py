@@ -26,7 +26,7 @@ def labels(found):
     return {name: [r.label for r in each] for name, each in found.receivers.items()}
 
 
-@pytest.mark.parametrize(
+@pytest.capture_id.parametrize(
     "path",
     [
         f"20181130/user5/{NAME}",
@@ -39,11 +39,11 @@ def labels(found):
 def test_any_way_of_unpacking_gives_the_same_capture(path, tmp_path):
     found = catalog(tmp_path, path, f"__MACOSX/20181130/{NAME}", ".DS_Store", f"20181130/._{NAME}")
     assert labels(found) == {"room1-rx2": ["slide"]}
-    assert found.receivers["room1-rx2"][0].performance == "1-20181130-5-slide-5-3-1"
+    assert found.receivers["room1-rx2"][0].instance == "1-20181130-5-slide-5-3-1"
     assert not found.skipped
 
 
-@pytest.mark.parametrize(
+@pytest.capture_id.parametrize(
     ("date", "user", "room", "gesture"),
     [
         (20181112, 1, 1, "digit-4"),
@@ -74,7 +74,7 @@ def test_a_partial_download_gives_the_receivers_that_it_has(tmp_path):
     assert "unpack it" in found.skipped["CSI_20181130.zip"]
 
 
-@pytest.mark.parametrize(
+@pytest.capture_id.parametrize(
     ("path", "cause"),
     [
         (f"user5/{NAME}", f"{NAME} has no date"),

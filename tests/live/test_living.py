@@ -19,7 +19,7 @@ from psan_flwr.live.motion import MotionDetector
 from psan_flwr.live.movement_level import Levels
 from psan_flwr.live.mqtt import PASSWORD_VARIABLE
 from psan_flwr.live.segmenter import Segmenter
-from psan_flwr.log import Once
+from psan_flwr.log import WarnOnce
 from psan_flwr.runs.local_flower import free_port
 from tests.support import logs
 from tests.support.captures import (
@@ -40,7 +40,7 @@ def lines(printed):
     return [json.loads(line) for line in printed.splitlines() if line.startswith("{")]
 
 
-@pytest.mark.parametrize("receiver", ["rx0", "rx4"])
+@pytest.capture_id.parametrize("receiver", ["rx0", "rx4"])
 def test_a_runs_models_leave_a_stranger_alone_unless_they_are_tolerant(receiver, toy_run):
     model = load_model(toy_run / f"models/{receiver}.safetensors")
     assert labels(heard(model, as_dat(planted_stream(["push", "wave"])))) == ["push", "wave"]
@@ -97,7 +97,7 @@ def motion_in(capture, sensitivity=1.0):
     return list(MotionDetector(1, sensitivity).hear([Block.of(capture)]))
 
 
-@pytest.mark.parametrize("run", [2, 10, 40])
+@pytest.capture_id.parametrize("run", [2, 10, 40])
 def test_a_router_that_switches_antennas_is_no_motion(run):
     def switching(capture):
         states = np.cumsum(np.random.default_rng(run).random(len(capture.times)) < 1 / run) % 2
@@ -122,12 +122,12 @@ def test_users_of_one_meter_get_what_their_own_would_give():
 
 def test_quick_movement_is_found_on_a_sparse_link():
     shifts = np.r_[np.zeros(160), np.random.default_rng(0).uniform(-60, 60, 80), np.zeros(160)]
-    segmenter = Segmenter(8, Once())
+    segmenter = Segmenter(8, WarnOnce())
     (cut,) = segmenter.add(Block.of(planted(shifts, rate=20, seconds=20))) + segmenter.flush()
     assert (cut.start, cut.end) == pytest.approx((8, 12), abs=0.6)
 
 
-@pytest.mark.parametrize("scheme", ["tcp", "udp"])
+@pytest.capture_id.parametrize("scheme", ["tcp", "udp"])
 def test_a_boards_rows_come_over_the_network(scheme, one_antenna_model):
     bins, address = logs.bins_of(planted_stream(["wave"] * 2)), ("127.0.0.1", free_port())
     rows = [logs.esp32_row(each, 10_000 * n, 25) for n, each in enumerate(bins)]

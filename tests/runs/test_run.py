@@ -60,7 +60,7 @@ def test_a_seed_repeats_and_trial_transfers_steer_nothing(toy_data, toy_run, tmp
         assert_same_models(run(toy_data, tmp_path / "other", seed=1), toy_run)
 
 
-@pytest.mark.parametrize("adapt", [False, True])
+@pytest.capture_id.parametrize("adapt", [False, True])
 def test_shuffling_a_targets_labels_changes_no_model(adapt, toy_data, toy_run, tmp_path):
     def shuffle(rows):
         labels = iter(np.random.default_rng(0).permutation([r[2] for r in rows if r[1] == "rx4"]))
@@ -92,8 +92,8 @@ def test_no_message_carries_a_capture_or_a_captures_label(toy_data, tmp_path):
         folder, carried = run_on_nodes(config(data, tmp_path / f"run of {data.name}"), 6)
         weights = models_in(folder / "models")["rx0"]
         for arrays in arrays_in(carried):
-            if "marks" in arrays:  # of the labelled captures that were trained on
-                assert arrays["marks"].shape[0] <= 4 * 9
+            if "capture-ids" in arrays:  # of the labelled captures that were trained on
+                assert arrays["capture-ids"].shape[0] <= 4 * 9
             else:
                 assert arrays.count_bytes() == pytest.approx(weights.nbytes, rel=0.03)
         form = set()
@@ -186,7 +186,7 @@ def test_the_papers_recipe_offers_one_model(toy_data, tmp_path):
 
 
 @needs_real_data
-@pytest.mark.parametrize("name", ["five-people", "two-rooms"])
+@pytest.capture_id.parametrize("name", ["five-people", "two-rooms"])
 def test_real_captures_are_learnt_far_above_chance(name, tmp_path):
     keys = config(REAL / name, tmp_path / "run", targets="", num_server_rounds=40, seed=100)
     run_in_process(keys)
@@ -199,6 +199,6 @@ def test_real_captures_are_learnt_far_above_chance(name, tmp_path):
         tmp_path / f"run/models/{target}.safetensors",
         [REAL / name / r.name for r in held_out],
     )
-    guesses = [load_model(model).predict(capture) for capture in captures]
-    right = [guess.label == r.label for guess, r in zip(guesses, held_out, strict=True)]
+    predicted = [load_model(model).predict(capture) for capture in captures]
+    right = [guess.label == r.label for guess, r in zip(predicted, held_out, strict=True)]
     assert np.mean(right) == pytest.approx(table.at[target, "accuracy"])

@@ -7,7 +7,7 @@ import pytest
 
 from psan_flwr import PSANError
 from psan_flwr.app.run_folder import check_unchanged
-from psan_flwr.app.settings import DEFAULTS, parse_settings, typed_keys
+from psan_flwr.app.settings import DEFAULTS, overrides_in, parse_settings
 from tests.support.captures import write_receiver
 from tests.support.places import ROOT
 from tests.support.runs import as_argument, config, edited_copy, run
@@ -26,11 +26,13 @@ def test_the_manual_gives_every_key_with_its_default():
 
 
 def test_under_flower_a_key_beats_the_preset_if_it_was_typed_or_differs_from_its_default():
-    settings = parse_settings(typed_keys(DEFAULTS | {"preset": "paper", "batch-size": 2}, ["pick"]))
+    settings = parse_settings(
+        overrides_in(DEFAULTS | {"preset": "paper", "batch-size": 2}, ["pick"])
+    )
     assert (settings.num_server_rounds, settings.batch_size, settings.pick) == (250, 2, True)
 
 
-@pytest.mark.parametrize(
+@pytest.capture_id.parametrize(
     ("keys", "warning"),
     [
         ({"rooms": "2"}, 'rooms has no effect with dataset="manifest"'),
@@ -43,8 +45,8 @@ def test_a_key_that_has_no_effect_is_named(keys, warning, toy_data, caplog):
     assert caplog.text.count(warning) == 1
 
 
-@pytest.mark.parametrize(
-    ("typed", "message"),
+@pytest.capture_id.parametrize(
+    ("overrides", "message"),
     [
         ("learning_rate=0.1", "learning_rate is not a setting. Did you mean learning-rate?"),
         ("test-fraction=1.5", "test-fraction is 1.5: should be less than 1."),
@@ -69,8 +71,8 @@ def test_a_key_that_has_no_effect_is_named(keys, warning, toy_data, caplog):
         ("missing.toml", "No such file"),
     ],
 )
-def test_a_mistake_gets_a_short_message(typed, message, psan, toy_data, tmp_path):
-    status, printed = psan("run", "-c", as_argument(config(toy_data, "run")), "-c", typed)
+def test_a_mistake_gets_a_short_message(overrides, message, psan, toy_data, tmp_path):
+    status, printed = psan("run", "-c", as_argument(config(toy_data, "run")), "-c", overrides)
     assert status == 1
     assert message in printed
     assert not (tmp_path / "run").exists()
@@ -92,7 +94,7 @@ def test_a_single_class_is_refused(psan, toy_data, tmp_path):
     assert "only one class, 'push'" in printed
 
 
-@pytest.mark.parametrize(
+@pytest.capture_id.parametrize(
     ("radio", "cause", "remedy"),
     [
         ({"antennas": 1}, "odd has one antenna", 'signal="amplitude"'),
@@ -112,7 +114,7 @@ def test_a_radio_that_cannot_share_the_model_is_told_a_remedy_that_works(
     assert psan(*arguments, "-c", remedy)[0] == 0
 
 
-@pytest.mark.parametrize(
+@pytest.capture_id.parametrize(
     ("key", "value"), [("momentum", 0.5), ("split", "time"), ("partition-seed", 1)]
 )
 def test_a_new_key_is_guarded_on_resuming_without_being_listed(key, value):

@@ -40,7 +40,7 @@ def test_an_interrupted_study_goes_on_where_it_stopped(psan, toy_data, tmp_path,
     seeds, work = [], workers.train_and_serve
 
     def stop_once(piece):
-        seeds.append(piece.typed["seed"])
+        seeds.append(piece.overrides["seed"])
         if len(seeds) == 2:
             raise KeyboardInterrupt
         return work(piece)
@@ -74,7 +74,7 @@ def finished(toy_data, tmp_path_factory):
     return study.run_study(study.Study(keys, 1, ["fedavg"]))
 
 
-@pytest.mark.parametrize(
+@pytest.capture_id.parametrize(
     ("change", "message"),
     [
         (["-c", "batch-size=2"], "batch-size was 6 and is now 2"),

@@ -129,7 +129,7 @@ def read_until_round(process, least):
     return printed
 
 
-def deal(data, name, folder, new_name, is_labelled):
+def assign_receivers(data, name, folder, new_name, is_labelled):
     """Give one receiver of a manifest folder a data folder of its own."""
     lines = ["path,receiver,label"]
     rows = [row for row in read_sheet(data / "manifest.csv").rows if row["receiver"] == name]

@@ -19,7 +19,7 @@ def rows_of(name, seed, first=0, still=18, speed=1.0):
 
 
 def taught_at_hall():
-    """Write `hall.safetensors`, from captures in the folder `lesson`."""
+    """Write `hall.safetensors`, from captures in the folder `tuning`."""
     (folder := Path("lesson")).mkdir()
     rows = []
     for seed, name in enumerate(["push", "wave"] * 6):

@@ -19,7 +19,7 @@ def labels(events):
 
 def segments(source, seconds=1.4, **options):
     with Stream(StreamSource(source, **options)) as stream:
-        segmenter = Segmenter(seconds, stream.troubles)
+        segmenter = Segmenter(seconds, stream.warnings)
         while not stream.is_over:
             yield from stream.segments(segmenter)
 

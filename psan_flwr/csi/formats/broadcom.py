@@ -63,16 +63,16 @@ def filled_channels(bins: Complex) -> Places:
     guards = np.max([np.median(np.take_along_axis(sizes, e, 1), axis=1) for e in edges], axis=0)
     has_guards = guards[:, None] < _INTERFERENCE / 2 * strongest
     is_filled = np.where(has_guards, is_strong, levels >= _EMPTY * strongest)
-    marks: Places = is_filled @ (1 << np.arange(levels.shape[1]))
-    return marks
+    mask: Places = is_filled @ (1 << np.arange(levels.shape[1]))
+    return mask
 
 
 @cache
-def filled_tones(width: int, marks: int) -> tuple[int, ...]:
-    """Give the tones that hold data among `width` bins, with `marks` from `filled_channels`."""
+def filled_tones(width: int, mask: int) -> tuple[int, ...]:
+    """Give the tones that hold data among `width` bins, with `mask` from `filled_channels`."""
     if width == _CHANNEL:
         return _DATA_TONES[width]
-    filled = [place for place in range(width // _CHANNEL) if marks >> place & 1]
+    filled = [place for place in range(width // _CHANNEL) if mask >> place & 1]
     channels = 1  # a frame fills an aligned block of 1, 2 or 4 channels
     while filled[0] // channels != filled[-1] // channels:
         channels *= 2

@@ -47,7 +47,7 @@ class Style:
     stance: Real
     """(3,) metres off the nominal location and shoulder height."""
 
-    def stray(self, rng: np.random.Generator, amount: float) -> "Style":
+    def varied(self, rng: np.random.Generator, amount: float) -> "Style":
         """Draw a style near this one. An amount of 1 is the spread between people."""
         return Style(
             self.size * np.exp(rng.normal(0, 0.15 * amount, 3)),

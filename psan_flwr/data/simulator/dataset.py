@@ -12,7 +12,7 @@ from psan_flwr.data.recording import Catalog, Filters, Simulated
 from psan_flwr.data.simulator import card
 from psan_flwr.data.simulator.body import AVERAGE_STYLE, Movement, perform
 from psan_flwr.data.simulator.room import Room, build_room, moving_paths, static_paths
-from psan_flwr.data.widar3_facts import Performance
+from psan_flwr.data.widar3_facts import GestureInstance
 from psan_flwr.seeds import seeded
 
 _PHYSICS_VERSION = 1  # in the cache's keys: raise it with any change to the simulated bytes
@@ -41,8 +41,8 @@ class Simulation:
 def simulated_catalog(world: Simulation, filters: Filters) -> Catalog:
     """List the simulated captures, named as in a Widar3 folder. Each is made when it is read."""
     catalog = Catalog()
-    for performance in performances_in(world, filters):
-        p, identity = performance, performance.identity
+    for instance in instances_in(world, filters):
+        p, identity = instance, instance.identity
         number = widar3.COMMON_GESTURES.index(p.gesture) + 1
         stem = f"user{p.user}-{number}-{p.location}-{p.orientation}-{p.repetition}"
         for receiver in widar3.RECEIVERS:
@@ -59,7 +59,7 @@ def simulated_catalog(world: Simulation, filters: Filters) -> Catalog:
     return catalog
 
 
-def performances_in(world: Simulation, filters: Filters) -> Iterator[Performance]:
+def instances_in(world: Simulation, filters: Filters) -> Iterator[GestureInstance]:
     """Spread the chosen poses over the repetitions, so that more poses make no more captures."""
     poses = list(
         product(
@@ -77,32 +77,32 @@ def performances_in(world: Simulation, filters: Filters) -> Iterator[Performance
         )
         for repetition, pose in enumerate(drawn, start=1):
             location, orientation = poses[pose]
-            performance = Performance(room, date, user, gesture, location, orientation, repetition)
-            if performance.passes(filters):
-                yield performance
+            instance = GestureInstance(room, date, user, gesture, location, orientation, repetition)
+            if instance.passes(filters):
+                yield instance
 
 
-def room_of(seed: int, performance: Performance) -> Room:
+def room_of(seed: int, instance: GestureInstance) -> Room:
     """Build the room in which a performance takes place."""
-    return build_room(performance.room, seeded(seed, "room", performance.room))
+    return build_room(instance.room, seeded(seed, "room", instance.room))
 
 
-def body_of(seed: int, performance: Performance) -> Movement:
+def body_of(seed: int, instance: GestureInstance) -> Movement:
     """Give a performance's movement, which is the same for every receiver."""
-    person = AVERAGE_STYLE.stray(seeded(seed, "person", performance.user), 1)
-    rng = seeded(seed, "performance", performance.identity)
-    facing = np.deg2rad(225) - widar3.ORIENTATIONS[performance.orientation]
-    place = widar3.LOCATIONS[performance.location]
-    return perform(performance.gesture, person.stray(rng, _REPETITION_SPREAD), place, facing, rng)
+    person = AVERAGE_STYLE.varied(seeded(seed, "person", instance.user), 1)
+    rng = seeded(seed, "performance", instance.identity)
+    facing = np.deg2rad(225) - widar3.ORIENTATIONS[instance.orientation]
+    place = widar3.LOCATIONS[instance.location]
+    return perform(instance.gesture, person.varied(rng, _REPETITION_SPREAD), place, facing, rng)
 
 
-def simulate(seed: int, performance: Performance, receiver: int) -> bytes:
+def simulate(seed: int, instance: GestureInstance, receiver: int) -> bytes:
     """Make one receiver's Intel 5300 log of one performance."""
-    room, body = room_of(seed, performance), body_of(seed, performance)
+    room, body = room_of(seed, instance), body_of(seed, instance)
     channel = static_paths(room, receiver, card.FREQUENCIES) + moving_paths(
         room, receiver, body, card.FREQUENCIES
     )
-    rng = seeded(seed, "packets", performance.identity, receiver)
+    rng = seeded(seed, "packets", instance.identity, receiver)
     times = card.packet_times(body.times[-1], rng)
-    offsets = card.antenna_offsets(seeded(seed, "boot", performance.user, receiver))
+    offsets = card.antenna_offsets(seeded(seed, "boot", instance.user, receiver))
     return card.record(card.at_packets(channel, body.times, times), times, offsets, rng)

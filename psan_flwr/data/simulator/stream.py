@@ -11,7 +11,7 @@ from psan_flwr.data.simulator import card
 from psan_flwr.data.simulator.body import STEP, Movement, walk
 from psan_flwr.data.simulator.dataset import body_of, room_of
 from psan_flwr.data.simulator.room import Room, moving_paths, static_paths
-from psan_flwr.data.widar3_facts import Performance
+from psan_flwr.data.widar3_facts import GestureInstance
 from psan_flwr.seeds import seeded
 
 PASSER_BY = "passer-by"
@@ -35,14 +35,14 @@ class Piece:
 
 
 def simulated_stream(
-    world: int, performances: Sequence[Performance], receiver: int, seed: int
+    world: int, instances: Sequence[GestureInstance], receiver: int, seed: int
 ) -> Iterator[Piece]:
-    """Go on for ever with new repetitions of `performances`, which are all by one person."""
-    room, rng = room_of(world, performances[0]), seeded(world, "stream", seed, receiver)
-    offsets = card.antenna_offsets(seeded(world, "boot", performances[0].user, receiver))
+    """Go on for ever with new repetitions of `instances`, which are all by one person."""
+    room, rng = room_of(world, instances[0]), seeded(world, "stream", seed, receiver)
+    offsets = card.antenna_offsets(seeded(world, "boot", instances[0].user, receiver))
     static, elapsed = static_paths(room, receiver, card.FREQUENCIES), 0.0
     clock = int(rng.integers(2**32))
-    for moving, event in _scenes(world, room, performances, receiver, seed):
+    for moving, event in _scenes(world, room, instances, receiver, seed):
         steps = STEP * np.arange(len(moving))
         times = card.packet_times(steps[-1], rng)
         channel = card.at_packets(static + moving, steps, times)
@@ -52,18 +52,18 @@ def simulated_stream(
 
 
 def _scenes(
-    world: int, room: Room, performances: Sequence[Performance], receiver: int, seed: int
+    world: int, room: Room, instances: Sequence[GestureInstance], receiver: int, seed: int
 ) -> Iterator[tuple[Complex, tuple[float, float, str] | None]]:
     """Yield the moving paths of each pause and gesture. A room's receivers see the same ones."""
-    rng, last = seeded(world, "scenes", performances[0].room, seed), None
+    rng, last = seeded(world, "scenes", instances[0].room, seed), None
 
     def paths(body: Movement) -> Complex:
         return moving_paths(room, receiver, body, card.FREQUENCIES)
 
     while True:
-        performance = performances[int(rng.integers(len(performances)))]
+        instance = instances[int(rng.integers(len(instances)))]
         repetition = _NEW_REPETITIONS + int(rng.integers(2**31))
-        body = body_of(world, replace(performance, repetition=repetition))
+        body = body_of(world, replace(instance, repetition=repetition))
         passer = walk(rng) if rng.random() < _PASSING_SHARE else None
         before = round(rng.uniform(*_PAUSE) / STEP)
         steps = before if passer is None else 2 * before + len(passer.times)
@@ -80,7 +80,7 @@ def _scenes(
             yield pause, (before * STEP, (before + count) * STEP, PASSER_BY)
         speed = np.linalg.norm(np.gradient(body.positions[:, 0], STEP, axis=0), axis=1)
         active = body.times[speed > _HAND_MOVES]
-        yield paths(body), (active[0], active[-1], performance.gesture)
+        yield paths(body), (active[0], active[-1], instance.gesture)
         last = body
 
 
