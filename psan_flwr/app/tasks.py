@@ -14,7 +14,7 @@ from psan_flwr.recipes.registry import open_recipe
 from psan_flwr.recipes.still_room import STILL_ROOM
 from psan_flwr.seeds import stable_hash
 from psan_flwr.text import spelled_as
-from psan_flwr.training.loading import open_network
+from psan_flwr.trained.loading import open_network
 from psan_flwr.training.settings import Sgd
 from psan_flwr.user_code import is_own, resolve
 
