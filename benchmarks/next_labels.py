@@ -20,11 +20,12 @@ from psan_flwr.app.run_folder import load_run
 from psan_flwr.cli.config import read_config
 from psan_flwr.log import FLOWER_LOG, LOG
 from psan_flwr.model.examples import Demonstration
-from psan_flwr.model.model import Model
 from psan_flwr.model.model_file import model_path
 from psan_flwr.receiver.receiver import Receiver
 from psan_flwr.runs.in_process import run_in_process
+from psan_flwr.teaching import fine_tuning
 from psan_flwr.teaching.demonstrations import with_demonstrations
+from psan_flwr.trained.model import Model
 
 RANDOM_DRAWS = 2
 

@@ -27,8 +27,7 @@ if TYPE_CHECKING:
     from psan_flwr.live.events import Event as Event
     from psan_flwr.live.listener import Listener as Listener
     from psan_flwr.methods.method import Method as Method
-    from psan_flwr.model.model import Model as Model
-    from psan_flwr.model.model import Prediction as Prediction
+    from psan_flwr.model.classifier import Prediction as Prediction
     from psan_flwr.model.room import predict_room as predict_room
     from psan_flwr.recipes.recipe import Recipe as Recipe
     from psan_flwr.runs.api import RunResult as RunResult
@@ -36,7 +35,8 @@ if TYPE_CHECKING:
     from psan_flwr.runs.api import run as run
     from psan_flwr.runs.api import study as study
     from psan_flwr.teaching.folder import teach as teach
-    from psan_flwr.training.loading import load_model as load_model
+    from psan_flwr.trained.loading import load_model as load_model
+    from psan_flwr.trained.model import Model as Model
     from psan_flwr.training.local import Local as Local
 
 _HOMES = {
@@ -54,12 +54,13 @@ _HOMES = {
     "live.events": "Event",
     "live.listener": "Listener",
     "methods.method": "Method",
-    "model.model": "Model Prediction",
+    "model.classifier": "Prediction",
+    "trained.model": "Model",
     "model.room": "predict_room",
     "recipes.recipe": "Recipe",
     "runs.api": "RunResult StudyResult run study",
     "teaching.folder": "teach",
-    "training.loading": "load_model",
+    "trained.loading": "load_model",
     "training.local": "Local",
 }
 

@@ -16,8 +16,9 @@ MAY_IMPORT = {
     "live": {"csi", "recipes", "model"},
     "data": {"csi", "recipes", "model"},
     "training": {"csi", "recipes", "model"},
-    "teaching": {"csi", "recipes", "model", "live", "data", "training"},
-    "receiver": {"csi", "recipes", "model", "data", "training", "teaching"},
+    "trained": {"csi", "recipes", "model", "live", "training"},
+    "teaching": {"csi", "recipes", "model", "live", "data", "training", "trained"},
+    "receiver": {"csi", "recipes", "model", "data", "training", "trained", "teaching"},
     "methods": {"algorithm", "federation", "recipes", "model", "training"},
     "report": {"csi", "recipes", "teaching"},
 }
@@ -60,8 +61,6 @@ def test_imports_run_one_way(folder):
     for path in (ROOT / "psan_flwr" / folder).rglob("*.py"):
         ours = {name.split(".")[1] for name in imported_by(path) if name.startswith("psan_flwr.")}
         ours -= {*psan_flwr.__all__} if folder == "methods" else set()
-        if path.name == "model.py":
-            ours -= {"live", "training"}  # within `listen` and `to_torch`, when they are called
         assert ours - {folder} - FOR_ALL <= MAY_IMPORT[folder], path
         if path.stem in ("model", "scaffold", "fedbn", "shot", "ifca"):  # which import torch late
             continue

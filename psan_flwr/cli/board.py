@@ -17,7 +17,7 @@ from psan_flwr.live.activities import ActivityTracker
 from psan_flwr.live.listener import Judge, Verdict
 from psan_flwr.live.stream import Stream
 from psan_flwr.log import LOG
-from psan_flwr.training.loading import load_model
+from psan_flwr.trained.loading import load_model
 
 
 class Board:

@@ -13,8 +13,8 @@ from psan_flwr.errors import CaptureError, PSANError
 from psan_flwr.live.listener import Verdict
 from psan_flwr.log import WarnOnce
 from psan_flwr.model.examples import stacked
-from psan_flwr.model.model import Model
 from psan_flwr.text import spelled_as
+from psan_flwr.trained.model import Model
 
 _MOST_COUNTEREXAMPLES = 200  # the newest ones
 

@@ -22,11 +22,12 @@ from psan_flwr.data.recording import Recording
 from psan_flwr.errors import CaptureError, DataError, SettingsError, StreamError
 from psan_flwr.log import LOG
 from psan_flwr.model import scoring, trade_off
-from psan_flwr.model.model import Model, Prediction
+from psan_flwr.model.classifier import Prediction
 from psan_flwr.model.novelty import TOLERANCES
 from psan_flwr.model.room import predict_room
 from psan_flwr.text import spelled_as
-from psan_flwr.training.loading import load_model
+from psan_flwr.trained.loading import load_model
+from psan_flwr.trained.model import Model
 
 _THRESHOLDS = (0.0, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 

@@ -15,7 +15,7 @@ from psan_flwr.data.manifest_rows import open_manifest
 from psan_flwr.data.recording import Recording
 from psan_flwr.errors import DataError, SettingsError
 from psan_flwr.model import model_file
-from psan_flwr.model.model import Model, Prediction
+from psan_flwr.model.classifier import Prediction
 from psan_flwr.recipes.registry import DEFAULT_RECIPE, open_recipe
 from psan_flwr.storage import file_lock
 from psan_flwr.teaching.correction import corrected
@@ -24,7 +24,8 @@ from psan_flwr.teaching.from_neighbours import label_by_neighbours
 from psan_flwr.teaching.material import Material, read_material
 from psan_flwr.teaching.saving import replace_model
 from psan_flwr.text import spelled_as
-from psan_flwr.training.loading import load_model
+from psan_flwr.trained.loading import load_model
+from psan_flwr.trained.model import Model
 
 
 def model_and_material(options: Namespace) -> tuple[Model | None, Material]:

@@ -12,7 +12,7 @@ from psan_flwr.csi.capture import Real
 from psan_flwr.csi.packets import Block
 from psan_flwr.errors import CaptureError
 from psan_flwr.live.movement_level import Levels, Reading
-from psan_flwr.model.model import Model
+from psan_flwr.model.classifier import Classifier
 
 _WINDOW = 1.3  # times the span of a spectrogram
 _HOPS, _SHORTEST_HOP = 7, 0.25  # in a window; seconds
@@ -35,7 +35,7 @@ class ActivityChange(NamedTuple):
 class ActivityTracker:
     """Follows one link's packets. A still room has no activity, whatever the model would say."""
 
-    def __init__(self, model: Model, meter: Levels | None = None) -> None:
+    def __init__(self, model: Classifier, meter: Levels | None = None) -> None:
         self.model, self._meter = model, meter or Levels()
         self.activity: str | None = None
         self.tolerance = 1.0
@@ -52,7 +52,7 @@ class ActivityTracker:
     def _hop(self) -> float:
         return max(_SHORTEST_HOP, 2 * self._half / _HOPS)
 
-    def take_up(self, model: Model) -> None:
+    def take_up(self, model: Classifier) -> None:
         """Go on with this model, which may have other classes."""
         self.model = model
         self._answers.clear()

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from psan_flwr.errors import SettingsError
-from psan_flwr.model.model import Model
+from psan_flwr.model.classifier import Classifier
 from psan_flwr.model.novelty import WAKE_LENIENCY
 from psan_flwr.text import spelled_as
 
@@ -58,7 +58,7 @@ class Gate:
     """Takes the label off events that are too unsure, too soon after the last, or not woken for."""
 
     def __init__(
-        self, threshold: float, cooldown: float, wake: str | None, models: Sequence[Model]
+        self, threshold: float, cooldown: float, wake: str | None, models: Sequence[Classifier]
     ) -> None:
         if not (0 <= threshold <= 1 and 0 <= cooldown < math.inf):
             raise SettingsError("threshold is from 0 to 1, and cooldown is 0 seconds or more.")

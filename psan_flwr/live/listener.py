@@ -17,7 +17,7 @@ from psan_flwr.live.segmenter import Segment, Segmenter
 from psan_flwr.live.sources import StreamSource
 from psan_flwr.live.stream import Stream
 from psan_flwr.log import WarnOnce
-from psan_flwr.model.model import Model, Prediction
+from psan_flwr.model.classifier import Classifier, Prediction
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Verdict:
 class Judge:
     """Cuts one link's packets into movements, and has a model name them."""
 
-    def __init__(self, model: Model, warnings: WarnOnce, tolerance: float = 1.0) -> None:
+    def __init__(self, model: Classifier, warnings: WarnOnce, tolerance: float = 1.0) -> None:
         if not tolerance > 0:
             raise SettingsError(
                 "tolerance is above 0. Higher gives more labels, and more false ones."
@@ -45,7 +45,7 @@ class Judge:
         self.segmenter = Segmenter(model.usual_seconds, warnings)
         self.take_up(model)
 
-    def take_up(self, model: Model) -> None:
+    def take_up(self, model: Classifier) -> None:
         """Go on with this model."""
         self.model, self.segmenter.seconds = model, model.usual_seconds
         self.segmenter.lowest_rate = model.recipe.lowest_rate(model.spec)
@@ -118,7 +118,7 @@ class Listener:
 
     def __init__(
         self,
-        model: Model,
+        model: Classifier,
         *,
         threshold: float = 0.0,
         cooldown: float = 0.0,
@@ -172,7 +172,9 @@ class Listener:
         return [self._gate(self._judge.judge(segment).event) for segment in segments]
 
 
-def listen(model: Model, source: StreamSource, gate: Gate, tolerance: float) -> Iterator[Event]:
+def listen(
+    model: Classifier, source: StreamSource, gate: Gate, tolerance: float
+) -> Iterator[Event]:
     """Yield an event for each movement in a source."""
     with Stream(source) as stream:
         judge = Judge(model, stream.warnings, tolerance * gate.leniency)

@@ -1,12 +1,11 @@
-"""One receiver's gesture model."""
+"""One receiver's gesture classifier, which predicts in NumPy."""
 
 import math
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
-from os import fspath
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,11 +27,6 @@ from psan_flwr.recipes.pipeline import Pipeline
 from psan_flwr.recipes.registry import RECIPES
 from psan_flwr.recipes.scale import Scale
 from psan_flwr.storage import Arrays
-
-if TYPE_CHECKING:
-    from torch import nn
-
-    from psan_flwr.live.events import Event
 
 Readable = Capture | AnyPath | Real
 """A capture or its file or, for a model of `dataset="arrays"`, a sample or its .npy file."""
@@ -66,16 +60,8 @@ class Prediction:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Model:
-    """A gesture model, as `load_model`, `run` and `teach` give it.
-
-    Attributes
-    ----------
-    receiver : str
-        The receiver that it was made for.
-    classes : tuple of str
-        The names of its gestures. Its other attributes are internal.
-    """
+class Classifier:
+    """A network with its weights, classes and features. `trained.model.Model` adds the rest."""
 
     receiver: str
     classes: tuple[str, ...]
@@ -132,74 +118,6 @@ class Model:
         for warning in warnings:
             LOG.warning("%s %s", _called(capture), warning)
         return Prediction(self.stated(self.outputs(features[None]).logits[0]), warnings), features
-
-    def listen(
-        self,
-        source: AnyPath,
-        *,
-        follow: bool = False,
-        sender: str | None = None,
-        baud: int = 921_600,
-        threshold: float = 0.0,
-        cooldown: float = 0.0,
-        tolerance: float = 1.0,
-        wake: str | None = None,
-    ) -> Iterator["Event"]:
-        """Yield an event for each movement, soon after it ends. Troubles are logged once each.
-
-        Parameters
-        ----------
-        source : str or path
-            A file, a FIFO, "-" for standard input, a serial port, "udp://HOST:PORT" or
-            "tcp://HOST:PORT".
-        follow : bool
-            At the end of a file or FIFO, wait for more.
-        sender : str, optional
-            The MAC address whose packets are used. By default it is the commonest.
-        baud : int
-            A serial port's speed.
-        threshold, cooldown, tolerance, wake
-            As for `Listener`.
-
-        Returns
-        -------
-        iterator of Event
-            It ends with the source.
-        """
-        from psan_flwr.live import events, listener, sources  # only listening needs the ports
-
-        stream = sources.StreamSource(fspath(source), follow, sender, baud, waits=True)
-        return listener.listen(
-            self, stream, events.Gate(threshold, cooldown, wake, [self]), tolerance
-        )
-
-    def to_torch(self) -> "nn.Module":
-        """Return the network with its weights, as a new PyTorch module in evaluation mode.
-
-        Returns
-        -------
-        torch.nn.Module
-            From a batch of `features` to logits, in the order of `classes`. Their softmax is what
-            `predict` gives.
-        """
-        from psan_flwr.training import export  # predicting needs no torch
-
-        return export.to_torch(self)
-
-    def export_onnx(self, path: AnyPath) -> None:
-        """Write the network as an ONNX file. This needs the extra `onnx`.
-
-        Its input "features" is a batch of what `features` returns, and its output "probabilities"
-        is what `predict` gives. The metadata "classes" lists the class names as JSON.
-
-        Returns
-        -------
-        None
-            An error leaves any old file as it was.
-        """
-        from psan_flwr.training import export
-
-        export.export_onnx(self, Path(path).expanduser())
 
     def save(self, path: AnyPath) -> None:
         """Write the model as a safetensors file, whole or not at all.
@@ -282,7 +200,7 @@ class Model:
         parts = self.recipe.descriptors(self.scale(features), outputs.embeddings)
         return Descriptors(*parts, outputs.logits)
 
-    def rejecting(self, features: Real) -> "Model":
+    def rejecting(self, features: Real) -> Self:
         """Return a model that gives no label to movements like these. It needs no training."""
         if self.detector is None or not len(features):
             return self

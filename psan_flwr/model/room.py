@@ -10,13 +10,13 @@ from psan_flwr.csi.capture import Capture, Real
 from psan_flwr.csi.reading import AnyPath
 from psan_flwr.errors import CaptureError, ModelError, SettingsError
 from psan_flwr.log import LOG
-from psan_flwr.model.model import Model, Prediction
+from psan_flwr.model.classifier import Classifier, Prediction
 from psan_flwr.text import spelled_as
 
 _FLOOR = -10.0  # of a log-probability, so that no one receiver has a veto
 
 
-def shared_classes(models: Sequence[Model]) -> list[str]:
+def shared_classes(models: Sequence[Classifier]) -> list[str]:
     """Give the classes that all models know, and name those that only some do."""
     shared = [n for n in models[0].classes if all(spelled_as(n, m.classes) for m in models)]
     if len(shared) < 2:
@@ -44,7 +44,7 @@ def pooled_by_name(answers: Sequence[dict[str, float]], classes: Sequence[str]) 
     return dict(zip(classes, pooled(totals, len(answers)).tolist(), strict=True))
 
 
-def predict_room(models: Sequence[Model], captures: Sequence[Capture | AnyPath]) -> Prediction:
+def predict_room(models: Sequence[Classifier], captures: Sequence[Capture | AnyPath]) -> Prediction:
     """Give one answer from each receiver's model and its capture of the same performance.
 
     An unusable capture is left out with a warning, unless all are.

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from psan_flwr.csi.capture import Real
-from psan_flwr.model.model import Model
+from psan_flwr.model.classifier import Classifier
 from psan_flwr.model.novelty import TOLERANCES, WAKE_LENIENCY
 
 PAUSE = 3.0
@@ -26,7 +26,7 @@ class Answer(NamedTuple):
     tolerance_needed: float
 
 
-def answers(model: Model, features: Real, truths: Sequence[str]) -> list[Answer]:
+def answers(model: Classifier, features: Real, truths: Sequence[str]) -> list[Answer]:
     """Ask a model about movements (captures, ...) whose true labels are known."""
     predicted = np.array(model.classes)[model.log_probabilities(features).argmax(axis=1)]
     return [

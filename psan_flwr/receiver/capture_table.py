@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from psan_flwr.model.model import Model
 from psan_flwr.receiver.receiver import Receiver
 from psan_flwr.storage import write_file
 from psan_flwr.text import as_cell, as_file_stem
+from psan_flwr.trained.model import Model
 
 
 def write_capture_table(

@@ -8,7 +8,6 @@ import numpy as np
 from psan_flwr.csi.capture import Real
 from psan_flwr.data.recording import movement_ids
 from psan_flwr.model.examples import FROM_NEIGHBOURS, Demonstration
-from psan_flwr.model.model import Model
 from psan_flwr.receiver.local_data import Part
 from psan_flwr.receiver.receiver import Receiver
 from psan_flwr.seeds import seeded
@@ -16,6 +15,7 @@ from psan_flwr.teaching import neighbours
 from psan_flwr.teaching.fine_tuning import MOST_CAPTURES, FineTuning
 from psan_flwr.teaching.neighbours import UNLABELLED, Integers, Votes
 from psan_flwr.teaching.references import with_detector
+from psan_flwr.trained.model import Model
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,6 @@ from psan_flwr.data.recording import Recording, movement_ids
 from psan_flwr.errors import DataError, ModelError
 from psan_flwr.model import model_file, scoring
 from psan_flwr.model.examples import Batch, Demonstration, Examples, is_among, mapped
-from psan_flwr.model.model import Model
 from psan_flwr.receiver.local_data import LocalData, Part
 from psan_flwr.receiver.task import Task
 from psan_flwr.recipes.arrays import ARRAY_RADIO
@@ -33,9 +32,10 @@ from psan_flwr.teaching.label_propagation import nearby_pseudo_labels
 from psan_flwr.teaching.neighbours import Votes, room_answer
 from psan_flwr.teaching.references import ENOUGH_LABELS, Recut, no_recut, recutter, with_detector
 from psan_flwr.text import spelled_as
+from psan_flwr.trained.loading import reload_model
+from psan_flwr.trained.model import Model
 from psan_flwr.training import modules, sgd
 from psan_flwr.training.devices import select_device
-from psan_flwr.training.loading import reload_model
 from psan_flwr.training.local import Local
 
 _DIVERGED_LOSS = 30.0  # a round's mean, in nats: guessing among 20 classes costs 3

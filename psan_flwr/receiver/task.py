@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 from psan_flwr.csi.capture import Real
 from psan_flwr.csi.timing import Radio
-from psan_flwr.model.model import Model
 from psan_flwr.model.network import Network
 from psan_flwr.receiver.local_data import Selection
 from psan_flwr.recipes.scale import Scale
 from psan_flwr.recipes.semantics import Parts
+from psan_flwr.trained.model import Model
 from psan_flwr.training.settings import Sgd
 
 

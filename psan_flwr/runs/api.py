@@ -19,7 +19,6 @@ from psan_flwr.errors import SettingsError
 from psan_flwr.log import LOG, filtered
 from psan_flwr.methods.method import Method
 from psan_flwr.methods.registry import USUAL_METHODS, open_method
-from psan_flwr.model.model import Model
 from psan_flwr.model.model_file import model_path
 from psan_flwr.recipes.registry import RECIPES
 from psan_flwr.report import files, statistics
@@ -28,7 +27,8 @@ from psan_flwr.report.text import cautions
 from psan_flwr.runs.feature_map import write_feature_map
 from psan_flwr.runs.study import Study, run_study
 from psan_flwr.text import items
-from psan_flwr.training.loading import load_model
+from psan_flwr.trained.loading import load_model
+from psan_flwr.trained.model import Model
 from psan_flwr.user_code import OWN_CODE_KEYS, is_own, name_of, providing
 
 

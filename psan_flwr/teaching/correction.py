@@ -8,10 +8,10 @@ import numpy as np
 from psan_flwr.csi.capture import Real
 from psan_flwr.errors import DataError
 from psan_flwr.model.examples import stacked
-from psan_flwr.model.model import Model
 from psan_flwr.teaching.material import Material
 from psan_flwr.teaching.references import ENOUGH_LABELS
 from psan_flwr.text import spelled_as
+from psan_flwr.trained.model import Model
 
 _CHANCE = 2  # captures, which any retraining may change
 _CLEARLY = 0.1  # of the captures

@@ -7,9 +7,9 @@ import numpy as np
 
 from psan_flwr.csi.capture import Real
 from psan_flwr.model.examples import FROM_NEIGHBOURS, Demonstration, is_among, stacked
-from psan_flwr.model.model import Model
 from psan_flwr.model.network import as_arrays
 from psan_flwr.text import spelled_as
+from psan_flwr.trained.model import Model
 
 
 def with_demonstrations(

@@ -10,7 +10,6 @@ from threadpoolctl import threadpool_limits
 
 from psan_flwr.csi.capture import Real
 from psan_flwr.model.examples import FROM_NEIGHBOURS, stacked
-from psan_flwr.model.model import Model
 from psan_flwr.teaching import confidence
 from psan_flwr.teaching.label_propagation import (
     CONFIDENT,
@@ -19,6 +18,7 @@ from psan_flwr.teaching.label_propagation import (
     worth_labelling,
 )
 from psan_flwr.teaching.references import ENOUGH_LABELS, Recut, no_recut, with_detector
+from psan_flwr.trained.model import Model
 from psan_flwr.training.devices import Device
 from psan_flwr.training.fine_tuning_steps import fine_tuned
 

@@ -16,7 +16,6 @@ from psan_flwr.errors import DataError, SettingsError
 from psan_flwr.log import LOG
 from psan_flwr.model import trade_off
 from psan_flwr.model.examples import FROM_NEIGHBOURS, is_among
-from psan_flwr.model.model import Model
 from psan_flwr.recipes.pipeline import Builder
 from psan_flwr.recipes.registry import DEFAULT_RECIPE, AnyRecipe, open_recipe
 from psan_flwr.seeds import seeded
@@ -26,8 +25,9 @@ from psan_flwr.teaching.fine_tuning import FineTuning
 from psan_flwr.teaching.from_neighbours import label_by_neighbours
 from psan_flwr.teaching.material import Material, read_material
 from psan_flwr.text import spelled_as
+from psan_flwr.trained.loading import open_network
+from psan_flwr.trained.model import Model
 from psan_flwr.training.devices import select_device
-from psan_flwr.training.loading import open_network
 
 _RECOGNISED = 0.75  # of new demonstrations: a model that recognises fewer is outdated
 

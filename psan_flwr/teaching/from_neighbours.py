@@ -21,12 +21,12 @@ from psan_flwr.data.recording import Catalog, Recording, movement_id, movement_i
 from psan_flwr.errors import DataError, NeighbourError, SettingsError
 from psan_flwr.log import LOG
 from psan_flwr.model.examples import stacked
-from psan_flwr.model.model import Model
 from psan_flwr.recipes.pipeline import Pipeline
 from psan_flwr.teaching.fine_tuning import MOST_CAPTURES
 from psan_flwr.teaching.material import Material, material_of, radio_of, read_material
 from psan_flwr.teaching.neighbours import UNLABELLED, Votes, agrees, cast_votes, pseudo_label
 from psan_flwr.text import spelled_as
+from psan_flwr.trained.model import Model
 
 _MOST_MOVEMENTS = 2000  # the newest shared ones, which a neighbour predicts
 _FEWEST_OTHERS = 4  # rejected movements that make a class. Fewer are probably missed gestures

@@ -15,11 +15,11 @@ from psan_flwr.data.splits import shuffled
 from psan_flwr.errors import CaptureError, DataError
 from psan_flwr.log import LOG
 from psan_flwr.model.examples import FROM_NEIGHBOURS, Demonstration, stacked
-from psan_flwr.model.model import Model
 from psan_flwr.recipes.pipeline import Pipeline
 from psan_flwr.seeds import stable_hash
 from psan_flwr.teaching.fine_tuning import MOST_CAPTURES
 from psan_flwr.teaching.references import Recut, as_streamed, recutter
+from psan_flwr.trained.model import Model
 
 _SURVEYED = 60  # captures, enough to tell the slowest rate that a link usually has
 

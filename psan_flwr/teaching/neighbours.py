@@ -10,12 +10,12 @@ from scipy.special import expit, log_softmax
 from threadpoolctl import threadpool_limits
 
 from psan_flwr.csi.capture import Real
-from psan_flwr.model.model import Model
 from psan_flwr.model.room import as_votes, pooled
 from psan_flwr.seeds import seeded
 from psan_flwr.storage import Arrays
 from psan_flwr.teaching.fine_tuning import MOST_CAPTURES, propagate
 from psan_flwr.teaching.label_propagation import propagate_labels
+from psan_flwr.trained.model import Model
 
 Integers = NDArray[np.int64]
 

@@ -18,10 +18,10 @@ from psan_flwr.errors import CaptureError
 from psan_flwr.live.segmenter import Segmenter
 from psan_flwr.log import WarnOnce, filtered
 from psan_flwr.model.examples import stacked
-from psan_flwr.model.model import Model
 from psan_flwr.model.novelty import NoveltyDetector
 from psan_flwr.recipes.arrays import ARRAY_RADIO
 from psan_flwr.recipes.pipeline import Pipeline
+from psan_flwr.trained.model import Model
 
 ENOUGH_LABELS = 3
 """Of each gesture, to do without unlabelled captures, which may be everyday movements."""

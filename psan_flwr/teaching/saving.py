@@ -11,14 +11,14 @@ from psan_flwr.csi.doppler import FeatureSpec
 from psan_flwr.errors import ModelError
 from psan_flwr.log import LOG
 from psan_flwr.model import model_file
-from psan_flwr.model.model import Model
 from psan_flwr.seeds import seeded
 from psan_flwr.storage import write_file
 from psan_flwr.teaching.demonstrations import with_demonstrations
 from psan_flwr.teaching.fine_tuning import teach
 from psan_flwr.teaching.references import Recut
+from psan_flwr.trained.loading import demonstrations_in
+from psan_flwr.trained.model import Model
 from psan_flwr.training.devices import Device
-from psan_flwr.training.loading import demonstrations_in
 
 
 def keep(model: Model, folder: Path, unlabelled: Real, device: Device, recut: Recut) -> None:

@@ -17,7 +17,6 @@ from psan_flwr.errors import DataError
 from psan_flwr.log import LOG, filtered
 from psan_flwr.model import scoring, trade_off
 from psan_flwr.model.examples import stacked
-from psan_flwr.model.model import Model
 from psan_flwr.recipes.pipeline import Builder
 from psan_flwr.recipes.registry import RECIPES
 from psan_flwr.recipes.still_room import STILL_ROOM, ridge_weights
@@ -26,6 +25,7 @@ from psan_flwr.teaching.folder import teach_material
 from psan_flwr.teaching.label_propagation import left_out_labels
 from psan_flwr.teaching.material import Material
 from psan_flwr.text import spelled_as
+from psan_flwr.trained.model import Model
 
 _MOST_FOLDS, _FOLDS_IN_ONE_SESSION = 8, 5
 _MOST_LEFT_OUT = 3  # classes, each of which costs a lesson

@@ -15,13 +15,13 @@ from psan_flwr.log import LOG
 from psan_flwr.model import model_file
 from psan_flwr.model.cnn import Cnn
 from psan_flwr.model.examples import Demonstration
-from psan_flwr.model.model import Model
 from psan_flwr.model.network import NETWORKS, Network
 from psan_flwr.model.novelty import Descriptors, NoveltyDetector
 from psan_flwr.recipes.arrays import ARRAYS, ArrayPipeline
 from psan_flwr.recipes.pipeline import Builder, Pipeline
 from psan_flwr.recipes.registry import RECIPES, AnyRecipe, open_recipe
 from psan_flwr.recipes.scale import Scale
+from psan_flwr.trained.model import Model
 
 _ROUNDING = 0.01  # of the logits: another processor's differ by less
 _OF_THE_RECIPE = "recipe"  # what files call the network that a user's recipe brings

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from psan_flwr.errors import ModelError
-from psan_flwr.model.model import Model
+from psan_flwr.model.classifier import Classifier
 from psan_flwr.storage import write_file
 from psan_flwr.training import modules
 
@@ -28,7 +28,7 @@ class Temperature(nn.Module):
         return logits / self.temperature
 
 
-def to_torch(model: Model) -> nn.Module:
+def to_torch(model: Classifier) -> nn.Module:
     """Return a new module in evaluation mode, whose softmax is what `model.predict` gives."""
     module = modules.trainable(model.network, model.weights, torch.device("cpu"))
     if model.temperature != 1:
@@ -39,7 +39,7 @@ def to_torch(model: Model) -> nn.Module:
     return module.eval()
 
 
-def export_onnx(model: Model, path: Path) -> None:
+def export_onnx(model: Classifier, path: Path) -> None:
     """Write a graph from "features" to "probabilities", with the class names as metadata."""
     if not (find_spec("onnx") and find_spec("onnxscript")):
         raise ModelError(

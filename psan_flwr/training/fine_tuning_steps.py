@@ -5,8 +5,8 @@ import torch
 from torch.nn import functional
 
 from psan_flwr.csi.capture import Real
+from psan_flwr.model.classifier import Classifier
 from psan_flwr.model.cnn import Cnn
-from psan_flwr.model.model import Model
 from psan_flwr.training import modules
 from psan_flwr.training.batched_cnn import StackOfOne
 from psan_flwr.training.devices import repeatable
@@ -18,7 +18,7 @@ _LONGEST_GRADIENT = 5.0  # longer ones are cut to this norm
 
 
 def fine_tuned(
-    model: Model,
+    model: Classifier,
     inputs: Real,
     targets: Real,
     classes: list[int],

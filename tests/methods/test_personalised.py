@@ -16,7 +16,7 @@ from psan_flwr.federation.checkpoint import load_checkpoint
 from psan_flwr.methods.registry import METHODS
 from psan_flwr.model.network import as_arrays
 from psan_flwr.seeds import seeded
-from psan_flwr.training.loading import open_network
+from psan_flwr.trained.loading import open_network
 from psan_flwr.training.modules import weights_of
 from tests.support.places import ROOT
 from tests.support.receivers import receiver_at

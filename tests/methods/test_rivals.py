@@ -13,7 +13,7 @@ import psan_flwr
 from psan_flwr.algorithm.context import information
 from psan_flwr.methods import shot
 from psan_flwr.seeds import seeded
-from psan_flwr.training.loading import open_network
+from psan_flwr.trained.loading import open_network
 from tests.support.receivers import receiver_at
 from tests.support.runs import config
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from psan_flwr.recipes.registry import RECIPES
-from psan_flwr.training.loading import open_network
+from psan_flwr.trained.loading import open_network
 from tests.support.captures import write_manifest_folder
 from tests.support.receivers import receiver_at
 
