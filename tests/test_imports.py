@@ -81,7 +81,8 @@ def test_imports_run_one_way(folder):
             {"torch", "ray", "flwr", "pandas"},
         ),
         (
-            "import psan_flwr.cli.main as m; m.build_parser().print_help()",
+            "import psan_flwr.cli.main as m; import contextlib\n"
+            "with contextlib.suppress(SystemExit): m.main(['--help'])",
             {"torch", "flwr", "numpy"},
         ),
         ("import server_app", {"torch"}),

@@ -107,7 +107,7 @@ def test_the_small_installation_predicts_scores_and_listens(site, toy_run, toy_d
     assert "Verdict" in call(path, *psan, "check", "stream.dat")
     assert "moving" in call(path, *psan, "motion", "stream.dat")
     assert "-> wave" in call(path, *psan, "label", "new", "--last", "wave")
-    with pytest.raises(AssertionError, match="which the full installation has"):
+    with pytest.raises(AssertionError, match="needs the full installation"):
         call(path, *psan, "run")
 
 

@@ -8,21 +8,53 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from psan_flwr.cli.command import (
+    argument,
+    as_path,
+    command,
+)
 from psan_flwr.cli.config import read_config
 from psan_flwr.deploy.diagnosis import Finding, diagnose
 from psan_flwr.deploy.supernode import SuperNode
 from psan_flwr.errors import DeployError, PSANError
 
+_CONNECTION = (
+    argument("--server", "the server's HOST:PORT", required=True),
+    argument(
+        "--authority", "the certificate that signed the server's", type=as_path, required=True
+    ),
+    argument("--key", "the receiver's private key", type=as_path, required=True),
+)
 
+
+@command(
+    *_CONNECTION,
+    argument("--node-config", "the node's config, as 'key=value'", action="append", default=[]),
+    argument(
+        "--pulse", "a file that is touched while the server answers", type=as_path, required=True
+    ),
+)
 def node(options: Namespace) -> None:
-    """Take part in the server's runs, until a signal comes."""
+    """Take part in the server's runs until the process is stopped."""
     config: dict[str, Any] = read_config(options.node_config)
     with suppress(KeyboardInterrupt):
         SuperNode(options.server, options.authority, options.key, config, options.pulse).run()
 
 
+@command(
+    *_CONNECTION,
+    argument("--name", "the receiver's name"),
+    argument("--data", "its data folder", type=as_path),
+    argument(
+        "--dataset",
+        "the kind of data (default: manifest)",
+        choices=["manifest", "widar3"],
+        default="manifest",
+    ),
+    argument("--listen-flags", "the flags that its `psan listen` gets", default=""),
+)
 def check(options: Namespace) -> None:
-    """Name what keeps this receiver from taking part, and fail if anything does."""
+    """Diagnose this receiver's connection, key and data, and fail if any is wrong."""
     findings = [diagnose(options.server, options.authority, options.key)]
     if not findings[0]:
         print("ok: address, certificate, clock and key")

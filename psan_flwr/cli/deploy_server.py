@@ -5,12 +5,21 @@ import re
 from argparse import Namespace
 from collections.abc import Collection
 from dataclasses import asdict
+from pathlib import Path
 
 import httpx
 
 from psan_flwr.app.handshake import check_deployable
 from psan_flwr.app.run_folder import dated_folder, resuming_command
 from psan_flwr.app.settings import DEFAULTS, parse_settings
+from psan_flwr.cli.command import (
+    CONFIG,
+    JSON,
+    argument,
+    as_path,
+    command,
+    positive_integer,
+)
 from psan_flwr.cli.config import read_config
 from psan_flwr.deploy.revoked import note_revoked
 from psan_flwr.deploy.superlink import RunState, SuperLink, connected
@@ -26,14 +35,41 @@ _STOP = "docker compose run --rm deploy stop"
 # Flower logs one after our last line.
 _EMPTY_RECORD = re.compile(r"^\S*INFO \S*: *\n", re.MULTILINE)
 
+_CONNECTION = (
+    argument(
+        "--superlink",
+        "the SuperLink's HOST:PORT (default: superlink:8000)",
+        default="superlink:8000",
+    ),
+    argument(
+        "--authority",
+        "the certificate that signed the server's (default: /keys/ca.crt)",
+        type=as_path,
+        default=Path("/keys/ca.crt"),
+    ),
+)
+_PUBLIC_KEYS = argument("public_keys", "a folder of NAME.pub files", type=as_path)
+_RUN = argument("run", "the run's ID (default: the latest)", nargs="?", type=positive_integer)
 
+
+@command(_PUBLIC_KEYS, *_CONNECTION)
 def register(options: Namespace) -> None:
-    """Register the receivers' keys."""
+    """Register the receivers' keys with the SuperLink."""
     _register(options, [])
 
 
+@command(
+    argument("names", "a receiver", nargs="+", metavar="name"),
+    argument(
+        "--public-keys",
+        "the folder of NAME.pub files (default: /node-keys)",
+        type=as_path,
+        default=Path("/node-keys"),
+    ),
+    *_CONNECTION,
+)
 def revoke(options: Namespace) -> None:
-    """Shut receivers' keys out for good."""
+    """Revoke receivers' keys permanently."""
     _register(options, [name for given in options.names for name in items(given)])
 
 
@@ -51,8 +87,14 @@ def _register(options: Namespace, revoked: Collection[str]) -> None:
         link.register(options.public_keys, revoked)
 
 
+@command(
+    _PUBLIC_KEYS,
+    CONFIG,
+    argument("--app", "the folder of the Flower app", type=as_path, required=True),
+    *_CONNECTION,
+)
 def submit(options: Namespace) -> None:
-    """Start a run that waits for every registered receiver, and follow it to its end."""
+    """Start a run that waits for every registered receiver, and follow its log to the end."""
     config = read_config(options.config)
     if is_own(config.get("method")):  # which only the app can import, and so check the params of
         parse_settings(
@@ -82,8 +124,9 @@ def submit(options: Namespace) -> None:
             raise
 
 
+@command(JSON, *_CONNECTION)
 def status(options: Namespace) -> None:
-    """Show each receiver and each run."""
+    """List the receivers, whether they are online, and the runs."""
     with connected(options.superlink, options.authority) as link:
         receivers, runs = link.receivers(), link.runs()
     if options.json:
@@ -98,8 +141,9 @@ def status(options: Namespace) -> None:
         print(f"  {run.id:<20} {run.status:<16} from {run.submitted[:19]} UTC  {run.output_dir}")
 
 
+@command(_RUN, *_CONNECTION)
 def stop(options: Namespace) -> None:
-    """End a run, so that it can be resumed."""
+    """Stop a run, so that it can be resumed."""
     with connected(options.superlink, options.authority) as link:
         runs = [_chosen(link, options.run)] if options.run else link.runs()
         if not any(run.is_active for run in runs):
@@ -107,6 +151,7 @@ def stop(options: Namespace) -> None:
         _stop(link, [run for run in runs if run.is_active])
 
 
+@command(_RUN, *_CONNECTION)
 def logs(options: Namespace) -> None:
     """Follow a run's log. Leaving it doesn't end the run."""
     with connected(options.superlink, options.authority) as link:

@@ -1,14 +1,33 @@
 """`psan deploy init` and `psan deploy keys`."""
 
 from argparse import Namespace
+from pathlib import Path
 
+from psan_flwr.cli.command import (
+    argument,
+    as_path,
+    command,
+)
 from psan_flwr.data.catalog import DataSpec, open_catalog
 from psan_flwr.deploy import folders
 from psan_flwr.text import items
 
 
+@command(
+    argument(
+        "folder",
+        "where to write them (default: deployment)",
+        nargs="?",
+        type=as_path,
+        default=Path("deployment"),
+    ),
+    argument("--server", "the server's HOST or HOST:PORT, as the receivers reach it"),
+    argument("--receivers", "the receivers to add, separated by commas", default=""),
+    argument("--dataset", "the kind of data (default: manifest)", choices=["manifest", "widar3"]),
+    example="psan deploy init --server psan.example.org --receivers kitchen,hall,study",
+)
 def init(options: Namespace) -> None:
-    """Write a deployment's folders."""
+    """Write or refresh a folder for the server and one for each receiver."""
     names = items(options.receivers)
     server, *receivers = folders.write_deployment(
         options.folder, options.server, names, options.dataset
@@ -26,8 +45,13 @@ def init(options: Namespace) -> None:
     )
 
 
+@command(
+    argument("server_folder", "for the server's certificate and key", type=as_path),
+    argument("node_folder", "for the receivers' public keys", type=as_path),
+    argument("private_folder", "holds a volume for each receiver's private key", type=as_path),
+)
 def keys(options: Namespace) -> None:
-    """Make keys for the simulated receivers."""
+    """Make the keys for the one-machine compose file."""
     receivers = list(open_catalog(DataSpec("simulated")).receivers)
     folders.write_one_machine_keys(
         options.server_folder, options.node_folder, options.private_folder, receivers

@@ -4,6 +4,13 @@ from argparse import Namespace
 from collections import Counter
 from pathlib import Path
 
+from psan_flwr.cli.command import (
+    CONFIG,
+    PACKET_RATE,
+    argument,
+    as_path,
+    command,
+)
 from psan_flwr.csi import timing
 from psan_flwr.csi.capture import Real
 from psan_flwr.csi.cleaning import Channel
@@ -22,8 +29,21 @@ from psan_flwr.user_code import is_own
 _MOST_NAMED = 30  # values of a column
 
 
+@command(
+    argument("path", "a capture, a data folder or a model file", type=as_path),
+    CONFIG,
+    argument(
+        "--plot",
+        "draw the capture, or a folder's captures by class",
+        nargs="?",
+        const="",
+        metavar="FILE",
+    ),
+    PACKET_RATE,
+    example="psan inspect recordings --plot captures.png",
+)
 def inspect(options: Namespace) -> None:
-    """Describe a data folder, a model file or a capture."""
+    """Describe a capture, a data folder or a model file."""
     is_sheet = options.path.name == FILE_NAME and is_manifest(options.path)
     path = options.path.parent if is_sheet else options.path
     is_capture = not path.is_dir() and path.suffix != ".safetensors"
@@ -44,8 +64,25 @@ def inspect(options: Namespace) -> None:
         _model(path)
 
 
+@command(
+    argument("folder", "the folder of the captures", type=as_path),
+    argument(
+        "--pattern",
+        "what the paths mean (default: recognise CLASS/file, RECEIVER/CLASS/file and "
+        "RECEIVER/CLASS-01.dat, also under train and test)",
+        default="",
+    ),
+    argument(
+        "--receiver",
+        "a name for the receiver, or fields of the pattern, such as '{person}'",
+        default="",
+        metavar="NAME",
+    ),
+    PACKET_RATE,
+    example="psan manifest recordings --pattern '{label}_{person}_{room}/*.pcap'",
+)
 def manifest(options: Namespace) -> None:
-    """Write a manifest for a plain folder."""
+    """Write a manifest.csv for a folder of captures, and show how their paths were read."""
     listing = write_manifest(options.folder, options.pattern, options.receiver, options.packet_rate)
     for path, cause in listing.passed_over.items():
         LOG.warning("Passed over: %s %s", path, cause)

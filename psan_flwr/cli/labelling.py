@@ -5,14 +5,32 @@ from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
 
+from psan_flwr.cli.command import (
+    DATA_DIR,
+    argument,
+    command,
+    switch,
+)
 from psan_flwr.data.labelling import Relabelling, plan_labels, set_labels
 from psan_flwr.data.manifest_file import EVENT
 from psan_flwr.data.times import parse_times
 from psan_flwr.errors import DataError, SettingsError
 
+LABELS = (
+    DATA_DIR,
+    argument(
+        "words",
+        'pairs of a capture and its label; "" clears the label',
+        nargs="+",
+        metavar="CAPTURE LABEL",
+    ),
+    switch("--last", "in place of the first CAPTURE, use the last event that had a label"),
+)
 
+
+@command(*LABELS, example="psan label recordings hall/unlabelled-0002.npz wave")
 def label(options: Namespace) -> None:
-    """Set, change or clear captures' labels."""
+    """Set, change or clear the labels of captures in a manifest."""
     changes = planned(options)
     set_labels(options.data, {each.row.path: each.label for each in changes})
     print_changes(changes)

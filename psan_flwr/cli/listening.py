@@ -6,8 +6,25 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from psan_flwr.cli.board import Board
+from psan_flwr.cli.command import (
+    JSON,
+    USER_CODE,
+    argument,
+    as_path,
+    command,
+    positive_number,
+    switch,
+)
 from psan_flwr.cli.sensor import Sensor
-from psan_flwr.cli.streams import broker_of, drawn_on_exit
+from psan_flwr.cli.streams import (
+    MOTION,
+    MQTT,
+    READING,
+    RECORDING,
+    SOURCE_KINDS,
+    broker_of,
+    drawn_on_exit,
+)
 from psan_flwr.errors import SettingsError
 from psan_flwr.live.sources import StreamSource
 from psan_flwr.live.stream import Stream
@@ -15,8 +32,60 @@ from psan_flwr.log import LOG
 from psan_flwr.text import items
 
 
+@command(
+    argument(
+        "pairs",
+        f"each receiver's model and its source: {SOURCE_KINDS}",
+        nargs="+",
+        metavar="MODEL SOURCE",
+    ),
+    argument(
+        "--tolerance",
+        "higher values miss fewer gestures, and give more false events (default: 1)",
+        type=positive_number,
+        default=1.0,
+        metavar="T",
+    ),
+    argument("--wake", "label a gesture only if it comes right after this one", metavar="GESTURE"),
+    argument(
+        "--threshold",
+        "give no label below this probability (default: 0)",
+        type=float,
+        default=0.0,
+        metavar="P",
+    ),
+    argument(
+        "--cooldown",
+        "give no label for so many seconds after a gesture (default: 0)",
+        type=float,
+        default=0.0,
+        metavar="S",
+    ),
+    switch("--activities", "also report lasting activities, such as walking"),
+    switch("--motion", "also print motion, which MQTT always gets"),
+    *MOTION,
+    *MQTT,
+    argument("--name", "the sensor's name in MQTT (default: the receiver's name)"),
+    argument(
+        "--state",
+        "where to keep settings made in Home Assistant (default: beside the model)",
+        type=as_path,
+        metavar="FOLDER",
+    ),
+    argument(
+        "--record",
+        "also keep each movement as an unlabelled capture",
+        type=as_path,
+        metavar="DATA_DIR",
+    ),
+    *RECORDING,
+    *READING,
+    JSON,
+    *USER_CODE,
+    example="psan listen hall.safetensors /dev/ttyUSB0 --mqtt mqtt://USER@BROKER --wake wave",
+)
 def listen(options: Namespace) -> None:
-    """Print an event for each movement, until the streams end or a signal comes."""
+    """Recognise gestures in one or more streams, and report an event for each movement."""
     broker = broker_of(options)
     if options.keep_days and not options.record:
         LOG.warning("--keep-days has no effect without --record")

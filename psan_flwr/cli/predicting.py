@@ -12,6 +12,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from psan_flwr.cli.command import (
+    JSON,
+    MODEL,
+    PACKET_RATE,
+    USER_CODE,
+    argument,
+    as_path,
+    command,
+)
 from psan_flwr.cli.tables import print_columns, print_confusion, print_trade_off
 from psan_flwr.data import manifest
 from psan_flwr.data.digests import capture_id
@@ -31,6 +40,8 @@ from psan_flwr.trained.model import Model
 
 _THRESHOLDS = (0.0, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 
+_RECEIVER = argument("--receiver", "use only this receiver's rows of a manifest")
+
 
 class _Answer(NamedTuple):
     probabilities: list[float]
@@ -39,8 +50,19 @@ class _Answer(NamedTuple):
     heard: trade_off.Answer
 
 
+@command(
+    MODEL,
+    argument(
+        "captures", "a capture, a folder or a manifest", nargs="+", type=as_path, metavar="capture"
+    ),
+    PACKET_RATE,
+    _RECEIVER,
+    JSON,
+    *USER_CODE,
+    example="psan predict hall.safetensors push.dat",
+)
 def predict(options: Namespace) -> None:
-    """Name each capture's gesture. A bad capture fails the command, but not the other captures."""
+    """Recognise the gesture in each capture. An unusable one is reported, and the rest go on."""
     model = load_model(options.model, options.network, options.recipe)
     rows: list[dict[str, object]] = []
     listed = (each for given in options.captures for each in _captures(given, options.receiver))
@@ -81,8 +103,19 @@ def _captures(path: Path, receiver: str | None) -> list[tuple[Path, float]]:
     return [(path.joinpath(*parts), 0.0) for parts in below]
 
 
+@command(
+    argument(
+        "pairs",
+        "each receiver's model and its capture",
+        nargs="+",
+        type=as_path,
+        metavar="MODEL CAPTURE",
+    ),
+    JSON,
+    *USER_CODE,
+)
 def room(options: Namespace) -> None:
-    """Give one answer from several receivers' captures of one performance."""
+    """Combine several receivers' predictions for the same movement into one answer."""
     if len(options.pairs) % 2:
         raise SettingsError("Give each receiver's model and then its capture.")
     models = [load_model(path, options.network, options.recipe) for path in options.pairs[::2]]
@@ -91,8 +124,16 @@ def room(options: Namespace) -> None:
     print(json.dumps(_as_json(answer), indent=2) if options.json else text)
 
 
+@command(
+    MODEL,
+    argument("data", "a folder with a manifest, or a stream without gestures", type=as_path),
+    _RECEIVER,
+    JSON,
+    *USER_CODE,
+    example="psan score hall.safetensors test-recordings",
+)
 def score(options: Namespace) -> None:
-    """Give a model's accuracy and confusion on a manifest's labelled rows, or its false events."""
+    """Measure a model's accuracy on labelled captures, or its false events on a stream."""
     model = load_model(options.model, options.network, options.recipe)
     if not (options.data.is_dir() or manifest.is_manifest(options.data)):
         _score_stream(model, options)
@@ -226,6 +267,7 @@ def _answers(model: Model, receiver: str, recordings: list[Recording]) -> list[_
     return rows
 
 
+@command(MODEL, argument("file", "the file to write, such as hall.onnx", type=as_path), *USER_CODE)
 def export(options: Namespace) -> None:
     """Write a model's network as an ONNX file."""
     if options.file.suffix.lower() != ".onnx":  # so that no model or capture is overwritten

@@ -8,7 +8,21 @@ from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
-from psan_flwr.cli.streams import FULL, drawn_on_exit, say
+from psan_flwr.cli.command import (
+    argument,
+    as_path,
+    command,
+    limited_count,
+    positive_number,
+)
+from psan_flwr.cli.streams import (
+    FULL,
+    READING,
+    RECORDING,
+    SOURCE,
+    drawn_on_exit,
+    say,
+)
 from psan_flwr.data.manifest_file import FILE_NAME, tidy
 from psan_flwr.data.recorder import Recorder
 from psan_flwr.errors import SettingsError, StreamError
@@ -24,8 +38,28 @@ _GETTING_READY = 3.0  # seconds for a person to leave the keyboard and stand sti
 Labelled = Iterator[tuple[Segment, str]]
 
 
+@command(
+    SOURCE,
+    argument("data", "the folder to record into", type=as_path, metavar="data_dir"),
+    argument("--receiver", "the receiver's name", required=True, metavar="NAME"),
+    argument("--labels", "prompt for these gestures, separated by commas"),
+    argument(
+        "--repetitions", "how often to prompt for each (default: 1)", type=limited_count, default=1
+    ),
+    argument(
+        "--seconds", "the length of a capture (default: 3)", type=positive_number, default=3.0
+    ),
+    argument(
+        "--start",
+        "when a finished file began, in ISO 8601 (default: estimated from the file)",
+        metavar="TIME",
+    ),
+    *RECORDING,
+    *READING,
+    example="psan record /dev/ttyUSB0 recordings --receiver hall --labels push,wave,other",
+)
 def record(options: Namespace) -> None:
-    """Cut a stream into captures, and add them to the manifest."""
+    """Cut a stream into one capture for each movement, and add them to a manifest."""
     labels = [tidy(label) for label in items(options.labels or "")] * options.repetitions
     if len({label.casefold() for label in labels}) < len(set(labels)):
         raise SettingsError("--labels spells one label in two ways.")

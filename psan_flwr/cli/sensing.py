@@ -8,8 +8,14 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import asdict
 
+from psan_flwr.cli.command import (
+    JSON,
+    argument,
+    command,
+    positive_number,
+)
 from psan_flwr.cli.motion_watch import MotionWatch
-from psan_flwr.cli.streams import broker_of
+from psan_flwr.cli.streams import MOTION, MQTT, READING, SOURCE, broker_of
 from psan_flwr.errors import StreamError
 from psan_flwr.live.health import Health, Monitor, Verdict
 from psan_flwr.live.home_assistant import MotionSensor
@@ -18,8 +24,15 @@ from psan_flwr.live.sources import StreamSource
 from psan_flwr.live.stream import Stream
 
 
+@command(
+    SOURCE,
+    argument("--seconds", "stop after this time (default: at Ctrl-C)", type=positive_number),
+    *READING,
+    JSON,
+    example="psan check /dev/ttyUSB0 --seconds 10",
+)
 def check(options: Namespace) -> None:
-    """Show a link until it ends or Ctrl-C comes, and then say what to make of it."""
+    """Show a radio link's packet rate, losses and movement level, and end with a verdict."""
     stream = Stream(StreamSource(options.source, options.follow, options.sender, options.baud))
     monitor, limit = Monitor(stream), options.seconds or float("inf")
     with suppress(KeyboardInterrupt), stream, _display(options.json, monitor) as show:
@@ -70,8 +83,17 @@ def _conclusion(verdict: Verdict) -> str:
     )
 
 
+@command(
+    SOURCE,
+    *MOTION,
+    *MQTT,
+    argument("--name", "the sensor's name in MQTT (default: HOST-SOURCE)"),
+    *READING,
+    JSON,
+    example="psan motion /dev/ttyUSB0 --mqtt mqtt://USER@BROKER --name hall",
+)
 def motion(options: Namespace) -> None:
-    """Say when movement starts and stops, until the stream ends or a signal comes."""
+    """Report when movement starts and stops. This needs no model."""
     broker = broker_of(options)
     source = StreamSource(
         options.source, options.follow, options.sender, options.baud, waits=bool(broker)

@@ -10,6 +10,14 @@ from typing import BinaryIO
 from rich.progress import track
 
 from psan_flwr.app.settings import Settings, parse_settings
+from psan_flwr.cli.command import (
+    CONFIG,
+    argument,
+    as_path,
+    command,
+    positive_number,
+    switch,
+)
 from psan_flwr.cli.config import read_config
 from psan_flwr.data import widar3_facts as widar3
 from psan_flwr.data.catalog import open_catalog
@@ -21,8 +29,22 @@ _USUAL_SECONDS = 60
 _PLAYED_AT_ONCE = 0.05  # seconds
 
 
+@command(
+    argument("folder", "a new folder or, with --stream, a file or - for stdout", type=as_path),
+    CONFIG,
+    argument("--stream", "write this receiver's uncut stream", metavar="RECEIVER"),
+    argument("--seconds", "the length of the stream (default: 60)", type=positive_number),
+    switch("--play", "write the stream in real time"),
+    argument(
+        "--events",
+        "where to write the true events (default: beside the stream)",
+        type=as_path,
+        metavar="CSV",
+    ),
+    example="psan simulate stream.dat --stream room1-rx1",
+)
 def simulate(options: Namespace) -> None:
-    """Write the simulated captures as Intel 5300 logs in Widar3's folders, or write a stream."""
+    """Write simulated captures as a Widar3 folder, or write one receiver's stream."""
     settings = parse_settings(read_config(options.config))
     if settings.dataset != "simulated" or settings.simulation_rooms > len(ROOM_DATES):
         raise SettingsError('psan simulate writes dataset="simulated", with at most 3 rooms.')

@@ -8,6 +8,13 @@ from collections.abc import Iterator, MutableSequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from psan_flwr.cli.command import (
+    argument,
+    as_path,
+    positive_integer,
+    positive_number,
+    switch,
+)
 from psan_flwr.errors import SettingsError, StreamError
 from psan_flwr.live.mqtt import PASSWORD_VARIABLE, Broker
 from psan_flwr.live.segmenter import Segmenter
@@ -15,6 +22,75 @@ from psan_flwr.log import LOG
 
 FULL = "No more is kept: the unlabelled captures have reached --max-size"
 Captions = MutableSequence[tuple[float, float, str]]
+
+SOURCE_KINDS = (
+    "a file, a FIFO, - for standard input, a serial port, udp://HOST:PORT or tcp://HOST:PORT"
+)
+SOURCE = argument("source", SOURCE_KINDS)
+READING = (
+    switch("--follow", "at the end of a file or FIFO, wait for more"),
+    argument(
+        "--sender", "use only this sender's packets (default: the most frequent)", metavar="MAC"
+    ),
+    argument(
+        "--baud", "a serial port's speed (default: 921600)", type=positive_integer, default=921600
+    ),
+)
+MOTION = (
+    argument(
+        "--hold",
+        "seconds for which motion stays on after a movement (default: 5)",
+        type=float,
+        default=5.0,
+        metavar="S",
+    ),
+    argument(
+        "--sensitivity",
+        "higher values detect fainter motion (default: 1)",
+        type=positive_number,
+        default=1.0,
+        metavar="X",
+    ),
+)
+MQTT = (
+    argument("--mqtt", "publish to mqtt[s]://[USER@]HOST[:PORT]", metavar="URL"),
+    argument(
+        "--mqtt-password-file",
+        f"a file with the broker's password (default: the variable {PASSWORD_VARIABLE})",
+        type=as_path,
+        metavar="FILE",
+    ),
+    argument(
+        "--mqtt-ca-file", "the certificate of a private authority", type=as_path, metavar="FILE"
+    ),
+)
+RECORDING = (
+    argument(
+        "--room", "the name of the room, which links receivers that see the same people", default=""
+    ),
+    argument("--session", "the session's name in the manifest (default: a new one)", default=""),
+    argument(
+        "--max-size",
+        "stop keeping unlabelled captures at this size (default: 500)",
+        type=positive_number,
+        default=500.0,
+        metavar="MB",
+    ),
+    argument(
+        "--keep-days",
+        "delete unlabelled captures that are older than this (default: never)",
+        type=positive_number,
+        metavar="DAYS",
+    ),
+    argument(
+        "--plot",
+        "at the end, draw the movements over the signal (default file: stream.png)",
+        nargs="?",
+        const="stream.png",
+        type=as_path,
+        metavar="FILE",
+    ),
+)
 
 
 def say(text: str, *, goes_on: bool = True, end: str = "\n") -> None:

@@ -7,8 +7,18 @@ from dataclasses import replace
 from datetime import datetime
 from functools import partial
 
+from psan_flwr.cli.command import (
+    DATA_DIR,
+    MODEL,
+    SEED,
+    USER_CODE,
+    argument,
+    as_path,
+    command,
+    switch,
+)
 from psan_flwr.cli.feedback import state_folder
-from psan_flwr.cli.labelling import planned, print_changes
+from psan_flwr.cli.labelling import LABELS, planned, print_changes
 from psan_flwr.data.labelling import set_labels
 from psan_flwr.data.manifest_file import FILE_NAME
 from psan_flwr.data.manifest_rows import open_manifest
@@ -28,7 +38,7 @@ from psan_flwr.trained.loading import load_model
 from psan_flwr.trained.model import Model
 
 
-def model_and_material(options: Namespace) -> tuple[Model | None, Material]:
+def _model_and_material(options: Namespace) -> tuple[Model | None, Material]:
     """Open the model that the flags name, if any, and read the captures to teach it."""
     model = load_model(options.model, options.network, options.recipe) if options.model else None
     recipe = model.recipe if model else open_recipe(options.recipe or DEFAULT_RECIPE)
@@ -37,20 +47,41 @@ def model_and_material(options: Namespace) -> tuple[Model | None, Material]:
         return label_by_neighbours(
             options.data, options.receiver, model, neighbours, recipe, options.other, options.seed
         )
-    feedback = partial(_with_feedback, options) if hasattr(options, "out") else None
+    feedback = partial(_with_feedback, options)
     return model, read_material(
         options.data, options.receiver, model, recipe, options.seed, feedback
     )
 
 
+@command(
+    argument("model", "the model to improve", nargs="?", type=as_path),
+    DATA_DIR,
+    switch("--new", "make a first model, in place of MODEL"),
+    argument("--out", "where to write the model", type=as_path, required=True, metavar="FILE"),
+    argument("--receiver", "use this receiver's rows (default: those of the model's receiver)"),
+    argument(
+        "--neighbour",
+        "learn from this model's predictions for the same movements; can be repeated",
+        dest="neighbours",
+        action="append",
+        type=as_path,
+        metavar="MODEL",
+    ),
+    argument(
+        "--other", "the label of movements that are no gesture (default: other)", metavar="LABEL"
+    ),
+    SEED,
+    *USER_CODE,
+    example="psan teach --new recordings --out hall.safetensors",
+)
 def teach(options: Namespace) -> None:
-    """Improve a model from its receiver's captures, or make a first one."""
+    """Improve a model from its receiver's captures, labelled or not, or make a first model."""
     if (options.new and options.model) or not (options.new or options.model or options.neighbours):
         raise SettingsError("Give a model to improve, or --new to make a first one.")
     if options.out.exists():
         model_file.read(options.out)  # only a model is ever replaced
     with file_lock(options.out) if options.out.exists() else nullcontext():
-        model, material = model_and_material(options)
+        model, material = _model_and_material(options)
         tuning = teach_material(model, material, options.other, options.network, options.seed)
         kept = replace_model(tuning.model, options.out)
     unlabelled = material.unlabelled.captures
@@ -82,8 +113,11 @@ def teach(options: Namespace) -> None:
         print("`psan validate` says how good such a model is.")
 
 
+@command(
+    MODEL, *LABELS, *USER_CODE, example="psan correct hall.safetensors recordings --last other"
+)
 def correct(options: Namespace) -> None:
-    """Relabel captures and improve the model in place: both, or neither."""
+    """Relabel recorded events and update the model in place. Both change, or neither does."""
     receiver = model_file.read(options.model)[1]["receiver"]
     changes = planned(options, receiver)  # at once, since further events may come
     labels = {each.row.path: each.label for each in changes}

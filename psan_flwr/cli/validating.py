@@ -8,12 +8,22 @@ from itertools import combinations, pairwise
 
 import numpy as np
 
+from psan_flwr.cli.command import (
+    DATA_DIR,
+    JSON,
+    SEED,
+    USER_CODE,
+    argument,
+    as_path,
+    command,
+)
 from psan_flwr.cli.tables import print_confusion, print_trade_off
-from psan_flwr.cli.teaching import model_and_material
+from psan_flwr.recipes.registry import DEFAULT_RECIPE, open_recipe
 from psan_flwr.recipes.still_room import is_leak
-from psan_flwr.teaching.material import Material
+from psan_flwr.teaching.material import Material, read_material
 from psan_flwr.teaching.validation import Validation
 from psan_flwr.teaching.validation import validate as cross_validate
+from psan_flwr.trained.loading import load_model
 
 _CONFUSED = 0.15  # of two classes' captures, that are taken for each other
 _GOOD = 0.85
@@ -22,9 +32,26 @@ _SAME_SITTING = 600  # seconds between two sessions
 _NAMED = 10  # suspects
 
 
+@command(
+    DATA_DIR,
+    argument("--model", "start from this model (default: make first models)", type=as_path),
+    argument("--receiver", "use this receiver's rows"),
+    argument(
+        "--wake",
+        "estimate for this wake gesture (default: the mean over all gestures)",
+        default="",
+        metavar="GESTURE",
+    ),
+    SEED,
+    JSON,
+    *USER_CODE,
+    example="psan validate recordings --wake wave",
+)
 def validate(options: Namespace) -> None:
-    """Cross-validate teaching at one receiver, and say what to do next."""
-    model, material = model_and_material(options)
+    """Cross-validate teaching at one receiver, and list the labels that look wrong."""
+    model = load_model(options.model, options.network, options.recipe) if options.model else None
+    recipe = model.recipe if model else open_recipe(options.recipe or DEFAULT_RECIPE)
+    material = read_material(options.data, options.receiver, model, recipe, options.seed)
     result = cross_validate(model, material, options.network, options.seed, options.wake)
     advice = [*_cautions(result, material), *_next_steps(result)]
     if options.json:
