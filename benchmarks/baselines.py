@@ -62,7 +62,7 @@ def read_esp32(path: Path) -> None:
 
 
 def widar3_recipe(path: Path) -> np.ndarray:
-    """Give a Doppler spectrogram of 1000 packets/s as Widar3's authors make it."""
+    """Return a Doppler spectrogram of 1000 packets/s as Widar3's authors make it."""
     csi = read_intel(path).get_scaled_csi()[..., 0]
     sizes = np.abs(csi)
     steadiest = (sizes.mean(axis=0) / sizes.std(axis=0)).mean(axis=0).argmax()

@@ -18,7 +18,7 @@ PARAMETERS, SOURCES, TURNS = 11_000_000, 16, 3
 
 
 def reading(data, read=None):
-    """Give the milliseconds of reading a real Widar3 file."""
+    """Return the milliseconds of reading a real Widar3 file."""
     if read is None:
         from psan_flwr import read_capture as read
     times = []
@@ -30,14 +30,14 @@ def reading(data, read=None):
 
 
 def csiread(data):
-    """Give the same for csiread."""
+    """Return the same for csiread."""
     from csiread import Intel
 
     return reading(data, lambda path: Intel(str(path), 3, 1, if_report=False).read())
 
 
 def a_round(data):
-    """Give the milliseconds of a round of `psan run`, with 12 simulated sources."""
+    """Return the milliseconds of a round of `psan run`, with 12 simulated sources."""
     from psan_flwr import PSAN
     from psan_flwr.runs.in_process import run_in_process
 
@@ -48,7 +48,7 @@ def a_round(data):
 
 
 def default_run(data):
-    """Give the seconds of `psan run` from a warm cache, with its report."""
+    """Return the seconds of `psan run` from a warm cache, with its report."""
     began = time.perf_counter()
     from psan_flwr.cli.main import main
 
@@ -57,7 +57,7 @@ def default_run(data):
 
 
 def teaching(data):
-    """Give the seconds of teaching from ten times a run's unlabelled captures, with reading."""
+    """Return the seconds of teaching from ten times a run's unlabelled captures, with reading."""
     import psan_flwr as psan
     from psan_flwr.app.settings import parse_settings
     from psan_flwr.data.catalog import open_catalog
@@ -76,7 +76,7 @@ def teaching(data):
 
 
 def peak_memory(data):
-    """Give the GB that the strategy takes for a large model, with stand-in clients."""
+    """Return the GB that the strategy takes for a large model, with stand-in clients."""
     import numpy as np
     from flwr.app import ArrayRecord, Message, MetricRecord, RecordDict
     from flwr.clientapp import ClientApp

@@ -21,7 +21,7 @@ IDLE_MINUTES = 10
 
 
 def timed_run(server, name, keys=""):
-    """Give a run's seconds, the mean seconds of a round, its losses, and its warnings."""
+    """Return a run's seconds, the mean seconds of a round, its losses, and its warnings."""
     began, ends, warnings = time.monotonic(), {}, []
     submit = server.start(f"""{SUBMIT}'output-dir="outputs/{name}" {keys}'""")
     for line in submit.stdout:

@@ -38,7 +38,7 @@ from psan_flwr.log import FLOWER_LOG, LOG
 
 
 def joined(recordings: Sequence[Recording], path: Path) -> np.ndarray:
-    """Write captures end to end as one stream, and give the times of the joins."""
+    """Write captures end to end as one stream, and return the times of the joins."""
     captures = [psan.read_capture(recording.origin) for recording in recordings]
     streams = min(capture.csi.shape[3] for capture in captures)
     times = [steady_times(capture.times) for capture in captures]
@@ -82,7 +82,7 @@ def five_people(data: Path, scratch: Path, seeds: range) -> Iterator[Row]:
 
 
 def moving_spans(data: Path) -> dict[str, list[tuple[float, float]]]:
-    """Give when somebody moves in each uncut recording."""
+    """Return when somebody moves in each uncut recording."""
     truth: dict[str, list[tuple[float, float]]] = {}
     with (data / "streams/events.csv").open() as file:
         for row in csv.DictReader(file):

@@ -38,7 +38,7 @@ def taught(folder: Path, recordings: Sequence[Recording], **options: str) -> psa
 
 
 def quiet_noise(captures: Sequence[psan.Capture]) -> float:
-    """Give the relative change between packets in a typical capture's quietest 20."""
+    """Return the relative change between packets in a typical capture's quietest 20."""
     quietest = []
     for capture in captures:
         amplitudes = np.abs(capture.csi[..., 0])

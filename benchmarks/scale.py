@@ -38,7 +38,7 @@ class MeteredGrid(InProcessGrid):
         self._clients_seconds = 0.0
 
     def clock(self) -> float:
-        """Give the server's seconds of CPU."""
+        """Return the server's seconds of CPU."""
         return time.process_time() - self._clients_seconds
 
     def push_messages(self, messages: Iterable[Message]) -> list[str]:
@@ -71,7 +71,7 @@ def stand_ins(sources: int) -> ClientApp:
 
 
 def measure(sources: int, targets: int, share: float) -> str:
-    """Run a few rounds after the warm-up and a delivery, and give the table's row."""
+    """Run a few rounds after the warm-up and a delivery, and return the table's row."""
     FLOWER_LOG.setLevel(logging.ERROR)
     threadpool_limits(1)
     grid, ends = MeteredGrid(stand_ins(sources), sources + targets), []

@@ -40,7 +40,7 @@ def write_manifest(folder: Path, rows: Sequence[tuple[Recording, str | None]]) -
 
 
 def accuracy(model: psan.Model, recordings: Sequence[Recording]) -> float:
-    """Give the share of `recordings` that get their own label."""
+    """Return the share of `recordings` that get their own label."""
     loaded = load_features(recordings, model.recipe, model.spec)
     usable = (loaded if model.still else loaded.without_still()).usable
     predicted = [model.probabilities(features.values[None]).argmax() for _, features in usable]

@@ -48,7 +48,7 @@ Row = tuple[str, float, float, str]  # the work, the baseline's figure, ours, an
 
 
 def seconds(work: Callable[[], object], repeats: int = 1) -> float:
-    """Give the median time of `work`."""
+    """Return the median time of `work`."""
     return median(timeit.repeat(work, number=1, repeat=repeats))
 
 
@@ -58,24 +58,24 @@ def psan(*arguments: str) -> None:
 
 
 def once(folder: str, *arguments: str) -> Path:
-    """Give a folder that several rows need, and make it with `psan` if it is not there."""
+    """Return a folder that several rows need, and make it with `psan` if it is not there."""
     if not Path(folder).exists():
         psan(*arguments)
     return Path(folder).absolute()
 
 
 def default_run() -> Path:
-    """Give a finished default run, which also warms the cache."""
+    """Return a finished default run, which also warms the cache."""
     return once("default", "run", "-c", 'output-dir="default"')
 
 
 def raw_captures() -> Path:
-    """Give the simulated captures as .dat files of Widar3's size and rate."""
+    """Return the simulated captures as .dat files of Widar3's size and rate."""
     return once("raw", "simulate", "raw")
 
 
 def empty_cache() -> str:
-    """Switch to a new cache, and give the old one."""
+    """Switch to a new cache, and return the old one."""
     old, os.environ[CACHE_VARIABLE] = os.environ[CACHE_VARIABLE], mkdtemp(dir=Path.cwd())
     return old
 
@@ -222,7 +222,7 @@ def start() -> Iterator[Row]:
 
 
 def measured(arguments: list[str]) -> tuple[float, float]:
-    """Run the command, and give its seconds and the most MB that its processes held at once."""
+    """Run the command, and return its seconds and the most MB that its processes held at once."""
     started, peak = time.perf_counter(), 0
     process = psutil.Popen([PSAN, *arguments], stdout=sys.stderr)
     while process.poll() is None:

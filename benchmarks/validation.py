@@ -59,7 +59,7 @@ def unseen_sessions(data: Path, seeds: range) -> Iterator[Row]:
 
 
 def planted_labels(data: Path, seeds: range) -> Iterator[Row]:
-    """Give three captures of esp32-chairs a wrong label, and see which are named."""
+    """Return three captures of esp32-chairs a wrong label, and see which are named."""
     whole, found, false = material_of(data / "esp32-chairs"), [], []
     classes = sorted({r.label for r, _ in whole.captures})
     for seed in seeds:
@@ -93,7 +93,7 @@ def with_labels(material: Material, captures: list, count: int, seed: int) -> Ma
 
 
 def collect(data: Path, seeds: range) -> dict[str, list[tuple[psan.Model, Answers]]]:
-    """Give models of each kind, with their answers on captures that they never saw."""
+    """Return models of each kind, with their answers on captures that they never saw."""
     found: dict[str, list[tuple[psan.Model, Answers]]] = {
         "zero-shot": [],
         "taught, the same session": [],
@@ -126,19 +126,23 @@ def calibration(data: Path, seeds: range) -> Iterator[Row]:
     for kind, models in collect(data, seeds).items():
         figures = []
         for is_raw in (True, False):
-            stated, right = np.array(
+            calibrated_probabilities, right = np.array(
                 [
                     (
-                        max((replace(m, temperature=1.0) if is_raw else m).stated(row).values()),
+                        max(
+                            (replace(m, temperature=1.0) if is_raw else m)
+                            .calibrated_probabilities(row)
+                            .values()
+                        ),
                         row.argmax() == label,
                     )
                     for m, own in models
                     for row, label in own
                 ]
             ).T
-            bins = np.digitize(stated, EDGES)
-            error = np.abs(np.bincount(bins, stated - right)).sum() / len(right)
-            figures.append(f"stated {stated.mean():.0%}, error {100 * error:.0f}")
+            bins = np.digitize(calibrated_probabilities, EDGES)
+            error = np.abs(np.bincount(bins, calibrated_probabilities - right)).sum() / len(right)
+            figures.append(f"stated {calibrated_probabilities.mean():.0%}, error {100 * error:.0f}")
         yield (
             f"{kind}: right {right.mean():.0%}",
             "uncalibrated: {}; calibrated: {}".format(*figures),

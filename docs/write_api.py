@@ -62,7 +62,7 @@ def entries() -> Iterator[str]:
 
 
 def page() -> str:
-    """Give the whole page."""
+    """Return the whole page."""
     return "\n\n".join([OPENING.strip(), *entries()]) + "\n"
 
 

@@ -4,7 +4,7 @@ from torch import nn
 
 
 def build(classes: int) -> nn.Module:
-    """Give a network from (batch, 32 Doppler bins, 32 frames) to logits (batch, classes)."""
+    """Return a network from (batch, 32 Doppler bins, 32 frames) to logits (batch, classes)."""
     return nn.Sequential(
         nn.Conv1d(32, 48, kernel_size=5, padding=2),
         nn.BatchNorm1d(48),

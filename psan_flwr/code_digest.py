@@ -1,4 +1,4 @@
-"""Noticing that code has changed since a run or a model was made with it."""
+"""Digests of source code, to detect changes since a run or a model was made."""
 
 import ast
 import hashlib
@@ -21,14 +21,14 @@ _STARTS_WORK = re.compile(r"\b(run|study|teach)\(")
 
 @cache
 def code_identity() -> str:
-    """Give this package's version and a digest of its source."""
+    """Return this package's version and a digest of its source."""
     sources = sorted(PACKAGE.rglob("*.py"))
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
     return f"{__version__} ({digest[:8]})"
 
 
 def code_digest(thing: object, name: str = "") -> str:
-    """Sum up the user's source files behind an object, which may be called "module:NAME".
+    """Return a digest of the user's source files behind an object called `name`.
 
     Comments, libraries and data files don't count. Values that it was built with do.
     """
@@ -44,7 +44,7 @@ def code_digest(thing: object, name: str = "") -> str:
 
 
 def has_changed(stored: str, now: str) -> bool:
-    """Tell whether two digests are known to be of different code."""
+    """Return whether two digests are known to be of different code."""
     return is_comparable(stored, now) and stored != now
 
 
@@ -55,7 +55,7 @@ def is_comparable(stored: str, now: str) -> bool:
 
 
 def method_digest(parts: Mapping[str, object], name: str) -> str:
-    """Sum up a method's `parts`: its values as JSON, and the source files of its code."""
+    """Return a digest of a method's `parts`: its values, and the source files of its code."""
     code: list[object] = []
 
     def describe(thing: object) -> object:
@@ -115,6 +115,6 @@ def _read(file: Path, root: Path, package: str, sources: dict[Path, str]) -> Non
                 top = package if level else name.partition(".")[0]
                 path = (file.parents[level - 1] if level else root).joinpath(*name.split("."))
                 for found in (Path(f"{path}.py"), path / "__init__.py"):
-                    is_own = top not in _LIBRARIES and (top == package or not has_libraries)
-                    if is_own and found not in sources and found.is_file():
+                    is_user_code = top not in _LIBRARIES and (top == package or not has_libraries)
+                    if is_user_code and found not in sources and found.is_file():
                         _read(found, root, package, sources)

@@ -1,8 +1,8 @@
-"""Every error that a user can mend. Anything else that is raised is a defect of ours."""
+"""The errors that a user can fix. Any other exception is a bug."""
 
 
 class PSANError(Exception):
-    """The base of all errors of psan-flwr. The message names the cause and, if it can, the cure."""
+    """The base of all errors of psan-flwr. The message names the cause and what to do."""
 
 
 class CaptureError(PSANError, ValueError):

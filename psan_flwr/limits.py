@@ -1,4 +1,4 @@
-"""The most that each kind of input may have. docs/limits.md lists them with those of captures."""
+"""Limits on the size of inputs. docs/limits.md lists them together with those of captures."""
 
 MOST_ROWS = 500_000
 """Of a manifest, or of a set of arrays. All of Widar3 has 270,000 captures."""

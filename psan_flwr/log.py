@@ -11,7 +11,7 @@ FLOWER_LOG = logging.getLogger("flwr")
 
 @contextmanager
 def filtered(keep: Callable[[logging.LogRecord], bool]) -> Iterator[None]:
-    """Let only some of our records through for a while, without touching levels or handlers."""
+    """Temporarily filter our log records, without changing levels or handlers."""
     for logger in (LOG, FLOWER_LOG):
         logger.addFilter(keep)
     try:
@@ -29,14 +29,14 @@ class WarnOnce:
         self._topics: set[str] = set()
 
     def warn(self, message: str, topic: str | None = None) -> None:
-        """Say `message`, unless its topic has been said: by default, its words without figures."""
+        """Log `message` unless its topic was logged before. The default topic is its letters."""
         topic = topic or "".join(filter(str.isalpha, message))
         if topic not in self._topics:
             self._topics.add(topic)
             LOG.warning("%s%s", self._prefix, message)
 
     def forget(self, topic: str) -> bool:
-        """Let a trouble that has passed be said again. Tells whether it had been said."""
+        """Allow a topic to be reported again. Return whether it had been reported."""
         was_said = topic in self._topics
         self._topics.discard(topic)
         return was_said

@@ -1,4 +1,4 @@
-"""Randomness that depends only on what it is for, and so not on the order of work."""
+"""Random generators that are seeded by their purpose, so the order of work doesn't matter."""
 
 import hashlib
 

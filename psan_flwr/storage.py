@@ -1,4 +1,4 @@
-"""Files that are whole or absent, even after a power cut, and arrays that notice any damage."""
+"""Atomic file writes, file locks, and safetensors files with a checksum."""
 
 import hashlib
 import json
@@ -54,7 +54,7 @@ def write_file(
 
 
 def _take_over_permissions(old: Path, new: Path) -> None:
-    """Keep a private file private, and a user's file theirs when root rewrites it."""
+    """Copy the old file's mode and owner, so that replacing it changes neither."""
     with suppress(OSError):  # there is no old one, or its owner is not ours to give
         status = old.stat()
         new.chmod(stat.S_IMODE(status.st_mode))
@@ -72,7 +72,7 @@ def _opened_folder(folder: Path) -> Iterator[int]:
 
 @contextmanager
 def locked(folder: Path, refusal: str | None = None) -> Iterator[None]:
-    """Hold a folder against other processes. The system lets go when this process dies.
+    """Lock a folder against other processes. The lock is released if this process dies.
 
     If another holds it, raise `refusal` or, without one, wait.
     """
@@ -107,7 +107,7 @@ def with_checksum(arrays: Arrays, header: Mapping[str, str]) -> bytearray:
 
 
 def is_intact(data: bytes) -> bool:
-    """Tell whether `data` is exactly what `with_checksum` gave."""
+    """Return whether `data` is exactly what `with_checksum` gave."""
     start = data.find(_CHECKSUM_PREFIX) + len(_CHECKSUM_PREFIX)
     digest = hashlib.sha256(data[:start] + b"0" * _DIGITS)
     digest.update(memoryview(data)[start + _DIGITS :])
@@ -115,7 +115,7 @@ def is_intact(data: bytes) -> bool:
 
 
 def unpack(data: bytes) -> tuple[Arrays, dict[str, str]]:
-    """Give a safetensors file's arrays and header, or raise ValueError."""
+    """Return a safetensors file's arrays and header, or raise ValueError."""
     try:
         arrays = safetensors.numpy.load(data)
     except (SafetensorError, KeyError) as error:  # KeyError: a type that NumPy lacks
@@ -125,6 +125,6 @@ def unpack(data: bytes) -> tuple[Arrays, dict[str, str]]:
 
 
 def check_not_newer(path: Path, version: int, newest: int, kind: type[PSANError]) -> None:
-    """Refuse what a later release has stored."""
+    """Refuse a file that a later release has written."""
     if version > newest:
         raise kind(f"{path} is from a newer psan-flwr; upgrade to open it.")

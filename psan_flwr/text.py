@@ -1,4 +1,4 @@
-"""Users' text in files and paths, where it must stay text."""
+"""Escaping users' text for spreadsheets and file names."""
 
 import hashlib
 import os
@@ -16,7 +16,7 @@ def as_cell(text: str) -> str:
 
 
 def as_written(text: str) -> str:
-    """Do so in a manifest, which its owner edits, with a space that reading takes off again."""
+    """Escape a formula in a manifest with a leading space, which reading strips again."""
     return f" {text}" if text.startswith(FORMULA_STARTS) else text
 
 
@@ -43,6 +43,6 @@ def items(text: str) -> list[str]:
     return [item.strip() for item in text.split(",") if item.strip()]
 
 
-def spelled_as(name: str, known: Iterable[str]) -> str | None:
+def find_name(name: str, known: Iterable[str]) -> str | None:
     """Find a name among those `known`. Names that differ only in case are the same name."""
     return next((each for each in known if each.casefold() == name.casefold()), None)

@@ -13,19 +13,19 @@ from typing import Any
 from psan_flwr.code_digest import code_digest
 from psan_flwr.errors import ModelError, SettingsError
 
-OWN_CODE_KEYS = ("recipe", "network", "method")
+USER_CODE_KEYS = ("recipe", "network", "method")
 """The settings that can name a user's code."""
 
 _PROVIDED: ContextVar[Mapping[str, object]] = ContextVar("provided")
 
 
-def is_own(name: object) -> bool:
+def is_user_code(name: object) -> bool:
     """Tell "module:NAME" from the name of something built in."""
     return isinstance(name, str) and ":" in name
 
 
 def name_of(thing: object) -> str:
-    """Give the "module:NAME" under which runs and files record an object."""
+    """Return the "module:NAME" under which runs and files record an object."""
     if hasattr(thing, "__qualname__"):
         return f"{thing.__module__}:{thing.__qualname__}"
     homes = [
@@ -41,13 +41,13 @@ def name_of(thing: object) -> str:
 
 
 def provided() -> Mapping[str, object]:
-    """Give the objects that the caller has passed in place of names."""
+    """Return the objects that the caller has passed in place of names."""
     return _PROVIDED.get({})
 
 
 @contextmanager
 def providing(things: Mapping[str, object]) -> Iterator[None]:
-    """Let these names stand for these objects for a while, whether or not they can be imported."""
+    """Temporarily resolve these names to these objects, even if they can't be imported."""
     token = _PROVIDED.set({**provided(), **things})
     try:
         yield
@@ -56,7 +56,7 @@ def providing(things: Mapping[str, object]) -> Iterator[None]:
 
 
 def resolve(name: str, kind: str) -> Any:
-    """Give the object of a "module:NAME" that the user typed. A file's word is never enough."""
+    """Import a "module:NAME" that the user gave. Never pass a name that came from a file."""
     if name in provided():
         return provided()[name]
     folder = os.getcwd()

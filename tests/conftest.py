@@ -88,7 +88,7 @@ def own_file(monkeypatch):
 
 @pytest.fixture
 def psan(capsys):
-    """Call the command, and give its exit status and all that it printed."""
+    """Call the command, and return its exit status and all that it printed."""
 
     def call(*arguments):
         capsys.readouterr()

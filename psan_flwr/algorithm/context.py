@@ -1,4 +1,4 @@
-"""What any client can work out without labels: a vector for its data, and a model's fit to it."""
+"""What a client can compute without labels: its context vector, and a score for a model."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -17,7 +17,7 @@ Role = Literal["source", "target"]
 
 @dataclass(frozen=True)
 class Profile:
-    """A client's answer to "who are you?".
+    """A client's name, role and context vector.
 
     Attributes
     ----------
@@ -57,7 +57,7 @@ def context_vector(samples: ArrayLike) -> Real:
 
 
 def entropy(probabilities: Real) -> Real:
-    """Give the entropy in nats over the last axis."""
+    """Return the entropy in nats over the last axis."""
     nats: Real = entr(probabilities).sum(axis=-1)
     return nats
 

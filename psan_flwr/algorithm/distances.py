@@ -13,7 +13,7 @@ _BLOCK = 8192  # columns centred at a time, so that the models are never copied 
 
 
 def centred_gram(vectors: Real, columns: NDArray[np.bool_] | None = None) -> Real:
-    """Give the inner products (K, K) of `vectors` (K, d) about their mean, over `columns`.
+    """Return the inner products (K, K) of `vectors` (K, d) about their mean, over `columns`.
 
     Models from one start are nearly equal, so without centring every cosine is close to 1 and
     rounding swamps their differences.
@@ -45,7 +45,7 @@ def _from_products(products: Real, left: Real, right: Real, distance: Distance) 
 def pairwise_distances(
     vectors: Real, distance: Distance, columns: NDArray[np.bool_] | None = None
 ) -> Real:
-    """Give distances (K, K) among `vectors` (K, d): 1 - cosine about their mean, or squared."""
+    """Return distances (K, K) among `vectors` (K, d): 1 - cosine about their mean, or squared."""
     gram = centred_gram(vectors, columns)
     norms = gram.diagonal()
     distances = _from_products(gram, norms[:, None], norms, distance)
@@ -54,7 +54,7 @@ def pairwise_distances(
 
 
 def distances_from(vectors: Real, distance: Distance) -> Callable[[Real], Real]:
-    """Give a function from any vector (d,) to its distances (K,) from `vectors` (K, d).
+    """Return a function from any vector (d,) to its distances (K,) from `vectors` (K, d).
 
     Cosines are taken about the mean of `vectors`, which are centred once for all calls.
     """

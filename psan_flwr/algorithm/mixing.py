@@ -31,7 +31,7 @@ class Mixing:
 
 
 def median_sigma(distances: Real) -> float:
-    """Give half the median of the pairs' `distances`: a sigma that tells near from far."""
+    """Return half the median of the pairs' `distances`: a sigma that tells near from far."""
     return max(0.5 * float(np.median(distances)), 1e-154)
 
 

@@ -34,12 +34,12 @@ class Candidate:
 
 
 class Offers:
-    """What `PSAN.candidates` can draw on: the federation as it stands. `PSAN` makes it.
+    """The sources' current models, from which `PSAN.candidates` builds a target's candidates.
 
     Attributes
     ----------
     sources : tuple of str
-        The sources that have a model of their own, but for any whose labels contradict those of
+        The sources that have a model of their own, except any whose labels contradict those of
         similar sources. During a plain warm-up there are none.
     targets : list of Profile
         All targets that have answered, sorted by name.
@@ -58,11 +58,11 @@ class Offers:
         self.sources, self.targets = self._models.sources, targets
 
     def vector_of(self, source: str) -> Real:
-        """Give a source's vector."""
+        """Return a source's vector."""
         return self._models.vectors[source]
 
     def distances(self, vector: ArrayLike) -> dict[str, float]:
-        """Give the distance `S` from `vector` to each of `sources`.
+        """Return the distance `S` from `vector` to each of `sources`.
 
         Returns
         -------
@@ -109,12 +109,12 @@ class Offers:
         return Candidate("nearest", {min(distances, key=distances.__getitem__): 1.0})
 
     def transfer(self, vector: ArrayLike, width: float | None) -> Candidate:
-        """Offer eq. 15 for `vector`. A smaller `width` is sharper, and None is the paper's.
+        """Offer eq. 15 for `vector`. `width` is the bandwidth, and None is the paper's.
 
         Returns
         -------
         Candidate
-            Named after its width.
+            Named after its bandwidth.
         """
         if self._transfer is None:
             return self.mean()

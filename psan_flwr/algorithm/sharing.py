@@ -8,14 +8,14 @@ from psan_flwr.algorithm.distances import Real
 
 Mask = NDArray[np.bool_]
 
-_LEAST_GAIN = 0.06  # of the mean score, by which a width must beat a wider one
+_LEAST_GAIN = 0.06  # of the mean score, by which a bandwidth must beat a wider one
 _STANDARD_ERRORS = 1.5  # and so many of these
 
 
 def context_weights(distances: Real, bandwidth: float, is_trusted: Mask, with_own: bool) -> Real:
-    """Give shares (K, K) in proportion to `exp(-S[k,j] / width)`, of the trusted sources alone.
+    """Return shares (K, K) in proportion to `exp(-S[k,j] / bandwidth)`, for trusted sources.
 
-    `with_own`, a source counts like its nearest neighbour, and otherwise not at all.
+    If `with_own`, a source's own model weighs as much as its nearest neighbour's, and otherwise 0.
     """
     offered = np.where(is_trusted & ~np.eye(len(distances), dtype=bool), distances, np.inf)
     if with_own:
@@ -26,7 +26,7 @@ def context_weights(distances: Real, bandwidth: float, is_trusted: Mask, with_ow
 
 
 def best_bandwidth(scores: Real) -> int:
-    """Pick a column of `scores` (sources, widths), a later one only if it is clearly better."""
+    """Pick a column of `scores` (sources, bandwidths). A later one must be clearly better."""
     best = 0
     for column in range(1, scores.shape[1]):
         gains = scores[:, column] - scores[:, best]

@@ -29,7 +29,7 @@ class Transfer:
     def weights(self, target: Real, bandwidth: float | None) -> Real:
         """Eq. 15, normalised: weights (K,) in proportion to `R'(G(S(phi_k, target)))`.
 
-        Sigma is `bandwidth` times the spread of G, so a smaller width is sharper. With None it is
+        Sigma is `bandwidth` times the spread of G, so a smaller one is sharper. With None it is
         set as in eq. 14, which is the paper's way, and comes close to the plain mean.
         """
         predicted = self.mapping(self.semantic_distances(target))

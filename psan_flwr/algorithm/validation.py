@@ -20,13 +20,13 @@ _CONTRADICTION = 0.55  # the share of that score below which labels disagree
 
 
 def rounds_for(rounds: int, warmup_rounds: int) -> list[int]:
-    """Give the first and the last round in which sources train alone, if the warm-up has room."""
+    """Return the first and the last round in which sources train alone, if the warm-up has room."""
     first, last = round(_BEGINS * rounds) + 1, round(_ENDS * rounds)
     return [first, last] if first <= last < warmup_rounds < rounds else []
 
 
 def context_distances(models: Models, distance: Distance) -> Real:
-    """Give `S` (K, K) among the sources with models. Squared distances are over their mean."""
+    """Return `S` (K, K) among the sources with models. Squared distances are over their mean."""
     distances = pairwise_distances(np.array([models.vectors[n] for n in models.sources]), distance)
     return distances / (pairs(distances).mean() or 1) if distance == "euclidean" else distances
 
@@ -53,7 +53,7 @@ def validate(
     )
     FLOWER_LOG.info(
         "Sources share %s",
-        "alike" if bandwidth == math.inf else f"by context, at width {bandwidth:g}",
+        "alike" if bandwidth == math.inf else f"by context, with the bandwidth {bandwidth:g}",
     )
     return None if bandwidth == math.inf else bandwidth, suspects
 

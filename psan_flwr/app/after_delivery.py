@@ -90,7 +90,7 @@ class AfterDelivery:
         return outcome
 
     def _trained_on(self, names: Iterable[str]) -> frozenset[int]:
-        """Gather the marks of all labels in use, since every model draws on others' too."""
+        """Collect the IDs of all captures trained on, since every model draws on the others."""
         capture_ids = self._ask(
             protocol.TRAINED_ON,
             {name: {} for name in names},

@@ -105,9 +105,7 @@ def _align(memory: Memory, message: Message, context: Context) -> Message:
 def _warn_of_skipped(skipped: Mapping[str, str]) -> None:
     if skipped:
         some = dict(list(skipped.items())[:_NAMED_SKIPS])
-        LOG.warning(
-            "Passed over %d (`psan inspect` names all):%s", len(skipped), messages.listed(some)
-        )
+        LOG.warning("Skipped %d (`psan inspect` names all):%s", len(skipped), messages.listed(some))
 
 
 def _describe(memory: Memory, message: Message, context: Context) -> Message:

@@ -1,4 +1,4 @@
-"""The opening of a run: hearing from the receivers, and refusing at once what can't work."""
+"""The start of a run: querying the receivers, and failing early if the run can't work."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from psan_flwr.app.rooms import RoomGrid, TimeAlignment, key_problems, neighbour
 from psan_flwr.app.run_folder import RunRecord
 from psan_flwr.app.settings import DEFAULTS, Settings
 from psan_flwr.app.split_agreement import automatic_split, check_no_obstacles, divide
-from psan_flwr.app.tasks import app_digest, own_code_of
+from psan_flwr.app.tasks import app_digest, user_code_of
 from psan_flwr.data.splits import Division
 from psan_flwr.errors import FederationError, InapplicableError, SettingsError
 from psan_flwr.federation.messages import listed
@@ -21,11 +21,11 @@ from psan_flwr.log import FLOWER_LOG
 from psan_flwr.methods.method import as_key
 from psan_flwr.methods.registry import open_method
 from psan_flwr.recipes.still_room import STILL_ROOM
-from psan_flwr.text import items, spelled_as
+from psan_flwr.text import find_name, items
 
 
 class Handshake(NamedTuple):
-    """What a run goes on with."""
+    """The outcome of the handshake."""
 
     run: RunRecord
     roster: Roster[Hello]
@@ -45,8 +45,8 @@ def agree_on_run(
         raise InapplicableError(
             f'{settings.method} needs CSI, which dataset="{settings.dataset}" lacks.'
         )
-    code = own_code_of(settings)  # what can't be imported is said here, and not by every node
-    roster = _shake_hands(grid, settings, earlier, timeout, patience)
+    code = user_code_of(settings)  # what can't be imported is said here, and not by every node
+    roster = _greet_receivers(grid, settings, earlier, timeout, patience)
     _check_same_app(roster, code)
     is_deployed = any(hello.is_deployed for hello in roster.answers.values())
     if is_deployed:
@@ -177,7 +177,7 @@ def _check_feasible(run: RunRecord, roster: Roster[Hello]) -> None:
         )
 
 
-def _shake_hands(
+def _greet_receivers(
     grid: Grid, settings: Settings, earlier: RunRecord | None, timeout: float, patience: float
 ) -> Roster[Hello]:
     """Hear from the receivers, waiting up to `patience` seconds for those that are expected."""
@@ -207,7 +207,7 @@ def _shake_hands(
 
 
 def _to_serve(run: RunRecord, roster: Roster[Hello]) -> list[str]:
-    names = [spelled_as(name, roster.answers) or name for name in items(run.settings.targets)]
+    names = [find_name(name, roster.answers) or name for name in items(run.settings.targets)]
     names = names or sorted(roster.answers.keys() - set(run.plan.sources))
     if not names:
         raise FederationError(f"No target is online.{listed(roster.problems)}")

@@ -12,7 +12,7 @@ from psan_flwr.app.plan import feature_spec, misfit
 from psan_flwr.app.protocol import Greeting, Hello, Job
 from psan_flwr.app.rooms import ROOMS, TimeAlignment
 from psan_flwr.app.settings import Settings
-from psan_flwr.app.tasks import app_digest, own_code_of, recipe_of, task_of
+from psan_flwr.app.tasks import app_digest, recipe_of, task_of, user_code_of
 from psan_flwr.code_digest import PACKAGE
 from psan_flwr.csi.timing import Radio
 from psan_flwr.data import digests, splits, usability
@@ -27,14 +27,14 @@ from psan_flwr.receiver.neighbourhood import Neighbourhood
 from psan_flwr.receiver.receiver import Receiver
 from psan_flwr.receiver.state_folder import StateFolder
 from psan_flwr.receiver.task import Task
-from psan_flwr.text import as_file_stem, spelled_as
+from psan_flwr.text import as_file_stem, find_name
 
 _UNALIGNED = TimeAlignment()
 _DAY = 86_400  # seconds
 
 
 class Memory:
-    """What one process has read and built, to spare later messages the work.
+    """A cache of the catalogs, tasks and receivers that one process has built.
 
     A simulation's worker serves many nodes, so everything is keyed by what it was made from.
     """
@@ -95,7 +95,7 @@ class Node:
         return Path(str(self._config.get("model-dir", self._settings.output_dir)), "captures")
 
     def state_folder(self, name: str, job: Job) -> StateFolder:
-        """Give where a receiver keeps a method's state, which never leaves the machine."""
+        """Return where a receiver keeps a method's state, which never leaves the machine."""
         root = self._config.get("model-dir") or job.settings.from_run or job.settings.output_dir
         return StateFolder(Path(str(root), "state", job.id, as_file_stem(name)), self.is_deployed)
 
@@ -125,7 +125,7 @@ class Node:
         return has_times and not place.has_instances and bool(place.room or may_share_room)
 
     def hello(self, name: str, greeting: Greeting) -> Hello:
-        """Say what a receiver has. Which classes it can train on may have to await the division."""
+        """Describe a receiver's data. Its classes are known only once the split is settled."""
         settings, recordings = self._settings, self._recordings(name)
         own, place = self._own(name), self.catalog.places[self._spelled(name)]
         radio, rule = survey(own), settings.rule(greeting.division or Division(kind=greeting.kind))
@@ -165,7 +165,7 @@ class Node:
             sketch=digests.sketch(own),
             is_deployed=self.is_deployed,
             keeps_apart="model-dir" in self._config,
-            app=app_digest(own_code_of(settings)),
+            app=app_digest(user_code_of(settings)),
             home="" if self.is_deployed else str(PACKAGE.parent),
         )
 
@@ -192,7 +192,7 @@ class Node:
         )
 
     def receiver(self, name: str, job: Job) -> Receiver:
-        """Give a hosted receiver, set up for `job`."""
+        """Return a hosted receiver, set up for `job`."""
         tasks, task_key = self._memory.tasks, job.task_key
         if task_key not in tasks:
             tasks[task_key] = task_of(job)
@@ -210,7 +210,7 @@ class Node:
 
     def _spelled(self, name: str) -> str:
         receivers = self.catalog.receivers
-        spelled = name if name in receivers else spelled_as(name, receivers)
+        spelled = name if name in receivers else find_name(name, receivers)
         if spelled is None:
             raise DataError(f"is not in its own data, which has {', '.join(sorted(receivers))}")
         return spelled
@@ -241,7 +241,7 @@ class Node:
 def _try_each_class(
     recordings: Sequence[Recording], settings: Settings, radio: Radio, shape: tuple[int, ...]
 ) -> tuple[dict[str, tuple[int, int]], dict[str, str]]:
-    """Give the stillness of each class that has a usable capture, and why the others have none."""
+    """Return the stillness of each class with a usable capture, and why the others have none."""
     labels = sorted({recording.label for recording in recordings if recording.label})
     recipe = recipe_of(settings, shape)
     try:

@@ -1,4 +1,4 @@
-"""Each record's arrays as one on a real wire, where every array costs the SuperLink 8 requests."""
+"""Packing a record's arrays into one, since each array costs the SuperLink eight requests."""
 
 import json
 from collections.abc import Iterable

@@ -16,7 +16,7 @@ from psan_flwr.federation.messages import listed
 from psan_flwr.log import LOG
 from psan_flwr.methods.registry import open_method
 from psan_flwr.recipes.pipeline import Pipeline
-from psan_flwr.text import items, spelled_as
+from psan_flwr.text import find_name, items
 
 _USUAL_SOURCES = 3  # that are left when targets are drawn: G needs more than one pair
 
@@ -86,12 +86,13 @@ def _check_enough_sources(
         )
     if sources == 2 and targets and "transfer-widths" not in unused_under(method):
         LOG.warning(
-            "Two sources are too few to fit G, so a target gets their mean or the warm-up's model."
+            "With only two labelled receivers, a new receiver gets their average model. Three are "
+            "needed to weight them by similarity."
         )
 
 
 def _check_spellings(hellos: Mapping[str, Hello]) -> None:
-    """Refuse what one manifest would: separate machines may spell a name in two ways."""
+    """Refuse names that differ only in case between the manifests of separate machines."""
     first: dict[tuple[str, str], tuple[str, str]] = {}
     for name, hello in hellos.items():
         for kind, text in (("room", hello.place.room), *(("label", c) for c in hello.classes)):
@@ -110,11 +111,11 @@ def _targets(
     unlabelled = {
         name
         for name, hello in hellos.items()
-        if all(spelled_as(label, [settings.other]) for label in hello.classes)
+        if all(find_name(label, [settings.other]) for label in hello.classes)
     }
     labelled, named = (
         hellos.keys() - unlabelled,
-        {spelled_as(name, hellos) or name for name in items(settings.targets)},
+        {find_name(name, hellos) or name for name in items(settings.targets)},
     )
     # A target that is awaited but away can be served later.
     if unknown := named - hellos.keys() - set(items(settings.wait_for)):
@@ -139,7 +140,7 @@ def _targets(
 
 
 def feature_spec(settings: Settings, radios: list[Radio]) -> FeatureSpec:
-    """Give the feature setting for such receivers, with what the settings fix."""
+    """Return the feature setting for such receivers, with what the settings fix."""
     try:
         return recipe_of(settings).spec_for(
             radios, settings.packet_rate, settings.feature_seconds, settings.signal

@@ -35,12 +35,12 @@ class Checked(BaseModel):
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
     def record(self) -> ConfigRecord:
-        """Put it on the wire."""
+        """Encode it for a message."""
         return ConfigRecord({type(self).__name__.lower(): self.model_dump_json().encode()})
 
     @classmethod
     def parse(cls, record: ConfigRecord) -> Self:
-        """Take it off the wire."""
+        """Decode and validate it."""
         text = record.get(cls.__name__.lower())
         try:
             parsed: Self = _parsed(cls, text if isinstance(text, bytes) else b"")
@@ -55,7 +55,7 @@ def _parsed(kind: type[Checked], text: bytes) -> Any:
 
 
 class Greeting(Checked):
-    """What the server opens with."""
+    """The server's first message."""
 
     settings: Settings
     kind: Kind = "random"
@@ -67,7 +67,7 @@ class Greeting(Checked):
 
 
 class Hello(Checked):
-    """What a receiver says of itself."""
+    """A receiver's answer to the greeting."""
 
     classes: list[str]
     """Those with a usable capture outside its test split. There are none if it has no labels."""
@@ -126,7 +126,7 @@ class Plan(Checked):
 
 
 class Job(Checked):
-    """All that a receiver needs to answer a message, so that it need remember nothing."""
+    """Everything that a receiver needs to answer a message, so that it can be stateless."""
 
     settings: Settings
     plan: Plan
@@ -134,7 +134,7 @@ class Job(Checked):
     grown: dict[str, int] = Field(default_factory=dict)
     """The receivers that have recorded since the run began, with how many captures they use."""
     id: str = ""
-    """The same only for runs whose checkpoints could take each other's place."""
+    """Equal only for runs whose checkpoints are interchangeable."""
 
     @property
     def method(self) -> Method:
@@ -156,19 +156,19 @@ class Job(Checked):
         return self.model_dump_json(exclude={"settings": {"method", "output_dir", "from_run"}})
 
     def is_learner(self, name: str, has_labels: bool) -> bool:
-        """Tell whether a receiver trains in the rounds, and so is a source to the strategy."""
+        """Return whether a receiver trains in the rounds, and so is a source to the strategy."""
         learners = self.method.learners
         if learners == "everyone":
             return has_labels
         return name in (self.plan.sources[:1] if learners == "pooled" else self.plan.sources)
 
     def is_taught(self, name: str) -> bool:
-        """Tell whether a receiver learns after delivery."""
+        """Return whether a receiver learns after delivery."""
         keys = set(TEACHING_KEYS) - set(self.method.unused_keys)
         return any(map(self.settings.switched_on, keys)) and name not in self.plan.sources
 
     def for_nodes(self) -> ConfigRecord:
-        """Put it on the wire, without the lists of all targets, which every target would get."""
+        """Encode it for the nodes, without the list of all targets, which may be long."""
         plan = self.plan.model_copy(update={"targets": ()})
         return Job(
             settings=without_lists(self.settings),
@@ -225,20 +225,20 @@ class Review(Checked):
 
 
 def model_record(weights: Real, network: Network, extras: Arrays | None = None) -> ArrayRecord:
-    """Put a model on the wire under its layers' names, with any arrays that go beside it."""
+    """Encode a model under its layers' names, together with any extra arrays."""
     layers = as_arrays(weights, network.shapes)
     more = {EXTRA * (name in layers) + name: each for name, each in (extras or {}).items()}
     return as_record({name: as_array(values) for name, values in (layers | more).items()})
 
 
 def weights_in(record: ArrayRecord, network: Network) -> Real:
-    """Give the model in a `model_record`."""
+    """Return the model in a `model_record`."""
     parts = [values_of(record[name]) for name in network.shapes]
     return np.concatenate(parts, axis=None, dtype=np.float32)
 
 
 def extras_in(records: Iterable[ArrayRecord], network: Network) -> Arrays:
-    """Give all the arrays of a message that are not its model's."""
+    """Return all the arrays of a message that are not its model's."""
     first, *others = records
     more = {name: array for name, array in first.items() if name not in network.shapes}
     more |= {name: array for record in others for name, array in record.items()}
@@ -246,12 +246,12 @@ def extras_in(records: Iterable[ArrayRecord], network: Network) -> Arrays:
 
 
 def capture_ids_record(capture_ids: Iterable[int]) -> ArrayRecord:
-    """Put the marks of captures on the wire."""
+    """Encode the IDs of captures for a message."""
     return ArrayRecord({"capture-ids": Array(np.array(sorted(capture_ids), np.int64))})
 
 
 def capture_ids_in(record: ArrayRecord) -> frozenset[int]:
     """Read a `capture_ids_record`."""
     if "capture-ids" not in record or record["capture-ids"].dtype != "int64":
-        raise BadReplyError("sent no marks")
+        raise BadReplyError("sent no capture IDs")
     return frozenset(record["capture-ids"].numpy().ravel().tolist())

@@ -104,7 +104,7 @@ class Request:
 
 
 def labels_used(job: Job, receiver: Receiver) -> int | None:
-    """Give the labels per class that a receiver learns from: 0 for all, and None for none."""
+    """Return the labels per class that a receiver learns from: 0 for all, and None for none."""
     name = receiver.name
     if name in job.plan.sources or job.is_learner(name, receiver.local_data.has_labels):
         return job.settings.labels_per_class

@@ -1,4 +1,4 @@
-"""From what a run came to, to its files."""
+"""Writing a run's models, tables and summary."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -124,7 +124,7 @@ def _write_models(
 
 
 def _shares_room(hellos: Mapping[str, Hello], sources: set[str]) -> bool | None:
-    """Tell whether any target has a source in its room, if the data says where they are."""
+    """Return whether any target has a source in its room, if the data says where they are."""
     theirs = {hello.place.room for name, hello in hellos.items() if name in sources}
     rooms = {hello.place.room for name, hello in hellos.items() if name not in sources}
     return bool(rooms & theirs) if all(rooms | theirs) and rooms and theirs else None

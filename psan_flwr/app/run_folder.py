@@ -15,7 +15,7 @@ from pydantic import AliasChoices, Field, ValidationError
 from psan_flwr.app.protocol import Job
 from psan_flwr.app.rooms import TimeAlignment
 from psan_flwr.app.settings import DEFAULTS, Settings, Use, use_of, without_switched_off
-from psan_flwr.app.tasks import own_code_of
+from psan_flwr.app.tasks import user_code_of
 from psan_flwr.code_digest import has_changed, is_comparable
 from psan_flwr.errors import DataError, SettingsError, StorageError
 from psan_flwr.federation.checkpoint import check_same_settings, config_setting
@@ -25,8 +25,8 @@ from psan_flwr.methods.registry import open_method, training_of
 from psan_flwr.report.files import RUN, STUDY, read_json, write_json
 from psan_flwr.seeds import stable_hash
 from psan_flwr.storage import locked
-from psan_flwr.text import items, spelled_as
-from psan_flwr.user_code import OWN_CODE_KEYS, is_own
+from psan_flwr.text import find_name, items
+from psan_flwr.user_code import USER_CODE_KEYS, is_user_code
 
 CHECKPOINT = "checkpoint.safetensors"
 OUTPUTS = Path("outputs")
@@ -43,7 +43,7 @@ _EARLIER_DEFAULTS = {
     "labels-per-class": 3,
 }
 RELEASED_DEFAULTS = DEFAULTS | _EARLIER_DEFAULTS
-"""What stored work means by a key that it lacks."""
+"""The value of each key in a stored run that was made before that key existed."""
 
 
 class RunRecord(Job):
@@ -54,7 +54,7 @@ class RunRecord(Job):
     sizes: dict[str, int] = Field(default_factory=dict)
     """How many captures each had."""
     trained_on: tuple[int, ...] = ()
-    """The marks of all captures whose labels went into a model."""
+    """The IDs of all captures whose labels went into a model."""
     sketches: dict[str, list[str]] = Field(default_factory=dict)
     """Of each source's files."""
     time_alignment: TimeAlignment = Field(
@@ -83,7 +83,7 @@ class RunRecord(Job):
 
 
 def resuming_command(overrides: Mapping[str, object]) -> str:
-    """Give the command that carries a deployed run on, and delivers its models again."""
+    """Return the command that carries a deployed run on, and delivers its models again."""
     keys = dict(overrides) if overrides.get("from-run") else {**overrides, "resume": True}
     if overrides.get("from-run"):  # which trained nothing, and begins anew
         keys.pop("output-dir", None)
@@ -112,7 +112,7 @@ def new_dated_folder(suffix: str = "") -> Path:
 
 @contextmanager
 def claimed(output_dir: str, suffix: str = "") -> Iterator[Path]:
-    """Hold the output folder, or a new dated one, against other runs. If it stays empty it goes."""
+    """Lock the output folder, or a new dated one. A new folder that stays empty is removed."""
     if output_dir and Path(output_dir).exists() and not Path(output_dir).is_dir():
         raise SettingsError(f"output-dir is not a folder: {output_dir}")
     is_new = not output_dir or not Path(output_dir).exists()
@@ -131,7 +131,7 @@ def claimed(output_dir: str, suffix: str = "") -> Iterator[Path]:
 
 
 def holds_work(folder: Path) -> bool:
-    """Tell whether a folder has anything to lose. A run that failed in round 1 has nothing."""
+    """Return whether a folder holds results. A run that failed in round 1 leaves none."""
     patterns = (
         CHECKPOINT,
         "receivers.csv",
@@ -144,7 +144,7 @@ def holds_work(folder: Path) -> bool:
 
 
 def check_unchanged(stored: Mapping[str, Any], current: Settings) -> None:
-    """Refuse to carry on under settings that would give other models."""
+    """Refuse to resume under settings that would give other models."""
     kept = {
         key: value
         for key, value in {**RELEASED_DEFAULTS, **stored}.items()
@@ -154,15 +154,17 @@ def check_unchanged(stored: Mapping[str, Any], current: Settings) -> None:
 
 
 def kept_defaults(stored: Mapping[str, Any], overrides: Collection[str]) -> dict[str, Any]:
-    """Give stored work's values for the keys whose defaults have changed, unless they are typed."""
+    """Return a stored run's values for the keys whose defaults have changed since, unless set."""
     values = {key: {**RELEASED_DEFAULTS, **stored}[key] for key in _EARLIER_DEFAULTS}
     return {
-        key: value for key, value in values.items() if key not in overrides and not is_own(value)
+        key: value
+        for key, value in values.items()
+        if key not in overrides and not is_user_code(value)
     }
 
 
 def check_same_code(stored: Mapping[str, str], now: Mapping[str, str]) -> None:
-    """Refuse to carry on with other code of the user's own."""
+    """Refuse to resume if the user's own code has changed."""
     if unknown := [
         name for name in now.keys() & stored.keys() if not is_comparable(stored[name], now[name])
     ]:
@@ -177,7 +179,7 @@ def check_same_code(stored: Mapping[str, str], now: Mapping[str, str]) -> None:
 
 
 def check_same_data(stored: Mapping[str, str], now: Mapping[str, str], is_all: bool) -> None:
-    """Refuse to carry on with other data. If `now` `is_all` there is, nobody may come or go."""
+    """Refuse to resume with other data. If `is_all`, the set of receivers must be the same too."""
     if not stored:
         LOG.warning(
             "An earlier release began this, so it can't be checked that the data is the same"
@@ -209,7 +211,7 @@ def load_run(folder: Path) -> RunRecord:
 
 
 def earlier_run(settings: Settings, overrides: Mapping[str, object]) -> RunRecord | None:
-    """Give the run to carry on or to serve from, under these settings, or None for a new one."""
+    """Return the run to carry on or to serve from, under these settings, or None for a new one."""
     folder = Path(settings.output_dir)
     has_work = bool(settings.output_dir) and holds_work(folder)
     if settings.resume and has_work:
@@ -217,27 +219,27 @@ def earlier_run(settings: Settings, overrides: Mapping[str, object]) -> RunRecor
         settings = settings.changed(kept_defaults(stored.settings.model_dump(), overrides))
         rounds = max(stored.settings.num_server_rounds, settings.num_server_rounds)
         check_unchanged(stored.settings.model_dump() | {"num-server-rounds": rounds}, settings)
-        check_same_code(stored.code, own_code_of(settings))
+        check_same_code(stored.code, user_code_of(settings))
         return stored.model_copy(update={"settings": settings})
     if has_work:
         raise SettingsError(
             f"{folder} already holds a run. Choose another output-dir, or set resume=true to "
-            "carry it on."
+            "resume it."
         )
     return _served(load_run(Path(settings.from_run)), overrides) if settings.from_run else None
 
 
 def _served(stored: RunRecord, overrides: Mapping[str, object]) -> RunRecord:
-    """Lay the keys that were typed over those of the run that `from-run` names."""
+    """Apply the user's overrides to the settings of the run that `from-run` names."""
     fresh = {key: DEFAULTS[key] for key in ("output-dir", "resume", "targets", "wait-for")}
     settings = stored.settings.changed({**fresh, **overrides, "preset": stored.settings.preset})
     settings = without_switched_off(settings, overrides)
     before, after = stored.settings.model_dump(), settings.model_dump()
-    for key in OWN_CODE_KEYS:
-        if is_own(before[key]) and overrides.get(key) != before[key]:
+    for key in USER_CODE_KEYS:
+        if is_user_code(before[key]) and overrides.get(key) != before[key]:
             raise SettingsError(
-                f'A stored run never decides what is imported. Set {key}="{before[key]}" if you '
-                "trust that code."
+                "That run used custom code, which is imported only if you name it. Set "
+                f'{key}="{before[key]}" if you trust that code.'
             )
     changed = [key for key in after if after[key] != before.get(key)]
     if open_method(settings.method).trained_as:  # so its parameters play no part in the training
@@ -249,14 +251,16 @@ def _served(stored: RunRecord, overrides: Mapping[str, object]) -> RunRecord:
             f"from-run can't change {', '.join(clashes)}: that would change the split, and could "
             "score captures that were trained on."
         )
-    check_same_code(stored.code, own_code_of(settings))
+    check_same_code(stored.code, user_code_of(settings))
     trained = stored.settings.method
     if stored.method.learners == "everyone":
-        raise SettingsError(f'A run of method="{trained}" has nothing to give a target.')
+        raise SettingsError(
+            f'A run of method="{trained}" has no model for a new target. Use another run.'
+        )
     if training_of(settings.method) != training_of(trained):
         raise SettingsError(f"That run was trained for {trained}, not for {settings.method}.")
     if sources := [
-        name for name in items(settings.targets) if spelled_as(name, stored.plan.sources)
+        name for name in items(settings.targets) if find_name(name, stored.plan.sources)
     ]:
         raise SettingsError(
             f"targets names {', '.join(sources)}, which was a source of that run. To deliver its "

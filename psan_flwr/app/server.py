@@ -49,8 +49,8 @@ def main(grid: Grid, context: Context) -> None:
         write_report(folder)
     except PSANError as error:
         FLOWER_LOG.error("%s", error)
-        FLOWER_LOG.addFilter(_is_not_flowers_account)
-        raise  # by which alone Flower marks a run as failed
+        FLOWER_LOG.addFilter(_is_our_record)
+        raise  # Flower records a run as failed only if it raises
     print(describe_results(folder))
     if read_json(folder / SUMMARY)["undelivered"] and "wait-for" in overrides:
         del overrides["wait-for"]
@@ -58,8 +58,8 @@ def main(grid: Grid, context: Context) -> None:
         print(f"Once they are back, this delivers the missing models:\n{command}")
 
 
-def _is_not_flowers_account(record: logging.LogRecord) -> bool:
-    """Drop the tracebacks and the exit code that Flower puts around a message that is whole."""
+def _is_our_record(record: logging.LogRecord) -> bool:
+    """Drop the traceback and the exit code that Flower logs after our error message."""
     return record.levelno < logging.ERROR or "psan_flwr" in record.pathname
 
 
@@ -71,7 +71,7 @@ def run_federation(
     warns_of_unused: bool = True,
     on_round: Watcher | None = None,
 ) -> Path:
-    """Shake hands, train or serve, and write the results. Returns their folder.
+    """Run the handshake, train or serve, and write the results. Return their folder.
 
     `overrides` holds the keys that the user set. Without `has_nodes`, the receivers are in this
     process.

@@ -21,7 +21,7 @@ from psan_flwr.algorithm.mixing import LARGEST_STEP
 from psan_flwr.data import partitions, splits
 from psan_flwr.data import widar3_facts as widar3
 from psan_flwr.data.catalog import DataSpec
-from psan_flwr.data.manifest_file import tidy
+from psan_flwr.data.manifest_file import normalise_name
 from psan_flwr.data.recording import Filters
 from psan_flwr.data.simulator.dataset import Simulation
 from psan_flwr.errors import SettingsError
@@ -31,9 +31,9 @@ from psan_flwr.methods.registry import METHODS, open_method
 from psan_flwr.recipes.registry import DEFAULT_RECIPE
 from psan_flwr.recipes.semantics import Parts
 from psan_flwr.text import items
-from psan_flwr.user_code import is_own
+from psan_flwr.user_code import is_user_code
 
-_ADAM_RATE = 0.001  # unless one is typed: SGD's is far too high for it
+_ADAM_RATE = 0.001  # unless the user sets one, since SGD's default is far too high
 _PAPERS_LABELS = 3  # per class. A user's own data has all of its labels used
 _MOST_SIMULATED = 1_000_000  # captures: listing them takes about 1 GB
 
@@ -70,7 +70,7 @@ def _numbers_among(allowed: Any) -> AfterValidator:
 
 
 def _check_method(name: str) -> str:
-    if name not in METHODS and not is_own(name):
+    if name not in METHODS and not is_user_code(name):
         raise ValueError(f'should be "module:NAME", or one of {", ".join(METHODS)}')
     return name
 
@@ -78,14 +78,14 @@ def _check_method(name: str) -> str:
 def _recipe_name(value: object) -> object:
     if str(value) in ("1", "2"):
         return int(str(value))
-    if not is_own(value):
+    if not is_user_code(value):
         raise ValueError('should be 1, 2 or "module:NAME"')
     return value
 
 
 def _gesture_names(text: str, dataset: str) -> tuple[str, ...]:
     if dataset in ("manifest", "arrays"):
-        return () if _chosen(text) == ["common"] else tuple(map(tidy, _chosen(text)))
+        return () if _chosen(text) == ["common"] else tuple(map(normalise_name, _chosen(text)))
     numbered = {str(number): name for number, name in enumerate(widar3.GESTURES[:9], start=1)}
     names = [numbered.get(item, item) for item in _chosen(text)]
     if names == ["common"]:
@@ -116,13 +116,13 @@ def _absolute(path: str) -> str:
     return os.path.abspath(os.path.expanduser(path)) if path else ""
 
 
-# A list of one number is easily typed without its quotes.
+# A list of one number is often written without quotes.
 Listed = Annotated[str, BeforeValidator(lambda v: str(v) if type(v) in (int, float) else v)]
 Folder = Annotated[str, AfterValidator(_absolute)]
 
 
 class Use(Enum):
-    """What a key decides, and so whether it may change when a run is resumed or served from."""
+    """What a key affects, which decides whether `resume` or `from-run` may change it."""
 
     OPERATING = "where and how patiently a run works, and never a model"
     SERVING = "what targets get from a training: `from-run` may change it"
@@ -252,12 +252,12 @@ class Settings(BaseModel):
         )
 
     def rule(self, division: splits.Division) -> splits.Rule:
-        """Give how captures are split, with what the server has settled of that."""
+        """Return how captures are split, with what the server has settled of that."""
         kind = division.kind if self.split == "auto" else self.split
         return splits.Rule(self.seed, self.test_fraction, kind, division)
 
     def switched_on(self, key: str) -> Any:
-        """Give a key's value or, if it is off, what the method sets it to."""
+        """Return a teaching key's value or, if that is off, the value that the method implies."""
         return getattr(self, key.replace("-", "_")) or open_method(self.method).keys.get(key, 0)
 
     def changed(self, changes: Mapping[str, object]) -> "Settings":
@@ -269,7 +269,7 @@ DEFAULTS = Settings().model_dump()
 
 
 def use_of(key: str) -> Use:
-    """Give what a key decides."""
+    """Return what a key decides."""
     field = Settings.model_fields.get(key.replace("-", "_"))
     uses = [each for each in field.metadata if isinstance(each, Use)] if field else []
     return uses[0] if uses else Use.TRAINING
@@ -296,7 +296,7 @@ def parse_settings(overrides: Mapping[str, object], methods: Sequence[str] = ())
     ):  # else a stored run says
         check_params(overrides, methods or [settings.method], DEFAULTS)
     if settings.resume and not settings.output_dir:
-        raise SettingsError("resume=true needs output-dir, the folder of the run to carry on.")
+        raise SettingsError("resume=true needs output-dir, the folder of the run to resume.")
     if settings.resume and settings.from_run:
         raise SettingsError("Set resume or from-run, not both.")
     if settings.targets and settings.num_targets >= 0:
@@ -334,7 +334,7 @@ def without_switched_off(settings: Settings, overrides: Mapping[str, object]) ->
 
 
 def with_absolute_paths(overrides: Mapping[str, object]) -> dict[str, object]:
-    """Make the keys good for a process with another working folder or home."""
+    """Make the folders absolute, for a process with another working folder or home."""
     folders = ("output-dir", "from-run", "data-dir")
     return {
         key: _absolute(value) if key in folders and isinstance(value, str) else value

@@ -1,4 +1,4 @@
-"""The server's part in a split that receivers can't make alone."""
+"""The server's part in splits that all receivers must agree on, such as by session."""
 
 from collections.abc import Mapping
 

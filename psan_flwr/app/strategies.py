@@ -1,4 +1,4 @@
-"""From a run's settings and its method to the strategy that runs it."""
+"""Building the strategy for a run's method and settings."""
 
 import glob
 import inspect
@@ -25,7 +25,7 @@ Watcher = Callable[[RoundReport], object]
 
 
 def statistics_of(network: Network) -> list[str]:
-    """Give patterns for the arrays that are mixed but not compared."""
+    """Return patterns for the arrays that are mixed but not compared."""
     to_end = np.cumsum([math.prod(shape) for shape in network.shapes.values()][::-1])[::-1]
     pairs = zip(network.shapes, to_end, strict=True)
     return [glob.escape(name) for name, size in pairs if size <= network.statistics]

@@ -1,4 +1,4 @@
-"""From a job's names and numbers to the recipe, network and training that they stand for."""
+"""Building the recipe, the network and the training settings that a job names."""
 
 from collections.abc import Mapping
 
@@ -13,14 +13,14 @@ from psan_flwr.recipes.pipeline import Pipeline
 from psan_flwr.recipes.registry import open_recipe
 from psan_flwr.recipes.still_room import STILL_ROOM
 from psan_flwr.seeds import stable_hash
-from psan_flwr.text import spelled_as
+from psan_flwr.text import find_name
 from psan_flwr.trained.loading import open_network
 from psan_flwr.training.settings import Sgd
-from psan_flwr.user_code import is_own, resolve
+from psan_flwr.user_code import is_user_code, resolve
 
 
 def recipe_of(settings: Settings, shape: tuple[int, ...] = ()) -> Pipeline:
-    """Give the recipe of a run. `shape` is that of its samples, if they are arrays."""
+    """Return the recipe of a run. `shape` is that of its samples, if they are arrays."""
     recipe = open_method(settings.method).recipe or settings.recipe
     if settings.dataset != "arrays":
         return open_recipe(recipe)
@@ -32,7 +32,7 @@ def recipe_of(settings: Settings, shape: tuple[int, ...] = ()) -> Pipeline:
 
 
 def task_of(job: Job) -> Task:
-    """Give what all receivers of a job agree on."""
+    """Return what all receivers of a job agree on."""
     settings, plan, method = job.settings, job.plan, job.method
     recipe = recipe_of(settings, plan.shape)
     selection = Selection(
@@ -43,7 +43,7 @@ def task_of(job: Job) -> Task:
         settings.semantic_captures,
         settings.class_ratio,
         plan.still,
-        spelled_as(settings.other, plan.classes),
+        find_name(settings.other, plan.classes),
     )
     augment = recipe.augment_with_noise if settings.self_training else recipe.augment
     sgd = Sgd(
@@ -72,11 +72,11 @@ def task_of(job: Job) -> Task:
     )
 
 
-def own_code_of(settings: Settings) -> dict[str, str]:
-    """Give a digest of each piece of the user's code that a run's settings name."""
+def user_code_of(settings: Settings) -> dict[str, str]:
+    """Return a digest of each piece of the user's code that a run's settings name."""
     names = {key: str(getattr(settings, key)) for key in ("recipe", "network")}
-    digests = {n: code_digest(resolve(n, key), n) for key, n in names.items() if is_own(n)}
-    if is_own(settings.method):
+    digests = {n: code_digest(resolve(n, key), n) for key, n in names.items() if is_user_code(n)}
+    if is_user_code(settings.method):
         digests[settings.method] = method_digest(
             vars(open_method(settings.method)), settings.method
         )
@@ -84,5 +84,5 @@ def own_code_of(settings: Settings) -> dict[str, str]:
 
 
 def app_digest(own_code: Mapping[str, str]) -> str:
-    """Sum up all the code of a run, which its server and its receivers must share."""
+    """Return a digest of all the code of a run, which the server and the receivers must share."""
     return f"{stable_hash(code_identity(), sorted(own_code.items())):016x}"

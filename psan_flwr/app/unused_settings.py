@@ -1,4 +1,4 @@
-"""Keys that a user set, and columns of their data, that have no effect."""
+"""Warnings about settings and data columns that have no effect."""
 
 from collections.abc import Collection, Sequence
 
@@ -9,7 +9,7 @@ from psan_flwr.data.splits import AUTOMATIC, COLUMNS
 from psan_flwr.log import LOG
 from psan_flwr.methods.method import MIXING_KEYS, TRANSFER_KEYS, Method
 from psan_flwr.methods.registry import open_method
-from psan_flwr.user_code import is_own
+from psan_flwr.user_code import is_user_code
 
 _WIDAR3_FILTERS = ("rooms", "dates", "users", "locations", "orientations")
 _PARTITION = ("partition", "num-receivers", "partition-seed")
@@ -20,7 +20,7 @@ _SIMULATION = ("simulation-seed", "simulation-rooms", "simulation-repetitions")
 def warn_of_unused_settings(
     settings: Settings, overrides: Collection[str], methods: Sequence[str], has_nodes: bool
 ) -> None:
-    """Name each typed key that changes nothing under any of `methods`."""
+    """Warn about each override that has no effect under any of `methods`."""
     by_method = [unused_under(open_method(name)) for name in methods]
     dataset = f'with dataset="{settings.dataset}"'
     unused = [
@@ -30,12 +30,12 @@ def warn_of_unused_settings(
         (settings.partition != "dirichlet", ("dirichlet-alpha",), 'without partition="dirichlet"'),
         (settings.partition != "classes", ("classes-per-receiver",), 'without partition="classes"'),
         (
-            settings.dataset == "arrays" and not is_own(settings.recipe),
+            settings.dataset == "arrays" and not is_user_code(settings.recipe),
             ("recipe", *_SPECTROGRAM),
             dataset,
         ),
         (
-            is_own(settings.recipe) and bool(recipe_of(settings).code),
+            is_user_code(settings.recipe) and bool(recipe_of(settings).code),
             _SPECTROGRAM,
             "with a recipe of your own",
         ),
@@ -62,7 +62,7 @@ def warn_of_unused_settings(
 
 
 def unused_under(method: Method) -> set[str]:
-    """Give the keys that a method ignores."""
+    """Return the keys that a method ignores."""
     overridden = {
         "mixing-step" if name == "step" else name.replace("_", "-") for name in method.options
     }

@@ -21,7 +21,7 @@ from psan_flwr.trained.loading import load_model
 
 
 class Board:
-    """One receiver: its stream, its model file as it is just now, and perhaps a recorder."""
+    """One receiver's stream, its current model and, under --record, its recorder."""
 
     def __init__(self, path: Path, stream: Stream, options: Namespace) -> None:
         self._path, self._own_code = path, (options.network, options.recipe)
@@ -62,9 +62,9 @@ class Board:
     def step(self, blocks: Iterable[Block]) -> list[Verdict]:
         """Hear a step of the stream, and judge the movements that have ended."""
         if self._has_new_model() | self.feedback.has_changed():
-            self.judge.take_up(model := self.feedback.applied_to(self.model))
+            self.judge.use_model(model := self.feedback.applied_to(self.model))
             if self.tracker:
-                self.tracker.take_up(model)
+                self.tracker.use_model(model)
         if self._recorder:
             try:
                 self._recorder.delete_old()
@@ -80,7 +80,7 @@ class Board:
         ]
 
     def clock(self, seconds: float) -> str | None:
-        """Give the local time of recent seconds of the stream. A finished file has none."""
+        """Return the local time of recent seconds of the stream. A finished file has none."""
         if self.stream.source.is_finished:
             return None
         moment = datetime.fromtimestamp(self.stream.clock_time(seconds)).astimezone()
@@ -96,7 +96,7 @@ class Board:
                 FULL,
             )
         except (PSANError, OSError) as error:
-            path, problem = None, f"listening on, but not recording: {error}"
+            path, problem = None, f"still listening, but not recording: {error}"
         if path:
             self.stream.warnings.forget("recording")
         else:
@@ -119,7 +119,7 @@ class Board:
         try:
             self.model = load_model(self._path, *self._own_code)
         except ModelError as error:
-            LOG.warning("Going on with the old model: %s", error)
+            LOG.warning("Continuing with the old model: %s", error)
             return False
-        LOG.warning("Took up the new model in %s", self._path)
+        LOG.warning("Loaded the new model from %s", self._path)
         return True

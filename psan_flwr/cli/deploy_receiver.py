@@ -67,7 +67,7 @@ def check(options: Namespace) -> None:
 
 
 def _recording(folder: Path) -> Finding | None:
-    """Go by the permissions, since `check` has the folder read-only."""
+    """Check the permission bits, since this service mounts the folder read-only."""
     for path in (folder, *folder.glob("*/")):
         status = path.stat()
         allowed = stat.S_IWOTH | stat.S_IWUSR * (status.st_uid == os.getuid())

@@ -29,7 +29,7 @@ from psan_flwr.methods.params import pack_params
 from psan_flwr.runs.flwr_command import Control
 from psan_flwr.runs.local_flower import offline_environment
 from psan_flwr.text import items
-from psan_flwr.user_code import is_own
+from psan_flwr.user_code import is_user_code
 
 _STOP = "docker compose run --rm deploy stop"
 # Flower logs one after our last line.
@@ -96,7 +96,9 @@ def _register(options: Namespace, revoked: Collection[str]) -> None:
 def submit(options: Namespace) -> None:
     """Start a run that waits for every registered receiver, and follow its log to the end."""
     config = read_config(options.config)
-    if is_own(config.get("method")):  # which only the app can import, and so check the params of
+    if is_user_code(
+        config.get("method")
+    ):  # which only the app can import, and so check the params of
         parse_settings(
             {key: value for key, value in pack_params(config, DEFAULTS).items() if key != "params"}
         )
@@ -166,10 +168,10 @@ def _follow(link: SuperLink, run_id: int | None) -> None:
         ending = _chosen(link, int(run.id)).status
     except httpx.TransportError as error:
         raise DeployError(
-            f"The SuperLink has gone. Once it is back, go on with:\n{_STOP}; {_resuming(run)}"
+            f"The SuperLink has gone. Once it is back, resume with:\n{_STOP}; {_resuming(run)}"
         ) from error
     if ending == "stopped":
-        raise FederationError(f"The run was stopped. To go on:\n{_resuming(run)}")
+        raise FederationError(f"The run was stopped. To resume it:\n{_resuming(run)}")
     if ending != "completed":
         raise FederationError("The run failed.")
 
@@ -184,7 +186,7 @@ def _chosen(link: SuperLink, run_id: int | None) -> RunState:
 def _stop(link: SuperLink, runs: list[RunState]) -> None:
     for run in runs:
         link.stop(run)
-        print(f"Stopped run {run.id}. To go on:\n{_resuming(run)}")
+        print(f"Stopped run {run.id}. To resume it:\n{_resuming(run)}")
 
 
 def _resuming(run: RunState) -> str:

@@ -7,13 +7,13 @@ from pathlib import Path
 
 from psan_flwr.csi.reading import read_capture
 from psan_flwr.data.labelling import plan_labels, set_labels
-from psan_flwr.data.manifest_file import EVENT, FILE_NAME, read_sheet, tidy
+from psan_flwr.data.manifest_file import EVENT, FILE_NAME, normalise_name, read_sheet
 from psan_flwr.data.recorder import Recorder
 from psan_flwr.errors import CaptureError, PSANError
 from psan_flwr.live.listener import Verdict
 from psan_flwr.log import WarnOnce
 from psan_flwr.model.examples import stacked
-from psan_flwr.text import spelled_as
+from psan_flwr.text import find_name
 from psan_flwr.trained.model import Model
 
 _MOST_COUNTEREXAMPLES = 200  # the newest ones
@@ -50,8 +50,8 @@ class Feedback:
             paths = [
                 row.path
                 for row in (read_sheet(manifest).rows if manifest.exists() else [])
-                if row[EVENT] and spelled_as(tidy(row["label"]), [other])
-                if spelled_as(tidy(row["receiver"]), [model.receiver])
+                if row[EVENT] and find_name(normalise_name(row["label"]), [other])
+                if find_name(normalise_name(row["receiver"]), [model.receiver])
             ]
         except PSANError as error:
             self._warnings.warn(f"corrections are not applied: {error}")

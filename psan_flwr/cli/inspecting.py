@@ -24,7 +24,7 @@ from psan_flwr.errors import CaptureError, DataError
 from psan_flwr.log import LOG
 from psan_flwr.model import model_file
 from psan_flwr.recipes.registry import DEFAULT_RECIPE, RECIPES
-from psan_flwr.user_code import is_own
+from psan_flwr.user_code import is_user_code
 
 _MOST_NAMED = 30  # values of a column
 
@@ -85,7 +85,7 @@ def manifest(options: Namespace) -> None:
     """Write a manifest.csv for a folder of captures, and show how their paths were read."""
     listing = write_manifest(options.folder, options.pattern, options.receiver, options.packet_rate)
     for path, cause in listing.passed_over.items():
-        LOG.warning("Passed over: %s %s", path, cause)
+        LOG.warning("Skipped: %s %s", path, cause)
     first = listing.rows[0]
     cells = ", ".join(f"{column} {text!r}" for column, text in first.items() if column != "path")
     facts: dict[str, object] = {"layout": listing.layout, "example": f"{first['path']} has {cells}"}
@@ -97,7 +97,7 @@ def manifest(options: Namespace) -> None:
     _show(facts | {"wrote": options.folder / FILE_NAME})
     print("If that is wrong, delete the manifest and describe the paths with --pattern.")
     if len({row["receiver"] for row in listing.rows}) == 1:
-        print("With one receiver, go on with `psan validate` and `psan teach --new`.")
+        print("With one receiver, continue with `psan validate` and `psan teach --new`.")
 
 
 def _show(facts: dict[str, object]) -> None:
@@ -114,7 +114,7 @@ def _model(path: Path) -> None:
             "classes": ", ".join(facts["classes"]),
             "signal": "phase" if spec.use_phase else "amplitude",
             "features": f"of shape {tuple(facts['shape'])}"
-            if is_own(facts["recipe"])
+            if is_user_code(facts["recipe"])
             else f"{spec.seconds:g} s, Doppler up to {spec.band:g} Hz",
             "parameters": f"{sum(array.size for array in layers):,}",
             "network": f"{facts['network']}, recipe {facts['recipe']}",

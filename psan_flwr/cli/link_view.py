@@ -21,7 +21,7 @@ _LOUDEST = 300.0  # the level at which its bar is full
 
 @contextmanager
 def live_view() -> Iterator[Callable[[Sequence[Health]], None]]:
-    """Give a function that draws the seconds so far in the place of the last drawing."""
+    """Return a function that draws the seconds so far in the place of the last drawing."""
     handlers = [each for each in LOG.handlers if type(each) is logging.StreamHandler]
     with Live(Text("Waiting for packets. Ctrl-C ends the check."), auto_refresh=False) as live:
         before = [handler.setStream(sys.stderr) for handler in handlers]  # so warnings go above it
@@ -54,7 +54,7 @@ def _table(seconds: Sequence[Health]) -> Table:
         "Packets/s", f"{now.rate:.0f}, lowest {min(each.rate for each in seconds):.0f}", rates
     )
     table.add_row("Level", f"{now.level:.1f}, threshold {now.threshold:g}: {state}", levels)
-    table.add_row("Lost", f"{now.lost}, in all {sum(each.lost for each in seconds)}")
+    table.add_row("Lost", f"{now.lost}, total {sum(each.lost for each in seconds)}")
     table.add_row("Senders", str(now.senders))
     table.add_row("Signal", "not logged" if now.rssi is None else f"{now.rssi:.0f} dBm")
     table.add_row(

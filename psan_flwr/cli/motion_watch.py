@@ -15,7 +15,7 @@ _DIAGNOSTICS_SECONDS = 5.0  # Home Assistant stores every one
 
 
 class MotionWatch:
-    """Something moves if it does at any of the streams. The diagnostics are of the first."""
+    """Reports motion if any stream shows it. The diagnostics are those of the first stream."""
 
     def __init__(self, meters: Mapping[Stream, Levels], options: Namespace, prints: bool) -> None:
         self.sensor: MotionSensor | None = None

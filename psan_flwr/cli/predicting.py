@@ -34,7 +34,7 @@ from psan_flwr.model import scoring, trade_off
 from psan_flwr.model.classifier import Prediction
 from psan_flwr.model.novelty import TOLERANCES
 from psan_flwr.model.room import predict_room
-from psan_flwr.text import spelled_as
+from psan_flwr.text import find_name
 from psan_flwr.trained.loading import load_model
 from psan_flwr.trained.model import Model
 
@@ -141,7 +141,7 @@ def score(options: Namespace) -> None:
     catalog = open_manifest(options.data)
     if model.inherited and not model.trained_on:
         LOG.warning("An earlier release made this model, so it can't tell what it was trained on")
-    own = spelled_as(model.receiver, catalog.receivers)
+    own = find_name(model.receiver, catalog.receivers)
     groups = (
         dict([rows_of(catalog, options.receiver, None)]) if options.receiver else catalog.receivers
     )
@@ -233,7 +233,8 @@ def _score_stream(model: Model, options: Namespace) -> None:
         print_columns([title, *(list(each.values()) for each in rows)])
     # The rule of three: the upper end of a 95% interval for a count of none.
     print(
-        f"A recording of this length can't tell none from {3 * 3600 / seconds:.0f} events an hour."
+        f"A recording of this length is too short to rule out {3 * 3600 / seconds:.0f} events an "
+        "hour."
     )
 
 
@@ -242,7 +243,7 @@ def _answers(model: Model, receiver: str, recordings: list[Recording]) -> list[_
     rows: list[_Answer | None] = []
     left_out: Counter[str] = Counter()
     for recording in recordings:
-        label = spelled_as(recording.label or "", model.classes)
+        label = find_name(recording.label or "", model.classes)
         if label is None:
             unknown = f"of {recording.label!r}, which the model doesn't know"
             left_out[unknown if recording.label else "without a label"] += 1

@@ -23,7 +23,7 @@ from psan_flwr.cli.streams import (
     drawn_on_exit,
     say,
 )
-from psan_flwr.data.manifest_file import FILE_NAME, tidy
+from psan_flwr.data.manifest_file import FILE_NAME, normalise_name
 from psan_flwr.data.recorder import Recorder
 from psan_flwr.errors import SettingsError, StreamError
 from psan_flwr.live.link import LONGEST_PAUSE
@@ -60,9 +60,9 @@ Labelled = Iterator[tuple[Segment, str]]
 )
 def record(options: Namespace) -> None:
     """Cut a stream into one capture for each movement, and add them to a manifest."""
-    labels = [tidy(label) for label in items(options.labels or "")] * options.repetitions
+    labels = [normalise_name(label) for label in items(options.labels or "")] * options.repetitions
     if len({label.casefold() for label in labels}) < len(set(labels)):
-        raise SettingsError("--labels spells one label in two ways.")
+        raise SettingsError("--labels has two labels that differ only in case. Spell them alike.")
     if not 0.5 <= options.seconds <= 60:
         raise SettingsError("--seconds must be from 0.5 to 60.")
     source = StreamSource(options.source, options.follow, options.sender or None, options.baud)
@@ -93,7 +93,7 @@ def record(options: Namespace) -> None:
 
 
 def _beginning(source: StreamSource, start: str | None) -> float | None:
-    """Give the time at which a finished file began. A live source has our own clock."""
+    """Return the time at which a finished file began. A live source has our own clock."""
     if not source.is_finished:
         if start:
             LOG.warning("--start has no effect on a live source")
@@ -103,10 +103,13 @@ def _beginning(source: StreamSource, start: str | None) -> float | None:
             return datetime.fromisoformat(start).timestamp()
         except ValueError:
             raise SettingsError("--start takes a time such as 2026-03-01T14:05:09.") from None
-    with Stream(source) as stream, filtered(lambda _: False):  # the second reading says troubles
+    with Stream(source) as stream, filtered(lambda _: False):  # warnings come in the second pass
         while not stream.is_over:
             list(stream.step())
-    LOG.warning("Times suppose that the file ended when it was last changed; --start sets them")
+    LOG.warning(
+        "The captures' times assume that the file ended when it was last modified. Use --start to "
+        "set them"
+    )
     return source.path.stat().st_mtime - stream.seconds_heard
 
 
@@ -124,7 +127,7 @@ def _labelled(stream: Stream, segmenter: Segmenter, labels: list[str]) -> Labell
     source, began, since = stream.source, time.monotonic(), 0.0
     if source.follow and source.path.is_file():
         if earlier := stream.segments(segmenter):
-            LOG.warning("Passed over: %d movements that were in the file before", len(earlier))
+            LOG.warning("Skipped: %d movements that were in the file before", len(earlier))
         since = stream.seconds_heard
     movements = (segment for segment in heard() if segment.start > since)
     pairs = _prompted(stream, movements, labels)
@@ -151,7 +154,7 @@ def _whole(segments: Iterator[Segment], label: str = "") -> Iterator[Segment]:
         if (flaw := segment.flaw) and (flaw, label.casefold()) != ("too long", "other"):
             span = f"{segment.start:.1f}-{segment.end:.1f} s"
             hint = " for a gesture; --seconds allows longer ones" if flaw == "too long" else ""
-            LOG.warning("Passed over: the movement at %s, which was %s%s", span, flaw, hint)
+            LOG.warning("Skipped: the movement at %s, which was %s%s", span, flaw, hint)
         else:
             yield segment
 

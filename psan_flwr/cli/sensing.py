@@ -42,7 +42,11 @@ def check(options: Namespace) -> None:
                 if len(monitor.seconds) >= limit:
                     break
     if not stream.link.is_found:
-        advice = stream.source.advice_on_rubbish if stream.decoder.bytes_fed else "Is the board on?"
+        advice = (
+            stream.source.advice_on_unreadable_bytes
+            if stream.decoder.bytes_fed
+            else "Is the board on?"
+        )
         raise StreamError(f"{options.source} gave no usable packets. {advice}")
     verdict = monitor.verdict()
     facts = asdict(verdict)
@@ -66,15 +70,15 @@ def _line(health: Health) -> str:
     signal = "" if health.rssi is None else f"  {health.rssi:.0f} dBm"
     return (
         f"{health.time:4.0f} s  {health.rate:4.0f} packets/s  {health.lost} lost  senders "
-        f"{health.senders}{signal}  clipped {health.clipped:.0%}  level {health.level:.1f} of "
-        f"{health.threshold:g}"
+        f"{health.senders}{signal}  clipped {health.clipped:.0%}  movement level "
+        f"{health.level:.1f} (threshold {health.threshold:g})"
     )
 
 
 def _conclusion(verdict: Verdict) -> str:
     return "\n".join(
         [
-            f"In all: {_line(verdict.whole).strip()}",
+            f"Overall: {_line(verdict.whole).strip()}",
             f"The worst second had {verdict.lowest_rate:.0f} packets. Dips: {verdict.dips}. "
             f"Movement: {verdict.moving:.0%} of the time.",
             f"Verdict: the link is {verdict.verdict}.",

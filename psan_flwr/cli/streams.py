@@ -20,7 +20,7 @@ from psan_flwr.live.mqtt import PASSWORD_VARIABLE, Broker
 from psan_flwr.live.segmenter import Segmenter
 from psan_flwr.log import LOG
 
-FULL = "No more is kept: the unlabelled captures have reached --max-size"
+FULL = "Recording has stopped, because the unlabelled captures have reached --max-size"
 Captions = MutableSequence[tuple[float, float, str]]
 
 SOURCE_KINDS = (
@@ -94,7 +94,7 @@ RECORDING = (
 
 
 def say(text: str, *, goes_on: bool = True, end: str = "\n") -> None:
-    """Print a line at once. If the work `goes_on` elsewhere, it outlasts the output's reader."""
+    """Print and flush a line. If the work `goes_on` elsewhere, a closed pipe is ignored."""
     try:
         print(text, end=end, flush=True)
     except BrokenPipeError:
@@ -104,7 +104,7 @@ def say(text: str, *, goes_on: bool = True, end: str = "\n") -> None:
 
 
 def broker_of(options: Namespace) -> Broker | None:
-    """Give the MQTT broker that the flags name, if any."""
+    """Return the MQTT broker that the flags name, if any."""
     if not options.mqtt:
         if options.name or options.mqtt_password_file or options.mqtt_ca_file:
             LOG.warning("--name and the flags --mqtt-... have no effect without --mqtt")

@@ -33,7 +33,7 @@ from psan_flwr.teaching.folder import teach_material
 from psan_flwr.teaching.from_neighbours import label_by_neighbours
 from psan_flwr.teaching.material import Material, read_material
 from psan_flwr.teaching.saving import replace_model
-from psan_flwr.text import spelled_as
+from psan_flwr.text import find_name
 from psan_flwr.trained.loading import load_model
 from psan_flwr.trained.model import Model
 
@@ -99,7 +99,9 @@ def teach(options: Namespace) -> None:
         print("Most worth labelling next:")
     for recording, features in (unlabelled[place] for place in tuning.worth_labelling):
         prediction = Prediction(
-            tuning.model.stated(tuning.model.outputs(features.values[None]).logits[0])
+            tuning.model.calibrated_probabilities(
+                tuning.model.outputs(features.values[None]).logits[0]
+            )
         )
         when = (
             f"{datetime.fromtimestamp(recording.time):%Y-%m-%d %H:%M:%S}"
@@ -155,7 +157,7 @@ def _with_feedback(options: Namespace, receiver: str, rows: list[Recording]) -> 
     if not (folder / FILE_NAME).exists() or folder.resolve() == options.data.resolve():
         return rows
     own = (
-        own for name, own in open_manifest(folder).receivers.items() if spelled_as(name, [receiver])
+        own for name, own in open_manifest(folder).receivers.items() if find_name(name, [receiver])
     )
     added = [replace(r, name=str(r.origin)) for each in own for r in each if r.label]
     if added:

@@ -87,17 +87,18 @@ def _cautions(result: Validation, material: Material) -> Iterator[str]:
             f"{cause.advice}."
         )
     if result.split != "session":
-        yield "With one session this figure flatters. Record every class again some hours later."
+        yield "With only one session, this figure is optimistic. Record another some hours later."
     timed = sorted((r.time, r.session) for r, _ in material.labelled.captures if r.time is not None)
     pauses = [after - before for (before, one), (after, other) in pairwise(timed) if one != other]
     if result.split == "session" and pauses and max(pauses) < _SAME_SITTING:
         yield (
-            "The sessions are only minutes apart, so this figure flatters. Record one hours later."
+            "The sessions are only minutes apart, so this figure is optimistic. Record another "
+            "session some hours later."
         )
     if is_leak(result.still_room, len(result.classes)):
         yield (
-            f"The still room gives the labels away: it alone names {result.still_room:.0%} of "
-            "them. "
+            "The still room gives the labels away: the static channel alone predicts "
+            f"{result.still_room:.0%} of them. "
             "Record the classes in turn, and not in blocks."
         )
     if result.untested:
@@ -119,13 +120,13 @@ def _next_steps(result: Validation) -> Iterator[str]:
                 "differ more in rhythm or size, or drop one."
             )
     if result.suspects:
-        yield "Look at those captures with `psan inspect --plot`, and mend them with `psan label`."
+        yield "Look at those captures with `psan inspect --plot`, and fix them with `psan label`."
     if few := [
         name for name, total in zip(result.classes, totals, strict=True) if 0 < total < _FEW
     ]:
-        yield f"Record more of {', '.join(few)}: under {_FEW} captures tell little."
+        yield f"Record more of {', '.join(few)}: each needs {_FEW} captures for a fair estimate."
     if result.refused > (1 - _GOOD) * result.score.count:
-        yield "Mend what makes captures unusable, and record them again, before you teach."
+        yield "Fix the cause of the unusable captures, and record them again before you teach."
     elif result.score.accuracy < _GOOD:
         yield (
             "Expect wrong events. Run `psan check`, gesture nearer the link, or use fewer classes."

@@ -53,7 +53,7 @@ class Capture:
     set_aside : int
         Sound packets of another sender or layout, or that repeat an earlier time.
     doubts : tuple of str
-        What else was amiss in its file.
+        Other problems with its file.
     sender : str
         The MAC address that its packets came from, if the radio logs that.
     """
@@ -160,7 +160,7 @@ def _four_axes(csi: NDArray[Any]) -> Complex:
 
 
 def _is_in_range(csi: NDArray[Any]) -> NDArray[np.bool_]:
-    """Mark the packets whose largest real or imaginary part is 0, or can be divided by."""
+    """Return a mask of the packets whose largest real or imaginary part is 0 or in range."""
     rows = np.ascontiguousarray(csi).reshape(len(csi), -1)
     parts = rows.view(rows.real.dtype)
     with np.errstate(over="ignore", invalid="ignore"):
@@ -181,7 +181,7 @@ def _numbers(name: str, values: ArrayLike, count: int) -> Real:
 
 
 def _is_fresh(times: Real) -> NDArray[np.bool_]:
-    """Mark the packets that move time on, unlike the repeats of an aggregated frame."""
+    """Return a mask of the packets with a new time. An aggregated frame repeats its time."""
     steps = np.diff(times)
     if (steps > 0).all() or np.mean(steps > 0) < 0.02:  # cleaning names a clock that stands still
         return np.ones(len(times), bool)

@@ -98,7 +98,7 @@ def _static_channel(csi: Complex, frequencies: Real) -> Complex:
 
 
 def _against_delay(steps: Complex, frequencies: Real) -> Complex:
-    """Give factors (n, subcarriers) that undo the phase `steps` (n, subcarriers - 1)."""
+    """Return factors (n, subcarriers) that undo the phase `steps` (n, subcarriers - 1)."""
     spacings = np.diff(frequencies)
     usual = median_low(spacings.tolist() or [0]) or 1.0
     turns = np.angle(steps[:, np.abs(spacings - usual) <= 0.1 * usual].sum(axis=1))

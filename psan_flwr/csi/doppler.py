@@ -96,7 +96,7 @@ def clean_for(capture: Capture, spec: FeatureSpec) -> Channel:
 
 
 def spectrogram(channel: Channel, spec: FeatureSpec) -> Real:
-    """Give the power (BINS, FRAMES) over `spec.shifts` and `spec.frame_times`.
+    """Return the power (BINS, FRAMES) over `spec.shifts` and `spec.frame_times`.
 
     A positive shift is a path that shortens. The power is relative to the static channel's, and
     so does not grow with the count of subcarriers and antennas.
@@ -118,7 +118,7 @@ def spectrogram(channel: Channel, spec: FeatureSpec) -> Real:
 
 
 def spectrogram_of_profile(power: Real, shifts: Real, rate: float, spec: FeatureSpec) -> Real:
-    """Give the same from `power` (velocities, frames) at `shifts` Hz, `rate` frames a second."""
+    """Return the same from `power` (velocities, frames) at `shifts` Hz, `rate` frames a second."""
     shifts = shifts if spec.is_signed else np.abs(shifts)
     blur = np.hypot(_PROFILE_BLUR, 0.7 * np.gradient(spec.shifts))
     binned = np.exp(-0.5 * ((spec.shifts[:, None] - shifts) / blur[:, None]) ** 2) @ power
@@ -138,7 +138,7 @@ def _principal_components(motion: Complex) -> Complex:
 
 
 def _centre(components: Complex, spec: FeatureSpec) -> int:
-    """Give the sample at the centre of mass of the channel's speed of change."""
+    """Return the sample at the centre of mass of the channel's speed of change."""
     sigma = _SLOW_WINDOW / 2 * spec.seconds / FRAMES * spec.rate
     changes = gaussian_filter1d(components.view(np.float32), sigma, axis=0, order=1)
     speed = np.sqrt(np.vecdot(changes, changes))
@@ -151,7 +151,7 @@ def _centre(components: Complex, spec: FeatureSpec) -> int:
 
 @lru_cache(maxsize=4)
 def _filter_bank(spec: FeatureSpec) -> Real:
-    """Give Gaussian-windowed tones of the positive shifts, which ignore a constant.
+    """Return Gaussian-windowed tones of the positive shifts, which ignore a constant.
 
     The shape is (2 x shifts x FRAMES, samples): first the real parts, and then the imaginary ones.
     """

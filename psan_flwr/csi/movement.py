@@ -45,7 +45,7 @@ def profiles(csi: Complex) -> Real:
 
 @cache
 def _averaging(subcarriers: int) -> Real:
-    """Give the matrix (subcarriers, groups + 1) that takes each group's mean, and that of all."""
+    """Return the matrix (subcarriers, groups + 1) that takes each group's mean, and that of all."""
     edges = np.unique(np.linspace(0, subcarriers, _GROUPS + 1).astype(int))
     places = np.arange(subcarriers)[:, None]
     members = (places >= [*edges[:-1], 0]) & (places < [*edges[1:], subcarriers])
@@ -60,7 +60,7 @@ class Meter:
         self._noise: Real | None = None
 
     def level(self, window: Real) -> float:
-        """Give the level of movement in `window`, which is `profiles` (packets, values).
+        """Return the level of movement in `window`, which is `profiles` (packets, values).
 
         Directions in which the radio is noisy count for less, so that faint gestures show.
         """
@@ -78,7 +78,7 @@ class Meter:
 
 
 def _fast_level(cosines: Real) -> float:
-    """Give the strongest higher band over the median one, for movement that is never slow."""
+    """Return the strongest higher band over the median one, for movement that is never slow."""
     width = _BAND.stop - _BAND.start
     powers = (cosines[_BAND.start :] ** 2).mean(axis=1)
     bands = powers[: len(powers) // width * width].reshape(-1, width).mean(axis=1)
@@ -99,14 +99,14 @@ def _without_jumps(window: Real) -> Real:
 
 
 def switches(csi: Complex) -> NDArray[np.intp]:
-    """Give the packets from which on the channel is suddenly another, as after a change of rate."""
+    """Return the packets at which the channel changes abruptly, as after a change of rate."""
     smoothed = running_median(profiles(csi), _AROUND_JUMP // 2, "edge")
     changes = np.linalg.norm(np.diff(smoothed, axis=0), axis=1)
     return np.flatnonzero(changes > _SWITCH * median_filter(changes, 21) + 1e-3) + 1
 
 
 def is_still(capture: Capture) -> bool:
-    """Tell whether a capture shows nothing but noise. When in doubt, it shows movement."""
+    """Return whether a capture shows nothing but noise. When in doubt, it shows movement."""
     times, raised = steady_times(capture.times), 0
     still = _STILL if len(times) / times[-1] > 2 * FEWEST_PACKETS / WINDOW else _STILL_IF_SPARSE
     for level in _levels(times, profiles(capture.csi)):

@@ -18,12 +18,12 @@ _AROUND = 8  # packets on either side that say what is usual. A longer run is a 
 
 
 def odd_doubt(count: int) -> str:
-    """Say that odd packets were left out, in words that continue a capture's name."""
+    """Say that odd packets were left out, as text to follow a capture's name."""
     return f"had {count} packets set aside that are unlike the rest, as from a second antenna"
 
 
 def odd_packets(shapes: Real) -> NDArray[np.bool_]:
-    """Mark packets that leap away from their neighbours and back, which no body can cause.
+    """Return a mask of packets that jump away from their neighbours and straight back.
 
     `shapes` (packets, values) holds amplitudes over their packet's mean.
     """
@@ -56,7 +56,7 @@ def _like(shapes: Real, offsets: Real) -> NDArray[np.bool_]:
 
 
 def without_switching(shapes: Real, depth: int = 2) -> Real:
-    """Lay the states of a sender that switches between antennas onto each other.
+    """Align the packets of a sender that switches between antennas, so that they look alike.
 
     Packets are of two states if they form two tight groups, and pass between those in one step.
     """
@@ -79,7 +79,7 @@ def without_switching(shapes: Real, depth: int = 2) -> Real:
 
 
 def running_median(values: Real, reach: int, padding: Literal["reflect", "edge"]) -> Real:
-    """Give the median of `values` (packets, columns) over `reach` packets on either side."""
+    """Return the median of `values` (packets, columns) over `reach` packets on either side."""
     padded = np.pad(values.T, ((0, 0), (reach, reach)), padding)
     # SciPy is ten times as fast on one long row.
     medians: Real = median_filter(padded.ravel(), 2 * reach + 1).reshape(padded.shape)

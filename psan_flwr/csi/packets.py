@@ -46,7 +46,7 @@ class Block(NamedTuple):
 
     @classmethod
     def of(cls, capture: Capture) -> "Block":
-        """Give a capture's packets."""
+        """Return a capture's packets."""
         tones, antennas = tuple(capture.frequencies.tolist()), tuple(range(capture.csi.shape[2]))
         layout = Layout(capture.radio, tones, antennas, 1.0, capture.carrier or 0.0)
         return cls("", layout, capture.times, capture.csi, np.full(len(capture.times), np.nan))
@@ -66,7 +66,7 @@ class Block(NamedTuple):
         return Block(*self.link, self.times[packets], self.csi[packets], self.rssi[packets])
 
     def clipped(self) -> float:
-        """Give the share of its values that are at the radio's limit."""
+        """Return the share of its values that are at the radio's limit."""
         if not self.layout.largest:
             return 0.0
         parts = np.array([self.csi.real, self.csi.imag])
@@ -81,7 +81,7 @@ def tones_between(low: int, high: int, without: Sequence[int] = ()) -> tuple[int
 
 
 def carrier_of(channel: int) -> float:
-    """Give a Wi-Fi channel's frequency in Hz, or 0 if there is no such channel."""
+    """Return a Wi-Fi channel's frequency in Hz, or 0 if there is no such channel."""
     if not 1 <= channel <= 196:
         return 0.0
     return (_CHANNEL_ZERO_LOW if channel <= 14 else _CHANNEL_ZERO_HIGH) + _CHANNEL_SPACING * channel

@@ -35,7 +35,7 @@ class _Dictionary:
     """(subcarriers, antennas) unit vectors of what cleaning removed from each path, or zeros."""
 
     def best_match(self, signal: Complex) -> tuple[Real, Complex]:
-        """Give the path that explains most of `signal` (subcarriers, antennas), and its share."""
+        """Return the path that explains most of `signal` (subcarriers, antennas), and its share."""
         hidden = (np.abs(self.beam.conj() @ self.angles.T) ** 2).sum(axis=0)
         energies = np.maximum(signal.size - hidden, 0.02 * signal.size)
         matches = self.delays.conj() @ signal @ self.angles.conj().T
@@ -55,7 +55,7 @@ def _delay_factors(frequencies: tuple[float, ...]) -> tuple[Complex, Complex]:
 
 
 def estimate_paths(channel: Channel, use_phase: bool) -> tuple[Real, Real]:
-    """Give the static paths (3, 3) and the moving ones (8, 4), one to a row.
+    """Return the static paths (3, 3) and the moving ones (8, 4), one to a row.
 
     The columns are amplitude (the static channel's RMS is 1), delay in seconds, angle in radians
     and, for moving paths, Doppler shift in Hz. Amplitudes alone give no angles.
@@ -111,6 +111,6 @@ def _moving_paths(segment: Complex, rate: float, dictionary: _Dictionary) -> Rea
 
 @lru_cache(maxsize=64)
 def _tones(samples: int) -> Complex:
-    """Give (2 x samples, samples) tones, at half the spacing that the segment resolves."""
+    """Return (2 x samples, samples) tones, at half the spacing that the segment resolves."""
     cycles = np.outer(np.fft.fftfreq(2 * samples), np.arange(samples))
     return np.exp(2j * np.pi * cycles).astype(np.complex64)

@@ -110,7 +110,7 @@ def parse_capture(data: bytes, packet_rate: float = 0.0) -> Capture:
 
 
 def find_decoder(opening: bytes) -> Decoder | None:
-    """Give a decoder for a file or stream that opens with these bytes, if they tell its format."""
+    """Return a decoder for a file or stream that starts with these bytes, if one fits."""
     if opening.startswith(b"\x0a\x0d\x0d\x0a"):
         return None
     size = _FIRST_LOOK
@@ -122,7 +122,7 @@ def find_decoder(opening: bytes) -> Decoder | None:
 
 
 def find_other_format(data: bytes, decoder: Decoder) -> tuple[int, Decoder] | None:
-    """Look for another format than `decoder`'s. Give where to read it from, and its decoder."""
+    """Look for another format than `decoder`'s. Return where to read it from, and its decoder."""
     for kind in _DECODERS:
         start = max(0, *map(data.find, PCAP_KINDS)) if kind is NexmonDecoder else 0
         if not isinstance(decoder, kind) and (other := kind.recognise(data[start:])):

@@ -55,7 +55,7 @@ class Radio:
         )
 
     def unlike(self, usual: "Radio", whose: str) -> Iterator[str]:
-        """Say how such a capture differs from the `usual` ones, in words that continue its name."""
+        """Say how such a capture differs from the `usual` ones, as text to follow its name."""
         if not 1 / _FAR < self.seconds / usual.seconds < _FAR:
             yield f"lasts {self.seconds:.1f} s, but {whose} knows captures of {usual.seconds:.1f} s"
         if self.name != usual.name and UNKNOWN_RADIO not in (self.name, usual.name):
@@ -94,32 +94,32 @@ def _is_leap(steps: Real) -> NDArray[np.bool_]:
 
 
 def quick_median(rows: Real) -> Real:
-    """Give the median over a few rows, in less time than NumPy's takes to start."""
+    """Return the median over a few rows, in less time than NumPy's takes to start."""
     ordered = np.sort(rows, axis=0)
     middle: Real = (ordered[len(rows) // 2] + ordered[(len(rows) - 1) // 2]) / 2
     return middle
 
 
 def packet_rate(times: Real) -> float:
-    """Give packets per second from `steady_times`, unmoved by jitter and by a few pauses."""
+    """Return packets per second from `steady_times`, unmoved by jitter and by a few pauses."""
     stride = 16
     return stride / float(quick_median(times[stride:] - times[:-stride]))
 
 
 def gap_between_bursts(times: Real) -> float:
-    """Give the gap in seconds if most of the time lies between bursts of packets, or else 0."""
+    """Return the gap in seconds if most of the time lies between bursts of packets, or else 0."""
     steps = np.sort(np.diff(times))
     typical = float(steps[np.searchsorted(np.cumsum(steps), steps.sum() / 2)])
     return typical if typical > _BURSTY * steps.mean() else 0.0
 
 
 def lowest_rate(times: Real) -> float:
-    """Give the packets per second in the worst stretch of `steady_times`."""
+    """Return the packets per second in the worst stretch of `steady_times`."""
     return float(_DIP_PACKETS / (times[_DIP_PACKETS:] - times[:-_DIP_PACKETS]).max())
 
 
 def doubts(capture: Capture) -> list[str]:
-    """Say what a usable capture lacks, in words that continue its name."""
+    """Say what a usable capture lacks, as text to follow its name."""
     found = [f"lost {capture.lost} damaged packets"] if capture.lost else []
     found += capture.doubts
     sound = len(capture.times) + capture.set_aside

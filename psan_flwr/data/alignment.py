@@ -120,7 +120,7 @@ def align(
 
 
 def describe_clock(clock: ClockOffset) -> str:
-    """Describe a clock's offset in words that continue its receiver's name."""
+    """Describe a clock's offset, as text to follow its receiver's name."""
     if clock.is_certain:
         return (
             f"has a clock that differs from its neighbours' by {clock.seconds:+.1f} s. Its times "

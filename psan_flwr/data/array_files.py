@@ -39,7 +39,7 @@ class _Stored:
     is_fortran: bool
 
     def row(self, index: int) -> Real:
-        """Mapped anew each time, so that what was read doesn't stay in this process's memory."""
+        """Map the file for each read, so that the pages don't stay in this process's memory."""
         order: Any = "F" if self.is_fortran else "C"
         return np.array(
             np.memmap(self.path, self.dtype, "r", self.offset, self.shape, order)[index]
@@ -92,7 +92,7 @@ def values_in(path: Path, member: str | None, count: int) -> NDArray[Any]:
 
 
 def column_in(path: Path, member: str | None, count: int) -> list[str]:
-    """Give `values_in` as text. NaN gives ""."""
+    """Return `values_in` as text. NaN gives ""."""
     return [_text(value) for value in values_in(path, member, count)]
 
 

@@ -1,4 +1,4 @@
-"""Copies and outliers among samples that are arrays, found in one pass over them."""
+"""Copies and outliers among samples that are arrays, found in one skip them."""
 
 import hashlib
 
@@ -8,12 +8,12 @@ from psan_flwr.data.digests import Listing, copies_among, without
 from psan_flwr.data.recording import Catalog, Sample
 
 _FEWEST_VALUES = 8  # in a sample: smaller ones can be equal by chance
-_USUAL = 0.8  # the quantile of a receiver's samples that sets what is usual
-_FAR = 30.0  # times as far from the middle as those reach
+_USUAL = 0.8  # the quantile of the samples' largest deviations from the median
+_FAR = 30.0  # times that quantile, above which a sample is an outlier
 
 
 def screened(catalog: Catalog) -> Catalog:
-    """Count equal samples once, and pass over those whose values would set a receiver's scale."""
+    """Drop duplicate samples, and outliers that would dominate a receiver's scale."""
     alike: dict[bytes, list[Listing]] = {}
     ranges: dict[str, dict[str, tuple[float, float]]] = {}
     for receiver, recordings in catalog.receivers.items():

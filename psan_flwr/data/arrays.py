@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from psan_flwr.data.array_files import column_in, count_in, samples_in, values_in
 from psan_flwr.data.array_outliers import screened
-from psan_flwr.data.manifest_file import tidy
+from psan_flwr.data.manifest_file import normalise_name
 from psan_flwr.data.partitions import Partition, assign_receivers
 from psan_flwr.data.recording import Catalog, Place, Recording, Sample, places_of
 from psan_flwr.data.sensefi import sensefi_recordings
@@ -84,7 +84,7 @@ def write_arrays(folder: Path, data: Mapping[str, ArrayLike]) -> None:
 
 
 def _archived(path: Path, skipped: dict[str, str]) -> tuple[list[Recording], list[str], list[str]]:
-    """Give an archive's samples, their receivers if it names any, and its further arrays."""
+    """Return an archive's samples, their receivers if it names any, and its further arrays."""
     try:
         with zipfile.ZipFile(path) as archive:
             names = [name.removesuffix(".npy") for name in archive.namelist()]
@@ -94,7 +94,7 @@ def _archived(path: Path, skipped: dict[str, str]) -> tuple[list[Recording], lis
         raise ArrayError(f"{path} needs the arrays 'x' and 'y', and has {', '.join(names)}.")
     count = count_in(path, "x")
     labels, receivers, sessions, people, sides = (
-        list(map(tidy, column_in(path, name, count))) if name in names else [""] * count
+        list(map(normalise_name, column_in(path, name, count))) if name in names else [""] * count
         for name in ("y", "receiver", "session", "person", "split")
     )
     times = _times_in(path, count) if "time" in names else [None] * count
@@ -124,7 +124,9 @@ def _linked(
     """Apply the arrays `room` and `instance`. Return the samples, and each receiver's place."""
     count = len(recordings)
     rooms, instances = (
-        list(map(tidy, column_in(path, name, count))) if name in catalog.columns else [""] * count
+        list(map(normalise_name, column_in(path, name, count)))
+        if name in catalog.columns
+        else [""] * count
         for name in ("room", "instance")
     )
     used = {"room", "instance"} if receivers else {"instance"}

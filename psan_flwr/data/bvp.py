@@ -15,7 +15,7 @@ _VELOCITIES = np.linspace(-1.8, 2.0, 20)  # m/s, along each axis
 
 
 def doppler_per_velocity(instance: facts.GestureInstance, receiver: int) -> Real:
-    """Give `a / wavelength`, (2,) Hz per m/s in the body's frame: velocity v shifts by a . v.
+    """Return `a / wavelength`, (2,) Hz per m/s in the body's frame: velocity v shifts by a . v.
 
     `a` is the sum of the unit vectors from the transmitter and from the receiver to the torso.
     """
@@ -42,5 +42,5 @@ def parse_profile(data: bytes) -> Real:
 
 
 def doppler_shifts(projection: Real) -> Real:
-    """Give the Doppler shift in Hz of each velocity of a profile, (20 x 20,)."""
+    """Return the Doppler shift in Hz of each velocity of a profile, (20 x 20,)."""
     return np.ravel(np.add.outer(_VELOCITIES * projection[0], _VELOCITIES * projection[1]))

@@ -24,13 +24,13 @@ Entry = tuple[Arrays, dict[str, Any]]  # arrays, and facts that JSON can hold
 
 
 def cache_folder() -> Path:
-    """Give the cache's folder. It can be deleted at any time."""
+    """Return the cache's folder. It can be deleted at any time."""
     user_cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     return Path(os.environ.get(CACHE_VARIABLE) or user_cache / "psan-flwr").absolute()
 
 
 def own_cache_folder() -> Path | None:
-    """Give the folder for the features of a user's recipe, if `own_cache` has set one."""
+    """Return the folder for the features of a user's recipe, if `own_cache` has set one."""
     return _OWN_FOLDER.get(None)
 
 
@@ -49,12 +49,12 @@ def own_cache(folder: Path | None = None) -> Iterator[None]:
 
 
 def entry_path(folder: Path, recording: Recording, settings: object) -> Path:
-    """Give the file for what depends only on a recording's content and on `settings`."""
+    """Return the file for what depends only on a recording's content and on `settings`."""
     return _path(folder, (settings, recording.packet_rate), digest(recording))
 
 
 def file_entry_path(folder: Path, file: Path) -> Path:
-    """Give the file for what is parsed from a file that is slow to parse."""
+    """Return the file for what is parsed from a file that is slow to parse."""
     return _path(folder, "parsed", file_digest(file, limit=None))
 
 
@@ -64,7 +64,7 @@ def _path(folder: Path, settings: object, content: str) -> Path:
 
 
 def cached(path: Path, compute: Callable[[], Entry]) -> Entry:
-    """Give `compute()`, from the entry at `path` if that is sound."""
+    """Return `compute()`, from the entry at `path` if that is sound."""
     with suppress(OSError):  # an entry that is missing, damaged or misplaced is made again
         if storage.is_intact(data := path.read_bytes()):
             arrays, header = storage.unpack(data)

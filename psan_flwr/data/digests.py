@@ -1,4 +1,4 @@
-"""Telling files and data sets apart by their content, wherever they lie."""
+"""Digests that identify files and data sets by their content, whatever their paths."""
 
 import hashlib
 import os
@@ -19,7 +19,7 @@ Listing = tuple[str, Recording]  # a receiver, and one of its recordings
 
 
 def digest(recording: Recording) -> str:
-    """Give a SHA-256 of what a receiver sees in a recording, or "" if it can't be read."""
+    """Return a SHA-256 of what a receiver sees in a recording, or "" if it can't be read."""
     if isinstance(recording.origin, Simulated):
         content = recording.origin.identity
     elif isinstance(recording.origin, Sample):
@@ -31,12 +31,12 @@ def digest(recording: Recording) -> str:
 
 
 def capture_id(recording: Recording) -> int:
-    """Give a number by which a model knows a capture again, wherever its file lies."""
+    """Return an ID by which a model recognises a capture, whatever its path."""
     return int(digest(recording)[:15] or "0", 16)
 
 
 def file_digest(path: Path, limit: int | None = MAX_BYTES) -> str:
-    """Give a SHA-256 of a file, or "" if it can't be read or is larger than `limit`."""
+    """Return a SHA-256 of a file, or "" if it can't be read or is larger than `limit`."""
     if (status := _status(path)) is None or (limit and status.st_size > limit):
         return ""
     return _file_digest(
@@ -45,7 +45,7 @@ def file_digest(path: Path, limit: int | None = MAX_BYTES) -> str:
 
 
 def fingerprint(recordings: Iterable[Recording], split: str = "random") -> str:
-    """Sum up a receiver's files, labels and times, and what `split` goes by, wherever they lie."""
+    """Return a digest of a receiver's files, labels, times and the columns that `split` uses."""
     column = COLUMNS.get(split, "order" if split == "time" else None)
     columns = ["split", "session"] if split == "auto" else [column] if column else []
     facts = sorted(
@@ -56,7 +56,7 @@ def fingerprint(recordings: Iterable[Recording], split: str = "random") -> str:
 
 
 def sketch(recordings: Iterable[Recording]) -> list[str]:
-    """Give the lowest few digests. Receivers that share many files, or have few, share some."""
+    """Return the smallest digests, as a MinHash sketch that shows files shared by receivers."""
     return sorted({digest(r)[:16] for r in recordings if _size(r) >= _SMALLEST} - {""})[:_SKETCH]
 
 
@@ -78,7 +78,7 @@ def without_copies(catalog: Catalog) -> Catalog:
 
 
 def copies_among(groups: list[list[Listing]]) -> dict[str, str]:
-    """Give the cause, by name, for each recording that must go from these groups of equal ones."""
+    """Return the duplicates to drop from these groups of equal recordings, with the reason."""
     copies = {}
     for group in groups:
         group.sort(key=lambda listing: (listing[1].label is None, listing[0], listing[1].name))
@@ -92,7 +92,7 @@ def copies_among(groups: list[list[Listing]]) -> dict[str, str]:
 
 
 def without(catalog: Catalog, causes: dict[str, str]) -> Catalog:
-    """Pass over the recordings that `causes` names."""
+    """Skip the recordings that `causes` names."""
     receivers = {
         receiver: [recording for recording in recordings if recording.name not in causes]
         for receiver, recordings in catalog.receivers.items()

@@ -96,7 +96,7 @@ def survey(recordings: Sequence[Recording], count: int = _SURVEYED) -> Radio:
 
 
 def typical(radios: Sequence[Radio]) -> Radio:
-    """Give the median of each figure, and the commonest name."""
+    """Return the median of each figure, and the commonest name."""
     return Radio(
         median_low(radio.rate for radio in radios),
         median_low(radio.seconds for radio in radios),

@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from pathlib import Path
 
-from psan_flwr.data.manifest_file import EVENT, FILE_NAME, Row, Sheet, read_sheet, tidy
+from psan_flwr.data.manifest_file import EVENT, FILE_NAME, Row, Sheet, normalise_name, read_sheet
 from psan_flwr.data.recorder import stop_marker
 from psan_flwr.data.times import parse_times
 from psan_flwr.errors import DataError
 from psan_flwr.storage import locked
-from psan_flwr.text import spelled_as
+from psan_flwr.text import find_name
 
 _COMPARED = 5000  # paths, for a hint
 
@@ -49,11 +49,11 @@ def plan_labels(
                 f"{row.path} is a capture of {row['receiver']}, but the model is for {receiver}. "
                 "Use that receiver's model."
             )
-    wanted = {row.path: tidy(label) for row, (_, label) in zip(rows, labels, strict=True)}
+    wanted = {row.path: normalise_name(label) for row, (_, label) in zip(rows, labels, strict=True)}
     if len(wanted) < len(labels):
-        raise DataError("One capture is named twice.")
+        raise DataError("A capture is named twice. Give each capture one label.")
     if len({label.casefold() for label in wanted.values()}) < len({*wanted.values()}):
-        raise DataError("One label is spelled in two ways.")
+        raise DataError("Two of the labels differ only in case. Spell them alike.")
     others = replace(sheet, rows=[row for row in sheet.rows if row.path not in wanted])
     for label in {*wanted.values()}:
         others.check_spelling("label", label)
@@ -76,7 +76,7 @@ def _manifest_of(folder: Path) -> Path:
 
 
 def _is_of(row: Row, receiver: str) -> bool:
-    return bool(spelled_as(tidy(row["receiver"]), [receiver]))
+    return bool(find_name(normalise_name(row["receiver"]), [receiver]))
 
 
 def _last(sheet: Sheet, receiver: str | None) -> Row:
@@ -90,7 +90,7 @@ def _last(sheet: Sheet, receiver: str | None) -> Row:
     if not receiver:  # a board's clock may have been set back, but only the times compare boards
         times = parse_times(row["time"] for row in rows)
         rows = [rows[n] for n in sorted(range(len(rows)), key=lambda n: times[n] or 0)]
-    for name in {tidy(row["receiver"]) for row in rows}:
+    for name in {normalise_name(row["receiver"]) for row in rows}:
         if stop_marker(sheet.path.parent, name).exists():
             raise DataError(
                 f"Recording has stopped at {name}, so its last movement was not kept. Raise "

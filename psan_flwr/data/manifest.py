@@ -1,4 +1,4 @@
-"""Anyone's captures, as the rows of a `manifest.csv` list them."""
+"""The catalog of the captures that a `manifest.csv` lists."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -12,8 +12,8 @@ from psan_flwr.data.manifest_file import (
     REJECTIONS,
     REQUIRED,
     Sheet,
+    normalise_name,
     read_sheet,
-    tidy,
 )
 from psan_flwr.data.recording import Catalog, Recording, places_of
 from psan_flwr.data.times import not_a_time, parse_times
@@ -106,7 +106,7 @@ def _distinct_rows(sheet: Sheet, skipped: dict[str, str]) -> Iterator[Row]:
             if not raw[column]:
                 raise DataError(f"{manifest}, line {line}: the {column} is empty.")
         path = raw.path
-        names = {column: tidy(raw[column]) for column in _NAMES}
+        names = {column: normalise_name(raw[column]) for column in _NAMES}
         row = Row(
             line, {"path": path, **{c: raw[c] for c in ("time", "packet_rate", EVENT)}, **names}
         )

@@ -1,4 +1,4 @@
-"""The file `manifest.csv`: reading it as a spreadsheet may have saved it, and editing it so."""
+"""Reading `manifest.csv` as a spreadsheet may have saved it, and editing it in place."""
 
 import csv
 import errno
@@ -14,7 +14,7 @@ from pathlib import Path
 from psan_flwr.errors import DataError
 from psan_flwr.limits import LARGEST_MANIFEST, MOST_ROWS
 from psan_flwr.storage import write_file
-from psan_flwr.text import FORMULA_STARTS, as_written, spelled_as
+from psan_flwr.text import FORMULA_STARTS, as_written, find_name
 
 FILE_NAME = "manifest.csv"
 REQUIRED = ("path", "receiver", "label")
@@ -44,11 +44,11 @@ class Row:
 
     @property
     def path(self) -> str:
-        """Its capture, written in one way."""
+        """The normalised path of its capture."""
         return posixpath.normpath(self["path"].replace("\\", "/"))
 
     def __getitem__(self, column: str) -> str:
-        """Give a cell without what keeps a spreadsheet from running it, or "" if there is none."""
+        """Return a cell without the apostrophe that escapes a formula, or "" if it is missing."""
         place = self.header.index(column) if column in self.header else len(self.values)
         text = self.values[place] if place < len(self.values) else ""
         return text[1:] if text[:1] == "'" and text[1:2] in FORMULA_STARTS else text
@@ -65,12 +65,12 @@ class Sheet:
     rows: list[Row]
 
     def names(self, column: str) -> set[str]:
-        """Give a column's distinct values."""
-        return set(map(tidy, {row[column] for row in self.rows}))
+        """Return a column's distinct values."""
+        return set(map(normalise_name, {row[column] for row in self.rows}))
 
     def check_spelling(self, column: str, name: str) -> None:
         """Refuse a name that the manifest has in another case, which would spoil it."""
-        if known := spelled_as(name, self.names(column) - {name}):
+        if known := find_name(name, self.names(column) - {name}):
             raise DataError(f"{self.path} spells the {column} {name!r} as {known!r}.")
 
     def append(self, cells: Mapping[str, str]) -> "Sheet":
@@ -130,8 +130,8 @@ def _append_whole(descriptor: int, line: bytes) -> None:
     os.fsync(descriptor)
 
 
-def tidy(text: str) -> str:
-    """Make names that look alike equal: one kind of space, and one way to write an accent."""
+def normalise_name(text: str) -> str:
+    """Normalise whitespace and Unicode, so that names that look alike are equal."""
     return unicodedata.normalize("NFC", " ".join(text.split()))
 
 
@@ -172,7 +172,7 @@ def read_sheet(manifest: Path) -> Sheet:
 
 
 def _rows(manifest: Path, separator: str, records: list[Row], headers: list[Row]) -> list[Row]:
-    """Put each record under the last header before it. A sort may leave some above the first."""
+    """Assign each record to the header before it. Sorting may move rows above the first header."""
     header, rows = headers[0], []
     for record in records:
         row = Row(record.lines, header.header, record.values)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from psan_flwr.csi.reading import parse_capture, read_bytes
 from psan_flwr.data.layouts import Cells, by_pattern, by_usual_layout, compile_pattern
-from psan_flwr.data.manifest_file import FILE_NAME, OPTIONAL, REQUIRED, tidy
+from psan_flwr.data.manifest_file import FILE_NAME, OPTIONAL, REQUIRED, normalise_name
 from psan_flwr.errors import CaptureError, DataError, NoRateError
 from psan_flwr.storage import write_file
 from psan_flwr.text import as_written
@@ -68,7 +68,7 @@ def write_manifest(
 
 
 def files_below(folder: Path, parts: tuple[str, ...] = ()) -> list[tuple[str, ...]]:
-    """Give the paths, as their parts, of all files but hidden ones, in sorted order."""
+    """Return the paths, as their parts, of all files but hidden ones, in sorted order."""
     found = []
     for path in sorted(folder.joinpath(*parts).iterdir()):
         if path.name.startswith(".") or path.name == "__MACOSX":
@@ -99,5 +99,5 @@ def _spell_alike(rows: list[Cells]) -> None:
     for column in ("receiver", "label"):
         spellings: dict[str, str] = {}
         for row in rows:
-            name = tidy(row.get(column, ""))
+            name = normalise_name(row.get(column, ""))
             row[column] = spellings.setdefault(name.casefold(), name)

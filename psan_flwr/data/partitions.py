@@ -1,4 +1,4 @@
-"""Dealing a set that has no receivers out to made-up ones."""
+"""Partitioning a data set without receivers among synthetic ones."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ _DRAWS = 100  # of Dirichlet shares, until every receiver has so many
 
 @dataclass(frozen=True)
 class Partition:
-    """How to deal."""
+    """How to partition the samples."""
 
     kind: Kind = "iid"
     receivers: int = 0
@@ -30,7 +30,7 @@ class Partition:
 
 
 def assign_receivers(labels: Sequence[str], partition: Partition) -> list[str]:
-    """Give each sample's receiver."""
+    """Return each sample's receiver."""
     count, rng = partition.receivers or USUAL_RECEIVERS, seeded("partition", partition.seed)
     classes, members = np.unique(labels, return_inverse=True)
     for _ in range(_DRAWS if count * _FEWEST <= len(labels) else 0):
@@ -44,15 +44,15 @@ def assign_receivers(labels: Sequence[str], partition: Partition) -> list[str]:
         if np.bincount(owners, minlength=count).min() >= _FEWEST:
             return [f"rx{owner + 1:0{len(str(count))}}" for owner in owners]
     raise SettingsError(
-        f"{len(labels)} samples can't be dealt to {count} receivers so that each has {_FEWEST}. "
-        "Lower num-receivers, or raise dirichlet-alpha."
+        f"{len(labels)} samples can't be partitioned among {count} receivers so that each has "
+        f"{_FEWEST}. Lower num-receivers, or raise dirichlet-alpha."
     )
 
 
 def _shares(
     classes: int, count: int, partition: Partition, rng: np.random.Generator
 ) -> NDArray[np.float64]:
-    """Give (classes, receivers), where each row sums to 1."""
+    """Return (classes, receivers), where each row sums to 1."""
     if partition.kind == "dirichlet":
         return rng.dirichlet(np.full(count, partition.alpha), classes)
     each = partition.classes_each

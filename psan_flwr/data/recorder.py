@@ -12,7 +12,14 @@ from pathlib import Path
 
 from psan_flwr.csi.capture import Capture
 from psan_flwr.csi.formats import npz
-from psan_flwr.data.manifest_file import EVENT, FILE_NAME, REQUIRED, Sheet, read_sheet, tidy
+from psan_flwr.data.manifest_file import (
+    EVENT,
+    FILE_NAME,
+    REQUIRED,
+    Sheet,
+    normalise_name,
+    read_sheet,
+)
 from psan_flwr.data.times import parse_times
 from psan_flwr.errors import DataError, StorageError
 from psan_flwr.storage import locked, write_file
@@ -44,7 +51,11 @@ class Recorder:
         Without a name for the `session`, a new one is named after the first capture's time.
         """
         self._folder, self._manifest = folder, folder / FILE_NAME
-        self._receiver, self._room, self._session = tidy(receiver), tidy(room), tidy(session)
+        self._receiver, self._room, self._session = (
+            normalise_name(receiver),
+            normalise_name(room),
+            normalise_name(session),
+        )
         self._own = folder / as_file_stem(self._receiver)
         if not self._receiver:
             raise DataError("A receiver needs a name.")
@@ -140,7 +151,11 @@ class Recorder:
 
     def _free_session(self, sheet: Sheet, moment: datetime) -> str:
         """The name starts with a letter, so that no spreadsheet rewrites it as a date."""
-        taken = {row["session"] for row in sheet.rows if tidy(row["receiver"]) == self._receiver}
+        taken = {
+            row["session"]
+            for row in sheet.rows
+            if normalise_name(row["receiver"]) == self._receiver
+        }
         stem = moment.strftime("s%Y%m%d-%H%M")
         names = (stem if number == 1 else f"{stem}-{number}" for number in count(1))
         return next(name for name in names if name not in taken)

@@ -46,7 +46,7 @@ class Recording:
     name: str
     """What messages call it: its path within the data set."""
     instance: str
-    """The same at every receiver that is known to have recorded this performance."""
+    """The same at every receiver that is known to have recorded this movement."""
     label: str | None
     origin: Path | Simulated | Sample
     projection: Real | None = None
@@ -72,7 +72,7 @@ class Recording:
         return SIDES.get(self.split.casefold(), "")
 
     def read(self) -> bytes:
-        """Give the content."""
+        """Return the content."""
         if isinstance(self.origin, Simulated):
             return self.origin.make()
         return read_bytes(self.origin.file if isinstance(self.origin, Sample) else self.origin)
@@ -106,7 +106,7 @@ class Place:
     position: str = ""
     """Its place in a layout that several rooms share."""
     has_instances: bool = False
-    """Whether its captures' names or instances tie them to other receivers' captures."""
+    """Whether file names or the column `instance` match its captures with other receivers'."""
 
 
 def places_of(rows: Iterable[tuple[str, str, str]], skipped: dict[str, str]) -> dict[str, Place]:
@@ -125,7 +125,9 @@ def places_of(rows: Iterable[tuple[str, str, str]], skipped: dict[str, str]) -> 
     for receiver, named in rooms.items():
         named.discard("")
         if len(named) > 1:
-            skipped[f"The room of {receiver}"] = f"is not one but {', '.join(sorted(named))}"
+            skipped[f"The room of {receiver}"] = (
+                f"is ambiguous, since it is listed as {', '.join(sorted(named))}"
+            )
         room = named.pop() if len(named) == 1 else ""
         places[receiver] = Place(room, has_instances=receiver in with_instances)
     return places
@@ -133,7 +135,7 @@ def places_of(rows: Iterable[tuple[str, str, str]], skipped: dict[str, str]) -> 
 
 @dataclass
 class Catalog:
-    """The recordings of each receiver, and what was passed over, with the reason."""
+    """The recordings of each receiver, and what was skipped, with the reason."""
 
     receivers: dict[str, list[Recording]] = field(default_factory=dict)
     places: dict[str, Place] = field(default_factory=dict)

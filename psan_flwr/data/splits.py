@@ -22,7 +22,7 @@ _MOST_SLIPS = 0.1  # of a receiver's labelled captures, that may lack their sess
 
 @dataclass(frozen=True)
 class Division:
-    """What the server settles, so that what one receiver trains on is never another's test."""
+    """The server's part of a split, so that no receiver trains on another's test data."""
 
     held_out: dict[str, bool] = field(default_factory=dict)
     """For each session or person, whether it is for testing."""
@@ -107,7 +107,7 @@ def describe_unplaced(recordings: Sequence[Recording], rule: Rule) -> str:
 
 
 def _test_side(receiver: str, recordings: list[Recording], rule: Rule) -> list[bool]:
-    if rule.kind == "random":  # by the seed and the performance alone, so no talk is needed
+    if rule.kind == "random":  # depends only on the seed and the movement, so all receivers agree
         return [_is_drawn(rule.test_fraction, "test", rule.seed, r.instance) for r in recordings]
     if rule.kind == "manifest":
         return [recording.side == "test" for recording in recordings]
@@ -160,7 +160,7 @@ def _class_cuts(recordings: Sequence[Recording], rule: Rule) -> dict[str, float]
 
 
 def obstacle(recordings: Sequence[Recording], rule: Rule, needs_every_class: bool) -> str:
-    """Say why a receiver's captures can't be split so, in words that continue its name."""
+    """Return why a receiver's captures can't be split by this rule, to follow its name."""
     if rule.kind == "manifest" and (cause := _fault_in_sides(recordings)):
         return cause
     if not needs_every_class or rule.kind == "random":
@@ -247,7 +247,7 @@ def class_shares(classes: Sequence[str], ratio: float, seed: int) -> dict[str, f
 def thinned(
     recordings: Iterable[Recording], shares: dict[str, float], seed: int
 ) -> list[Recording]:
-    """Keep each class's share of its performances, the same ones at every receiver."""
+    """Keep each class's share of its movements, the same ones at every receiver."""
     return [
         recording
         for recording in recordings

@@ -1,4 +1,4 @@
-"""Which classes are still, and saying what a receiver loses to unusable captures."""
+"""Finding the classes without movement, and reporting unusable captures."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -64,7 +64,7 @@ def still_classes(receivers: Iterable[Stillness], recipe: Pipeline) -> tuple[str
 def lost_classes(
     recordings: Sequence[Recording], unusable: Mapping[str, CaptureError]
 ) -> dict[str, str]:
-    """Give the classes whose captures are all unusable, each with the commonest cause."""
+    """Return the classes whose captures are all unusable, each with the commonest cause."""
     kept = {recording.label for recording in recordings if recording.name not in unusable}
     lost: dict[str, dict[str, CaptureError]] = {}
     for recording in recordings:
@@ -102,7 +102,7 @@ def mixed_senders(receiver: str, captures: Iterable[Features]) -> Iterator[str]:
 
 
 def some(remarks: Sequence[str]) -> list[str]:
-    """Keep the first few remarks on single captures, so that they don't bury the rest."""
+    """Keep only the first few warnings about single captures."""
     more = [f"... and {len(remarks) - _NAMED} more like those, which `psan inspect` names"]
     return [*remarks[:_NAMED], *more * (len(remarks) > _NAMED)]
 

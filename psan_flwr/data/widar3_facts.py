@@ -62,7 +62,7 @@ GESTURES = tuple(dict.fromkeys(_NINE + _VERTICAL + _DIGITS))
 
 
 def gesture_name(date: int, user: str, number: int) -> str | None:
-    """Give the meaning of a gesture number in a file's name, or None if it has none."""
+    """Return the meaning of a gesture number in a file's name, or None if it has none."""
     names = _NINE[4:] if (date, user) == (20181205, "2") else DATES[date][1]
     if names is _DIGITS and number == 0:
         number = 10
@@ -83,13 +83,13 @@ class GestureInstance:
 
     @property
     def identity(self) -> str:
-        """Name the performance in a way that no folder layout affects."""
+        """A name for it that does not depend on the folder layout."""
         return "-".join(map(str, vars(self).values()))
 
     def recording(
         self, name: str, origin: Path | Simulated, projection: Real | None = None
     ) -> Recording:
-        """Give one receiver's recording of it. A date is a session, and a user a person."""
+        """Return one receiver's recording of it. A date is a session, and a user a person."""
         order = 100 * self.date + self.repetition
         return Recording(
             name,
@@ -104,7 +104,7 @@ class GestureInstance:
         )
 
     def passes(self, filters: Filters) -> bool:
-        """Tell whether the filters keep this performance."""
+        """Return whether the filters keep this instance."""
         return all(
             not allowed or getattr(self, plural.removesuffix("s")) in allowed
             for plural, allowed in vars(filters).items()

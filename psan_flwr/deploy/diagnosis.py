@@ -1,4 +1,4 @@
-"""What keeps a receiver from its server: the address, the certificate, the clock or the key."""
+"""Diagnosing a receiver's connection: the address, the certificate, the clock and the key."""
 
 import ssl
 import time
@@ -27,7 +27,7 @@ class Finding:
 
     @property
     def may_pass(self) -> bool:
-        """Whether waiting may mend it."""
+        """Whether it may go away by itself."""
         return self.topic in ("address", "server")
 
 

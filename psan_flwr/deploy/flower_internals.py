@@ -47,7 +47,7 @@ class Fleet:
         key: EllipticCurvePrivateKey,
         retry: Callable[..., Any] = lambda call, request: call(request),
     ) -> None:
-        """`insist(call, request)` makes each call about a message, and may repeat it."""
+        """`retry(call, request)` makes each call about a message, and may repeat it."""
         signer = NodeAuthHttpInterceptor(key, key.public_key())
         self._client = FleetHttpClient.from_server_address(address, False, authority, [signer])
         self._key, self._retry = public_key_to_bytes(key.public_key()), retry
@@ -127,7 +127,7 @@ class Fleet:
             )
 
     def app_of(self, run_id: int, node_config: UserConfig) -> tuple[bytes, bytes]:
-        """Give a run's bundle and this node's first context, as the worker takes them."""
+        """Return a run's bundle and this node's first context, as the worker takes them."""
         found = self._retry(
             self._client.GetRun, run_pb2.GetRunRequest(node=self._node, run_id=run_id)
         )
@@ -140,12 +140,12 @@ class Fleet:
 
 
 def status_of(error: Exception) -> int | None:
-    """Give the HTTP status of a failed call, if the server answered."""
+    """Return the HTTP status of a failed call, if the server answered."""
     return error.response.status_code if isinstance(error, httpx.HTTPStatusError) else None
 
 
 def packed(message: Message) -> bytes:
-    """Give a message as it travels between a node and its worker."""
+    """Return a message as it travels between a node and its worker."""
     return bytes(serde.message_to_proto(message).SerializeToString())
 
 

@@ -135,7 +135,7 @@ def _write_compose(folder: Path, template: str, recipe: int, **values: object) -
 
 
 def _write_build_context(app: Path, recipe: int) -> None:
-    """Write this very installation out as a Flower app, with its dependencies' versions."""
+    """Copy the installed package into a Flower app, with its dependencies' versions."""
     shutil.rmtree(app / _PACKAGE.name, ignore_errors=True)
     shutil.copytree(_PACKAGE, app / _PACKAGE.name, ignore=shutil.ignore_patterns("__pycache__"))
     _copy_template("Dockerfile", app)

@@ -51,7 +51,7 @@ def load_private_key(path: Path, ssh: bool) -> ec.EllipticCurvePrivateKey:
 
 
 def make_node_key(private: Path, public: Path) -> None:
-    """Give a receiver its key pair, in the OpenSSH form that Flower reads.
+    """Make a receiver's key pair, in the OpenSSH form that Flower reads.
 
     A public key alone means that the private one has gone to its receiver, so it stays.
     """

@@ -32,7 +32,7 @@ class Record:
     projects: dict[str, str] = field(default_factory=dict)
     """Each receiver's compose project. It names the volumes, so it must not change."""
     recipe: int = 1
-    """That its runs use unless told otherwise. Before version 3 there was only the first."""
+    """The default recipe of its runs. Before version 3 there was only recipe 1."""
 
     @property
     def address(self) -> str:
@@ -68,7 +68,7 @@ class Record:
 
 
 def is_local_name(address: str) -> bool:
-    """Tell whether HOST:PORT has the kind of name that machines announce by themselves."""
+    """Return whether HOST:PORT has the kind of name that machines announce by themselves."""
     return address.lower().rpartition(":")[0].endswith(".local")
 
 

@@ -13,7 +13,7 @@ from psan_flwr.storage import write_file
 
 
 def admitted_keys(folder: Path) -> dict[str, bytes]:
-    """Give the keys of the `NAME.pub` files that are not revoked, by name, as Flower holds them."""
+    """Return the keys of the `NAME.pub` files that are not revoked, in Flower's encoding."""
     paths = [path for path in _files(folder) if path.suffix == ".pub"]
     if not paths:
         raise DeployError(f"{folder} holds no NAME.pub file, so there is nobody to register.")
@@ -22,7 +22,7 @@ def admitted_keys(folder: Path) -> dict[str, bytes]:
 
 
 def revoked_keys(folder: Path) -> dict[bytes, str]:
-    """Give the revoked keys, each with the name that it had."""
+    """Return the revoked keys, each with the name that it had."""
     paths = [path for path in _files(folder) if path.suffix == ".revoked"]
     return {key: path.stem for path in paths for key in _keys_in(path)}
 

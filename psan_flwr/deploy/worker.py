@@ -53,7 +53,7 @@ class Worker:
             watchdog.cancel()
 
     def rest(self) -> None:
-        """End the process and give its memory back. The app's `context.state` stays."""
+        """End the process, which frees its memory. The app's `context.state` stays."""
         if self._running:
             (process, pipe), self._running = self._running, None
             pipe.close()

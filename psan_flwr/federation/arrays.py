@@ -18,7 +18,7 @@ from psan_flwr.errors import FederationError
 from psan_flwr.federation.messages import BadReplyError
 
 _NUMPY = "numpy.ndarray"  # Flower's name for an array in NumPy's format
-_MASKING = 1e4  # values of this size mark a mask, whose rounding would swamp all distances
+_MASKING = 1e4  # an array with such values is an attention mask, and would swamp distances
 
 
 @lru_cache(maxsize=2**12)
@@ -50,7 +50,7 @@ def as_record(arrays: Mapping[str, Array]) -> ArrayRecord:
 
 
 def values_of(array: Array) -> NDArray[Any]:
-    """Give `array.numpy()`, but read-only and mostly without a copy."""
+    """Return `array.numpy()`, but read-only and mostly without a copy."""
     if array.data.startswith(header := _header(array.dtype, tuple(array.shape))):
         return np.frombuffer(array.data, array.dtype, offset=len(header)).reshape(array.shape)
     return array.numpy()
@@ -79,7 +79,7 @@ class Slot:
         return math.prod(self.shape) * (2 if self.kind == "c" else 1)
 
     def read(self, array: Array) -> NDArray[Any]:
-        """Give a client's values, if they can stand for this array."""
+        """Return a client's values, if they can stand for this array."""
         try:
             values = values_of(array)
         except (TypeError, ValueError, EOFError) as error:
@@ -143,7 +143,7 @@ class ArrayLayout:
             start += slot.size
 
     def widened(self, replies: Collection[Mapping[str, Array]]) -> "ArrayLayout":
-        """Follow clients that train a supposed mask, or answer whole numbers with fractions."""
+        """Adapt to clients that train an array taken for a mask, or return floats for integers."""
         slots, constants = list(self.slots), dict(self.constants)
         for place, slot in enumerate(slots):
             if slot.kind in "fc" and slot.name not in constants:
@@ -157,7 +157,7 @@ class ArrayLayout:
         return self if is_same else ArrayLayout(tuple(slots), constants)
 
     def _is_constant(self, slot: Slot, array: Array) -> bool:
-        """A reply that is unusable says nothing against it."""
+        """Return whether a reply leaves a mask unchanged. An unusable reply counts as doing so."""
         try:
             values = slot.read(array)
         except BadReplyError:
@@ -221,7 +221,7 @@ class ArrayLayout:
                 raise FederationError(f"{pattern!r} matches none of the arrays: {names}")
 
     def distance_columns(self, excluded: Sequence[str]) -> NDArray[np.bool_]:
-        """Mark what counts toward distances: not counters, nor names that match `excluded`."""
+        """Return a mask of what counts toward distances: all but counters and `excluded`."""
         return self._columns(
             [
                 slot.kind in "fc" and not any(fnmatchcase(slot.name, p) for p in excluded)

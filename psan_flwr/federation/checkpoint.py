@@ -28,7 +28,7 @@ _CONFIG = "train_config"
 
 
 def config_setting(key: str) -> str:
-    """Give the name under which a key of the train config is among a federation's settings."""
+    """Return the name under which a key of the train config is among a federation's settings."""
     return f"{_CONFIG}[{key!r}]"
 
 

@@ -89,7 +89,7 @@ def most_confident(
 ) -> Callable[[list[ArrayRecord], Context], int]:
     """Make a `choose` for `add_handlers`, which picks the model that is confident yet varied.
 
-    It supposes that the client sees the classes about equally often.
+    It assumes that the client sees the classes about equally often.
 
     Parameters
     ----------

@@ -56,7 +56,7 @@ def _with_true_time(reply: Message, waited: float) -> Message:
 def _pull_apart(
     grid: Grid, waiting: set[str], blocked: Mapping[Future[list[Message]], list[str]]
 ) -> tuple[list[Message], dict[Future[list[Message]], list[str]]]:
-    """Pull replies in separate calls. Give those that came, and the calls that are still blocked.
+    """Pull replies in separate calls. Return those that came, and the calls that are still blocked.
 
     A node that dies while uploading blocks the pull of its reply for minutes, during which the
     other nodes' replies would expire.
@@ -84,7 +84,7 @@ def _pull_into(pull: Future[list[Message]], grid: Grid, ids: list[str]) -> None:
 def ask(
     grid: Grid, sent: Mapping[Key, Message], timeout: float, parse: Callable[[RecordDict], Parsed]
 ) -> tuple[dict[Key, Parsed], dict[Key, str]]:
-    """Send messages. Give the good answers and the causes of the bad, in the order of `sent`.
+    """Send messages. Return the valid answers and the errors, in the order of `sent`.
 
     Replies are matched by message id: they come in any order, and an error may come from the
     SuperLink instead of the node.
@@ -97,7 +97,7 @@ def ask(
 def read_replies(
     replies: Mapping[Key, Message | None], timeout: float, parse: Callable[[RecordDict], Parsed]
 ) -> tuple[dict[Key, Parsed], dict[Key, str]]:
-    """Sort replies into good answers and the causes of the bad. None stands for no reply."""
+    """Separate replies into valid answers and errors. None stands for no reply."""
     answers, problems = {}, {}
     for key, reply in replies.items():
         if reply is None:
@@ -122,12 +122,12 @@ def lateness(timeout: float) -> str:
 
 
 def is_absence(cause: str) -> bool:
-    """Tell whether a client failed by being away, and so may do better when it is back."""
+    """Return whether a client failed by being away, and so may do better when it is back."""
     return cause == OFFLINE or cause.startswith("did not reply")
 
 
 def is_missing_handler(reason: str) -> bool:
-    """Tell whether an error is Flower's for a query that a ClientApp doesn't know."""
+    """Return whether an error is Flower's for a query that a ClientApp doesn't know."""
     return "No query function registered" in reason
 
 

@@ -1,4 +1,4 @@
-"""The part of Flower's Grid that our own grids leave out."""
+"""Base classes for our own Flower grids."""
 
 from collections.abc import Iterable
 from typing import NoReturn

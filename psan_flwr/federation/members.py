@@ -74,7 +74,7 @@ class Members:
         self._admit()
 
     def wait_for(self, names: Collection[str], patience: float) -> list[str]:
-        """Wait up to `patience` seconds for clients that have left. Give those that came back."""
+        """Wait up to `patience` seconds for clients that have left. Return those that came back."""
         roster = self._roster
         FLOWER_LOG.info("Waiting for %s to come back", ", ".join(sorted(names)))
         roster.wait(self._grid, self.timeout, patience, lambda: set(names) <= roster.nodes.keys())
@@ -112,7 +112,7 @@ class Members:
         return self._roster.address(name, message_type, arrays, config, self.timeout)
 
     def exchange(self, sent: Iterable[Message]) -> tuple[list[Message], dict[str, str]]:
-        """Send messages, whoever built them. Give the replies, and the clients that gave none."""
+        """Send messages, whoever built them. Return the replies, and the clients that gave none."""
         sent = list(sent)
         hosted: dict[int, set[str]] = {}
         for name in self.online:
@@ -138,7 +138,7 @@ class Members:
     def read(
         self, replies: Iterable[Message], parse: Callable[[RecordDict], Parsed]
     ) -> tuple[dict[str, Parsed], dict[str, str]]:
-        """Give the good answers and the causes of the bad, sorted by client."""
+        """Return the valid answers and the errors, sorted by client."""
         by_name = {self.sender_of(reply): reply for reply in replies}
         return exchange.read_replies(dict(sorted(by_name.items())), self.timeout, parse)
 
@@ -148,7 +148,7 @@ class Members:
         arrays: Mapping[str, Mapping[str, ArrayRecord]],
         parse: Callable[[RecordDict], Parsed],
     ) -> tuple[dict[str, Parsed], dict[str, str]]:
-        """Send each named client its arrays. Give the good answers and the causes of the bad."""
+        """Send each named client its arrays. Return the valid answers and the errors."""
         asked = {name: records for name, records in arrays.items() if name in self.online}
         answers, problems = self._roster.query(
             self._grid, self.timeout, action, asked, self._config, parse

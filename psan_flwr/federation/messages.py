@@ -31,7 +31,7 @@ class BadReplyError(PSANError):
 
 @contextmanager
 def blamed(which: str) -> Iterator[None]:
-    """Report what would be a bad reply as a fault of the server's own arrays."""
+    """Report a `BadReplyError` as an error in the server's own arrays."""
     try:
         yield
     except BadReplyError as error:
@@ -54,7 +54,7 @@ class Member:
 def profile_record(
     profile: Profile, picks: bool, scores: bool, trains: bool = False
 ) -> ConfigRecord:
-    """Put a profile on the wire. The record's key in the reply is the client's name."""
+    """Encode a profile. The record's key in the reply is the client's name."""
     vector = np.asarray(profile.vector, dtype=float).ravel().tolist()
     abilities = {"picks": picks, "scores": scores, "trains": trains or profile.role == "source"}
     return ConfigRecord({"role": profile.role, "vector": vector, **abilities})
@@ -80,7 +80,7 @@ def records_in(content: RecordDict, kind: type[Record]) -> list[Record]:
 
 
 def client_named_in(message: Message) -> str | None:
-    """Give the client that an instruction is for, whatever the key of its config."""
+    """Return the client that an instruction is for, whatever the key of its config."""
     names = (record.get(CLIENT_NAME) for record in records_in(message.content, ConfigRecord))
     return next((name for name in names if isinstance(name, str)), None)
 
@@ -109,7 +109,7 @@ def score_in(content: RecordDict) -> Fit:
 
 
 def is_receipt(content: RecordDict) -> bool:
-    """Tell whether this is a `delivery_reply`."""
+    """Return whether this is a `delivery_reply`."""
     return bool(content.config_records.get("receipt", ConfigRecord()).get("received"))
 
 
@@ -119,7 +119,7 @@ def copied(config: ConfigRecord, **more: str | int) -> ConfigRecord:
 
 
 def candidates_in(message: Message) -> list[ArrayRecord]:
-    """Give the models that a message offers, in the order of the offer."""
+    """Return the models that a message offers, in the order of the offer."""
     records = message.content.array_records
     return [records[str(index)] for index in range(len(records))]
 
@@ -135,7 +135,7 @@ def delivery_reply(message: Message) -> Message:
 
 
 def only_arrays(content: RecordDict) -> ArrayRecord:
-    """Give a message's one ArrayRecord, whatever its key."""
+    """Return a message's one ArrayRecord, whatever its key."""
     records = records_in(content, ArrayRecord)
     if len(records) != 1:
         raise BadReplyError(f"sent {len(records)} ArrayRecords instead of one")
@@ -143,7 +143,7 @@ def only_arrays(content: RecordDict) -> ArrayRecord:
 
 
 def listed(problems: Mapping[str, str]) -> str:
-    """Set out clients' problems, one to a line, to end a message with."""
+    """Format clients' problems as indented lines, for the end of a message."""
     return "".join(f"\n  {name} {cause}" for name, cause in sorted(problems.items()))
 
 

@@ -31,7 +31,7 @@ class Report:
 
 @dataclass(frozen=True)
 class RoundReport:
-    """What `PSAN(on_round=...)` is told after each round.
+    """The argument of `on_round`, which is called after each round.
 
     Attributes
     ----------
@@ -59,7 +59,7 @@ class RoundReport:
 
 
 def checked_metrics(content: RecordDict, weight_key: str) -> MetricRecord:
-    """Give a reply's one MetricRecord, if it has a weight."""
+    """Return a reply's one MetricRecord, if it has a weight."""
     records = records_in(content, MetricRecord)
     if len(records) != 1:
         raise BadReplyError(f"sent {len(records)} MetricRecords instead of one")
@@ -107,5 +107,5 @@ def _weighted_means(records: Sequence[Mapping[str, Any]], weight_key: str) -> Me
 
 
 def brief(metrics: MetricRecord) -> str:
-    """Write the single numbers among `metrics`, to end a line of the log with."""
+    """Format the scalar `metrics` for the end of a log line."""
     return "".join(f", {k} {v:.3g}" for k, v in metrics.items() if not isinstance(v, list))

@@ -1,4 +1,4 @@
-"""A round's replies as models, without those that would harm the others."""
+"""Turning a round's replies into models, and rejecting malformed or diverged ones."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -42,7 +42,7 @@ class Reply:
 
 
 def following(state: Federation, replies: Mapping[str, Reply]) -> Federation:
-    """Take on what FedAvg would of the replies' layout: all of it, if there was none."""
+    """Adopt the replies' names, shapes and types where FedAvg would."""
     records = [reply.arrays for reply in replies.values()]
     if records and not state.layout.slots:
         layout = ArrayLayout.of(records[0])
@@ -59,7 +59,7 @@ def following(state: Federation, replies: Mapping[str, Reply]) -> Federation:
 
 
 def stacked(layout: ArrayLayout, replies: Mapping[str, Reply]) -> tuple[Real, dict[str, str]]:
-    """Give the good models (K, d) in the order of `replies`, and the causes of the others."""
+    """Return the good models (K, d) in the order of `replies`, and the causes of the others."""
     models, names, problems = np.empty((len(replies), layout.size), layout.dtype), list[str](), {}
     for name, reply in replies.items():
         try:

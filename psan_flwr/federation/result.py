@@ -11,7 +11,7 @@ from psan_flwr.federation.metrics import Report
 
 @dataclass(repr=False)
 class PSANResult(Result):
-    """Flower's `Result`, and more. What to save is `models`.
+    """Flower's `Result` with further fields. The models to save are in `models`.
 
     Attributes
     ----------

@@ -101,7 +101,7 @@ class Roster(Generic[Parsed]):
         config: ConfigRecord,
         parse: Callable[[RecordDict], Answer],
     ) -> tuple[dict[str, Answer], dict[str, str]]:
-        """Send each named client its arrays. Give the good answers and the causes of the bad."""
+        """Send each named client its arrays. Return the valid answers and the errors."""
         sent = {
             name: self.address(name, f"query.{action}", arrays[name], config, timeout)
             for name in sorted(arrays.keys() & self.nodes.keys())

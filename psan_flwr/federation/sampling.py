@@ -4,9 +4,9 @@ import numpy as np
 
 
 def take_turns(names: list[str], fraction: float, fewest: int, turn: int, seed: int) -> list[str]:
-    """Give a share of `names`, going round one shuffled ring as `turn` counts up.
+    """Return a share of `names`, in a shuffled round-robin order as `turn` counts up.
 
-    Independent draws could pass a source over in every round after the warm-up, which would leave
+    Independent draws could skip a source in every round after the warm-up, which would leave
     it, and the targets like it, without a model of their own.
     """
     count = min(max(int(len(names) * fraction), fewest), len(names)) if fraction else 0

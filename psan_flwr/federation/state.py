@@ -1,4 +1,4 @@
-"""All that the engine knows after a round. It never changes: each step returns a new state."""
+"""The engine's state after a round. It is immutable, so each step returns a new one."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -15,7 +15,7 @@ from psan_flwr.federation.strategy_state import StrategyState
 
 @dataclass(frozen=True)
 class Federation:
-    """A federation, keyed by client name throughout."""
+    """The state of a federation. Clients are identified by name."""
 
     layout: ArrayLayout
     settings: dict[str, Any]

@@ -44,28 +44,29 @@ class PSAN(Averaging):
         Fixed values of sigma and `alpha lambda` in eq. 14. By default they follow each round's
         distances. A step that would break convexity is scaled down, with a warning.
     transfer_widths : sequence of float
-        Sigmas of eq. 15, in units of G's spread; smaller is sharper. A target that picks is
-        offered all, and any other gets the middle one. Empty means the paper's sigma.
+        Bandwidths of eq. 15, in standard deviations of G; smaller is sharper. A target that picks
+        is offered all, and any other gets the middle one. Empty means the paper's sigma.
     context_widths : sequence of float
-        If clients can `score`, the warm-up has a trial that finds out whether sources do better
-        to share with those whose vectors are near, at one of these widths. Empty means no trial.
+        Bandwidths for sharing by context. If clients can `score`, leave-one-client-out validation
+        during the warm-up picks one of them or plain averaging. Empty means plain averaging.
     exclude_from_distance : sequence of str
         Names of arrays, or patterns such as "*.running_var", that are mixed but not compared.
     evaluate_every : int
-        Rounds between evaluations, each with a trial transfer. 0 means only at the end.
+        Rounds between evaluations, which include the targets. 0 means only at the end.
     min_replies : int
         The run fails if a round has fewer good replies.
     rejoin_timeout : float
         Seconds for which the delivery waits for a client that has gone away.
     checkpoint : path, optional
         A file that holds the federation. If it exists, `start` carries on from it, with as many
-        rounds as before or more. All else must be the same, the train config too, but for bytes.
+        rounds as before or more. All other arguments and the train config must be unchanged.
+        Values of the type bytes in the config are not compared.
     query_config : ConfigRecord, optional
         Sent with every query. The callbacks of `add_handlers` find it in their context.
     seed : int
         For client sampling.
     on_round : callable, optional
-        Is given a `RoundReport` after each round, with every client's name, role and metrics.
+        Called with a `RoundReport` after each round, with every client's name, role and metrics.
     **options
         Any argument of `FedAvg`. `fraction_train` is a share of the sources, which take turns.
         By default each metric is averaged over the clients that report it.
@@ -121,8 +122,8 @@ class PSAN(Averaging):
     def candidates(self, target: Profile, offers: Offers, can_pick: bool) -> list[Candidate]:
         """List the models that a target may have. Override this to try another transfer.
 
-        A target that can't pick gets the first. By default that is eq. 15 at the middle width,
-        and one that can pick is offered the models that ignore its vector and then every width.
+        A target that can't pick gets the first. By default that is eq. 15 at the middle bandwidth.
+        One that can pick is offered the shared model, the mean, and eq. 15 at every bandwidth.
 
         Returns
         -------

@@ -1,1 +1,1 @@
-"""From a radio's endless stream to single movements, and from events to a broker."""
+"""Reading live streams, detecting movements in them, and publishing events over MQTT."""

@@ -52,13 +52,13 @@ class ActivityTracker:
     def _hop(self) -> float:
         return max(_SHORTEST_HOP, 2 * self._half / _HOPS)
 
-    def take_up(self, model: Classifier) -> None:
-        """Go on with this model, which may have other classes."""
+    def use_model(self, model: Classifier) -> None:
+        """Switch to this model, which may have other classes."""
         self.model = model
         self._answers.clear()
 
     def hear(self, block: Block) -> Iterator[ActivityChange]:
-        """Yield the changes that these packets settle."""
+        """Yield the changes of activity that these packets confirm."""
         if self._meter.is_break(block):
             yield from self.end()
         if not self._blocks:
@@ -68,7 +68,7 @@ class ActivityTracker:
         yield from self._advance(float(block.times[-1]) - self._half)
 
     def end(self) -> Iterator[ActivityChange]:
-        """Settle the last moments, since no packets follow them. After those, nothing is known."""
+        """Classify the remaining windows, and end the activity, since no more packets will come."""
         if self._blocks:
             last = float(self._blocks[-1].times[-1])
             yield from self._advance(last)
@@ -104,7 +104,7 @@ class ActivityTracker:
             features = self.model.recipe.analyse(capture, self.model.spec, True).features
         except CaptureError:  # the judge of movements says why
             return None
-        answer: Real = np.exp(self.model.log_probabilities(features[None], as_stated=True)[0])
+        answer: Real = np.exp(self.model.log_probabilities(features[None], calibrated=True)[0])
         is_still = self.model.classes[answer.argmax()] in self.model.still
         if not is_still and self.model.novelty(features[None])[0] > _LENIENCY * self.tolerance:
             return 0 * answer  # something moves, but it is none of the classes

@@ -13,7 +13,7 @@ _MANY_LOST = 10  # packets, with none that is sound
 
 
 class StreamDecoder:
-    """Finds out a stream's format, decodes it, and says what it passes over."""
+    """Finds out a stream's format, decodes it, and says what it skips."""
 
     def __init__(self, warnings: WarnOnce) -> None:
         self._warnings = warnings
@@ -28,7 +28,7 @@ class StreamDecoder:
         return self._decoder.lost if self._decoder else 0
 
     def feed(self, data: bytes, is_last: bool) -> list[Block]:
-        """Give the packets that `data` completes. Raises if the stream ends without any."""
+        """Return the packets that `data` completes. Raises if the stream ends without any."""
         self._unread += data
         self.bytes_fed += len(data)
         self.bytes_without_packets += len(data)
@@ -51,7 +51,7 @@ class StreamDecoder:
         return blocks
 
     def why_empty(self) -> str:
-        """Say why no packet has come, in words that continue the stream's name."""
+        """Say why no packet has come, as text to follow the stream's name."""
         return self._decoder.why_empty() if self._decoder else why_unknown(bytes(self._unread))
 
     def _decode(self, data: bytes, is_last: bool) -> list[Block]:
@@ -79,9 +79,9 @@ class StreamDecoder:
         if not self.has_packets and self.lost > _MANY_LOST:
             self._warnings.warn(f"it {self.why_empty()}", "unreadable")
         elif self.has_packets and self.lost:
-            self._warnings.warn("damaged packets are passed over")
+            self._warnings.warn("damaged packets are skipped")
         if self._decoder.chatter:
-            self._warnings.warn("stray lines of text are passed over")
+            self._warnings.warn("stray lines of text are skipped")
 
     def _archive(self, is_last: bool) -> list[Block]:
         """Read an archive, which can only be done whole."""
@@ -89,5 +89,5 @@ class StreamDecoder:
             raise CaptureError("is an archive of over 1 GiB; split it")
         parts = list(npz.read_in_parts(bytes(self._unread), _LARGEST_ARCHIVE)) if is_last else []
         if any(part.lost for part in parts):
-            self._warnings.warn("packets whose values are not finite are passed over")
+            self._warnings.warn("packets whose values are not finite are skipped")
         return [Block.of(part) for part in parts]

@@ -1,4 +1,4 @@
-"""What listening gives."""
+"""Events, and the gate that applies the threshold, the cooldown and the wake gesture."""
 
 import math
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from typing import Any
 from psan_flwr.errors import SettingsError
 from psan_flwr.model.classifier import Classifier
 from psan_flwr.model.novelty import WAKE_LENIENCY
-from psan_flwr.text import spelled_as
+from psan_flwr.text import find_name
 
 _AWAKE_SECONDS = 5.0  # after the waking gesture, or a capture's length if that is more
 _BRIEF = 0.25  # of a capture's usual length
@@ -48,14 +48,14 @@ class Event:
 
 
 def as_json(event: Event) -> dict[str, Any]:
-    """Give an event's fields, the optional ones only where they say something."""
+    """Return an event's fields, the optional ones only where they say something."""
     return {
         k: v for k, v in asdict(event).items() if v or k in ("start", "end", "label", "probability")
     }
 
 
 class Gate:
-    """Takes the label off events that are too unsure, too soon after the last, or not woken for."""
+    """Removes the label of an event that fails the threshold, the cooldown or the wake gesture."""
 
     def __init__(
         self, threshold: float, cooldown: float, wake: str | None, models: Sequence[Classifier]
@@ -65,7 +65,7 @@ class Gate:
         self._threshold, self._cooldown = threshold, cooldown
         self._last_end = self._woken = -math.inf
         gestures = sorted({name for model in models for name in model.gestures})
-        self._wake = wake and spelled_as(wake, gestures)
+        self._wake = wake and find_name(wake, gestures)
         if wake and not (self._wake and len(gestures) > 1):
             raise SettingsError(
                 f"Unknown gesture {wake!r} for --wake. This model knows: {', '.join(gestures)}."
@@ -93,7 +93,7 @@ class Gate:
             return replace(event, label=None, reason="below threshold")
         if self._cooldown and event.start < self._last_end + self._cooldown:
             return replace(event, label=None, reason="cooldown")
-        if self._wake and spelled_as(event.label, [self._wake]):
+        if self._wake and find_name(event.label, [self._wake]):
             self._woken = event.end
             return replace(event, label=None, reason="wake")
         if self._wake and event.start > woken + self.awake_seconds:

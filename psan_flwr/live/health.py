@@ -19,7 +19,7 @@ _DIP = 0.5  # of the usual rate
 _MOST_DIPS, _MOST_LOST = 0.05, 0.05  # of the seconds, and of the packets
 _MOSTLY = 0.8  # of the seconds
 _WEAK, _STRONG = -80.0, -25.0  # dBm
-_EVEN_PACE = 0.125  # of the usual step, by which steps may stray if one loss is to show
+_EVEN_PACE = 0.125  # of the usual step, within which steps count as even, so that one loss shows
 _GAP = 10  # times the mean step: at an uneven pace, only a longer step is taken for losses
 _LONG_PAUSE = 10  # seconds
 _BITS_PER_BYTE, _FULL_PORT = 10, 0.9  # on a serial line; the share of its capacity
@@ -46,7 +46,7 @@ class Health:
 
 @dataclass(frozen=True)
 class Verdict:
-    """What a whole check came to."""
+    """The outcome of a whole check."""
 
     whole: Health
     lowest_rate: float
@@ -112,7 +112,7 @@ class Monitor:
         return health
 
     def verdict(self) -> Verdict:
-        """Sum up the seconds so far, of which there must be some packets."""
+        """Summarise the check so far. At least one packet must have come."""
         if not self.seconds:
             self._close_second(max(self._stream.seconds_heard, 1e-3))
         seconds = self.seconds

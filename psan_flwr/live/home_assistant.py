@@ -11,7 +11,7 @@ from psan_flwr.live.mqtt import Broker, Connection
 
 
 def _no_gesture(classes: Sequence[str]) -> str:
-    """Give the event type of a movement without a label, which no class may have."""
+    """Return the event type of a movement without a label, which no class may have."""
     names = ("unknown" + "_" * count for count in range(len(classes) + 1))
     return next(name for name in names if name not in classes)
 
@@ -61,7 +61,7 @@ def activity_topics(name: str) -> list[str]:
 
 
 def gesture_states(name: str, classes: Sequence[str], is_available: bool) -> dict[str, str]:
-    """Give a gesture sensor's retained messages by topic."""
+    """Return a gesture sensor's retained messages by topic."""
     root, types = root_of(name), list(dict.fromkeys([*classes, _no_gesture(classes)]))
     topics = {"state_topic": f"{root}/event", "availability_topic": f"{root}/availability"}
     config = discovery("event", name, "", {"name": "Gesture", "event_types": types, **topics})
@@ -91,7 +91,7 @@ class MotionSensor:
 
 
 def motion_discovery(name: str) -> dict[str, str]:
-    """Give the messages that describe a motion sensor's entities, by topic."""
+    """Return the messages that describe a motion sensor's entities, by topic."""
     root = f"{root_of(name)}/motion"
     shared = {"availability_topic": f"{root}/availability"}
     motion = {"name": "Motion", "device_class": "motion", "state_topic": root}

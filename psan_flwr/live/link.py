@@ -1,4 +1,4 @@
-"""From all that a radio hears to the packets of one link, on a clock that only moves forward."""
+"""Selecting one sender's packets from a stream, and putting them on a monotonic clock."""
 
 import math
 from collections import Counter
@@ -33,7 +33,7 @@ class Clock:
         """When the first packet after the last leap came."""
 
     def seconds(self, raw: float) -> float:
-        """Give a packet's time, or NaN if it has none of its own."""
+        """Return a packet's time, or NaN if it has none of its own."""
         if self._last is None:
             self._origin = raw
         elif -_REORDERED <= raw - self._last <= 0:  # as the rows of one aggregated frame do
@@ -96,7 +96,7 @@ class Link:
             )
             is_blank = ~np.asarray(block.csi.any(axis=(1, 2, 3)))
             if is_blank.any():
-                self._warnings.warn("packets that hold only zeros are passed over")
+                self._warnings.warn("packets that hold only zeros are skipped")
             if (is_useless := is_blank | np.isnan(block.times)).any():
                 block = block.part(~is_useless)
             if len(block.times) and self._is_allowed(block):
@@ -159,7 +159,7 @@ class Link:
             if self._link and sender != self._link[0]:
                 self._mention_sender(self._link[0], sender)
             elif self._link and layout != self._link[1] and layout.carrier == self._link[1].carrier:
-                self._warnings.warn("packets of another width or other antennas are passed over")
+                self._warnings.warn("packets of another width or other antennas are skipped")
         if len(carriers := self._carriers - {0}) > 1:
             self._warnings.warn(
                 f"packets come on the channels {channel_names(carriers)}, and only one can be used "

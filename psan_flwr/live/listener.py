@@ -43,16 +43,16 @@ class Judge:
             )
         self._warnings, self.tolerance = warnings, tolerance
         self.segmenter = Segmenter(model.usual_seconds, warnings)
-        self.take_up(model)
+        self.use_model(model)
 
-    def take_up(self, model: Classifier) -> None:
-        """Go on with this model."""
+    def use_model(self, model: Classifier) -> None:
+        """Switch to this model."""
         self.model, self.segmenter.seconds = model, model.usual_seconds
         self.segmenter.lowest_rate = model.recipe.lowest_rate(model.spec)
         if model.detector is None:
             self._warnings.warn(
-                "the model has seen too few gestures at this receiver to tell a strange movement, "
-                "and so labels any. Teach it, or use the receiver's own copy"
+                "the model has seen too few gestures at this receiver to detect unfamiliar "
+                "movements, so it labels every movement. Teach it, or use the receiver's own copy"
             )
 
     def hear(self, blocks: Iterable[Block]) -> Iterator[Verdict]:
@@ -76,14 +76,14 @@ class Judge:
             analysis = model.recipe.analyse(segment.capture, model.spec, accepts_still=True)
         except CaptureError as error:
             topic = "rate" if isinstance(error, RateError) else None
-            self._warnings.warn(f"a movement got no label, since it {error}", topic)
+            self._warnings.warn(f"a movement got no label, because it {error}", topic)
             return Verdict(segment, Event(start, end, None, 0.0, segment.flaw or "unusable"), {})
         except RecipeError as error:
             raise RecipeError(f"The movement at {start}-{end} s: {error}.") from error.__cause__
         for doubt in (*analysis.doubts, *model.mismatches(radio)):
             self._warnings.warn(f"a movement {doubt}")
         outputs = model.outputs(analysis.features[None])
-        answer = Prediction(model.stated(outputs.logits[0]))
+        answer = Prediction(model.calibrated_probabilities(outputs.logits[0]))
         reason: str | None = segment.flaw
         if reason is None and answer.label not in model.gestures:
             reason = "other"
@@ -100,7 +100,7 @@ class Judge:
 
 
 class Listener:
-    """Names movements in packets that the caller gets from a radio. Troubles are logged once each.
+    """Classifies movements in packets that you read from a radio. Problems are logged once each.
 
     Parameters
     ----------
@@ -133,7 +133,7 @@ class Listener:
     def feed(
         self, csi: ArrayLike, timestamps: ArrayLike, frequencies: ArrayLike | None = None
     ) -> list[Event]:
-        """Take any number of packets, as `Capture` does, and give the events that they complete.
+        """Take any number of packets, as `Capture` does, and return the events that they complete.
 
         Returns
         -------
@@ -151,7 +151,7 @@ class Listener:
                 axis=tuple(range(1, values.ndim))
             )
             if not is_sound.all():
-                self._warnings.warn("packets whose values are not finite are passed over")
+                self._warnings.warn("packets whose values are not finite are skipped")
             # These are copies, so the caller may fill the same buffer again.
             values, times = values[is_sound], times[is_sound]
             for start in range(0, len(times), MAX_PACKETS):
@@ -161,7 +161,7 @@ class Listener:
         return list(map(self._gate, events))
 
     def flush(self) -> list[Event]:
-        """Give the event of a movement that is under way, once no more packets will come.
+        """Return the event of a movement that is under way, once no more packets will come.
 
         Returns
         -------

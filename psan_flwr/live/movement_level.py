@@ -44,7 +44,7 @@ class Levels:
         self._quiet = math.inf
 
     def is_break(self, block: Block) -> bool:
-        """Tell whether a pause or a change of link lies before this block."""
+        """Return whether a pause or a change of link lies before this block."""
         last = self._last
         if block is last:
             return self._was_break
@@ -53,7 +53,7 @@ class Levels:
         )
 
     def add(self, block: Block) -> list[Reading]:
-        """Take the next packets, and give the readings of the windows that they complete."""
+        """Take the next packets, and return the readings of the windows that they complete."""
         if block is not self._last:
             self._was_break, self._last = self.is_break(block), block
             if self._was_break:

@@ -107,7 +107,7 @@ class Connection:
                 self._publish(changed)
 
     def close(self) -> None:
-        """Say goodbye, after the messages that are still on their way."""
+        """Publish that the sensor is offline, after any pending messages, and disconnect."""
         self._client.on_disconnect = None
         self._check.cancel()
         if self._client.is_connected():

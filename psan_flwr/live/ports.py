@@ -33,11 +33,11 @@ _NUMBERED_PORT = re.compile(r"(tty(?:USB|ACM))\d+")
 _PORT_NAME = re.compile(r"COM\d+|(/host)?/dev/.*|(.*/)?(tty|cu\.)[^/]*")
 
 Reads = Generator[bytes, None, None]
-"""Gives b"" whenever nothing has come for a moment."""
+"""Yields b"" whenever nothing has come for a moment."""
 
 
 def is_port_name(name: str) -> bool:
-    """Tell whether a path that isn't there is meant to be a serial port."""
+    """Return whether a path that isn't there is meant to be a serial port."""
     return bool(_PORT_NAME.fullmatch(name))
 
 
@@ -168,9 +168,7 @@ class _OneBoard:
 
     def admits(self, host: str) -> bool:
         if host != self._host and time.monotonic() - self._heard < _GONE:
-            self._warnings.warn(
-                f"{host} is passed over; give each board a port of its own", "boards"
-            )
+            self._warnings.warn(f"{host} is skipped; give each board a port of its own", "boards")
             return False
         self._host, self._heard = host, time.monotonic()
         return True
@@ -213,7 +211,7 @@ def _udp_reads(listener: socket.socket, warnings: WarnOnce) -> Reads:
                     records.append(opening + nexmon.pcap_record(datagram, *now))
                     opening = b""
                 elif not (has_rows and datagram.isascii()):
-                    warnings.warn("datagrams that are not Nexmon's or a board's are passed over")
+                    warnings.warn("datagrams that are not Nexmon's or a board's are skipped")
                 elif board.admits(host):
                     records.append(datagram)
         yield b"".join(records)

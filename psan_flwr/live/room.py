@@ -8,7 +8,7 @@ from psan_flwr.live.events import Event
 from psan_flwr.live.listener import Judge, Verdict
 from psan_flwr.live.stream import Stream
 from psan_flwr.model.room import pooled_by_name
-from psan_flwr.text import spelled_as
+from psan_flwr.text import find_name
 
 _NEAR = 0.3  # seconds between two receivers' movements that still count as one
 _UNSEEN = 0.3  # seconds of a stream's end in which a movement can't yet have been noticed
@@ -73,7 +73,7 @@ class RoomListener:
         return events
 
     def _settled(self, stream: Stream) -> float:
-        """Give the time before which no further gesture of this stream's can have begun."""
+        """Return the time before which no further gesture of this stream's can have begun."""
         if stream.is_over or stream.is_stopped:
             return math.inf
         pending = self._judges[stream].segmenter.pending_since
@@ -81,7 +81,7 @@ class RoomListener:
 
 
 def _merged(group: list[Heard], zero: float) -> Event:
-    """Give the room's answer, which has a label only if at least half its receivers gave one."""
+    """Return the room's answer, which has a label only if at least half its receivers gave one."""
     start, end = round(group[0].start - zero, 2), round(max(h.end for h in group) - zero, 2)
     receivers = tuple(sorted({heard.receiver for heard in group}))
     labelling = {heard.stream for heard in group if heard.event.label is not None}
@@ -91,9 +91,9 @@ def _merged(group: list[Heard], zero: float) -> Event:
         )
         return Event(start, end, None, surest.probability, surest.reason, receivers)
     answers = [h.verdict.probabilities for h in group if h.event.reason in (None, "other")]
-    classes = [name for name in answers[0] if all(spelled_as(name, each) for each in answers)]
+    classes = [name for name in answers[0] if all(find_name(name, each) for each in answers)]
     # What the receivers give to `other`, or to classes of their own, stays with no gesture.
-    mass = sum(p for each in answers for n, p in each.items() if spelled_as(n, classes)) / len(
+    mass = sum(p for each in answers for n, p in each.items() if find_name(n, classes)) / len(
         answers
     )
     pooled = (

@@ -83,7 +83,7 @@ class Segmenter:
         return None if movement is None or self._is_too_long(movement) else movement.start
 
     def add(self, block: Block) -> list[Segment]:
-        """Take the next packets, and give the movements that are thereby over."""
+        """Take the next packets, and return the movements that are thereby over."""
         segments = []
         if self.meter.is_break(block):
             segments = self.interrupt()
@@ -127,7 +127,7 @@ class Segmenter:
         return []
 
     def _background(self, level: float) -> float:
-        """Take the next level, and give the lowest fifth of the recent ones."""
+        """Take the next level, and return the lowest fifth of the recent ones."""
         levels = self._levels
         levels.append(level)
         background = sorted(levels)[len(levels) // 5] if len(levels) >= _FIRST_HOPS else _STILL
@@ -181,7 +181,7 @@ class Segmenter:
         return middle - movement.end >= pause - HOP / 2 and (now >= awaited or not is_sure)
 
     def _span(self, movement: _Movement) -> tuple[float, float]:
-        """Give the stretch that has the movement in its middle, as a usual capture has."""
+        """Return the stretch that has the movement in its middle, as a usual capture has."""
         middle = (movement.start + movement.end) / 2
         half = max(self.seconds / 2, movement.end - middle + _MARGIN)
         return middle - half, middle + half

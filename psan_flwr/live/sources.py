@@ -70,15 +70,15 @@ class StreamSource:
         return self.is_stdin or (not self.follow and self.path.is_fifo())
 
     @property
-    def advice_on_rubbish(self) -> str:
-        """What to do about bytes that hold no packets."""
+    def advice_on_unreadable_bytes(self) -> str:
+        """Advice for a stream whose bytes hold no packets."""
         if self.path.is_char_device() and not self.is_stdin:
             return f"Is the board's rate {self.baud}? If not, set --baud. Is the sender on?"
         return "If they come from a serial port, check its baud rate, as --baud would set it."
 
     @property
     def hint(self) -> str:
-        """What to add to the word that nothing comes."""
+        """Advice to add to the warning that no packets are coming."""
         return (
             ". With rp_filter on, Linux drops Nexmon's datagrams" if "udp://" in self.name else ""
         )

@@ -14,8 +14,8 @@ from psan_flwr.live.segmenter import Segment, Segmenter
 from psan_flwr.live.sources import Chunk, StreamSource
 from psan_flwr.log import WarnOnce
 
-_DRIFT = 2e-4  # seconds per second: more than any crystal strays
-_RECOVERED = 60  # seconds of sound stream, after which another stop is worth a word
+_DRIFT = 2e-4  # seconds per second: more than any crystal drifts
+_RECOVERED = 60  # seconds of sound stream, after which another stop is reported again
 _LONGEST_READ = 0.5  # seconds: a longer time between two reads is our own delay, and no silence
 _LONGEST_STALL = 10.0  # seconds for which a movement waits for packets that may only be held up
 _UNREADABLE = 2**12  # bytes: more than the part of a packet that a stop leaves
@@ -99,7 +99,7 @@ class Stream:
         self.has_begun = True
 
     def segments(self, segmenter: Segmenter) -> list[Segment]:
-        """Take a step, and give the movements that it ends."""
+        """Take a step, and return the movements that it ends."""
         found = [segment for block in self.step() for segment in segmenter.add(block)]
         return found + self.cut_short(segmenter)
 
@@ -111,7 +111,7 @@ class Stream:
 
     @contextmanager
     def named_in_errors(self) -> Iterator[None]:
-        """Turn what makes every packet useless into an error of this stream."""
+        """Report a `CaptureError` as an error of this stream."""
         try:
             yield
         except CaptureError as error:
@@ -147,7 +147,9 @@ class Stream:
         if self._heard_in_silence:
             self.warnings.warn("too few usable packets are coming; waiting for more", "stopped")
         elif unread > _UNREADABLE or (unread > 100 and not self.decoder.has_packets):
-            self.warnings.warn(f"bytes come, but no packets. {self.source.advice_on_rubbish}")
+            self.warnings.warn(
+                f"bytes come, but no packets. {self.source.advice_on_unreadable_bytes}"
+            )
         else:
             self.warnings.warn(
                 f"no packets are coming; waiting for them{self.source.hint}", "stopped"

@@ -31,7 +31,7 @@ class FedAdam(FedAvg):
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
-        """Give `x + eta m / (sqrt(v) + tau)`."""
+        """Return `x + eta m / (sqrt(v) + tau)`."""
         mean, metrics = super().aggregate_train(server_round, replies)
         for name, sent in self._sent.items():
             if mean:

@@ -14,7 +14,7 @@ def _batch_norms(module: Any) -> dict[str, Any]:
 
 
 def _arrays(module: Any) -> dict[str, Any]:
-    """Give the parameters and statistics of a module's BatchNorm layers, by name."""
+    """Return the parameters and statistics of a module's BatchNorm layers, by name."""
     layers = _batch_norms(module).items()
     return {f"{n}.{key}": array for n, layer in layers for key, array in layer.state_dict().items()}
 

@@ -43,19 +43,19 @@ class Method:
         settings. They are in `Local.params` and in the strategy's train config, and the strategy's
         constructor gets those that it names.
     local_update : callable, optional
-        Is given a `Local`, in place of a source's epochs. It may return its loss, or a dict of
+        Called with a `Local` in place of a source's epochs. It may return its loss, or a dict of
         metrics, which become columns of `history.csv`.
     targets_train : bool
         Whether targets run `local_update` too, without labels. The strategy treats their replies
         like the sources'. They weigh as many examples as they have unlabelled captures, unless the
         metrics have "num-examples".
     personalise : callable, optional
-        Is given a `Local`, and turns its module into the model that the receiver is scored with
+        Called with a `Local`. It turns its module into the model that the receiver is scored with
         and keeps. It may train. The server gets no copy of such a model.
     trained_as : str, optional
-        A built-in method whose training this one shares, since only its targets fare otherwise.
+        A built-in method with the same training, so that `from-run` can serve one from the other.
     learners : "sources", "everyone" or "pooled"
-        Who trains: the sources; targets too, on labels of their own; or one for all sources.
+        Who trains: the sources, also the targets on their own labels, or one client on all labels.
     proximal_key : str, optional
         The setting that weighs its proximal term.
     recipe : str, optional

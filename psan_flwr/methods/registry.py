@@ -49,10 +49,10 @@ USUAL_METHODS = (*tuple(METHODS)[:10], "psan-neighbours", "fedavg-neighbours", "
 
 
 def open_method(name: str) -> Method:
-    """Give a built-in method, or the user's own that "module:NAME" stands for."""
-    found = user_code.resolve(name, "method") if user_code.is_own(name) else METHODS[name]
+    """Return a built-in method, or the user's own that "module:NAME" stands for."""
+    found = user_code.resolve(name, "method") if user_code.is_user_code(name) else METHODS[name]
     if not isinstance(found, Method):
-        raise SettingsError(f"{name} is a {type(found).__name__}, and no psan_flwr.Method.")
+        raise SettingsError(f"{name} is a {type(found).__name__}, not a psan_flwr.Method.")
     return found
 
 
@@ -62,5 +62,5 @@ def label_of(name: str) -> str:
 
 
 def training_of(name: str) -> str:
-    """Give the same for methods that train alike, and differ only in what targets get from that."""
+    """Return a key that is equal for methods with the same training, so that they can share it."""
     return open_method(name).trained_as or name

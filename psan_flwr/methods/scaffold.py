@@ -52,7 +52,7 @@ class Scaffold(FedAvg):
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
-        """Give the next model and control."""
+        """Return the next model and control."""
         contents, arrays = [reply.content for reply in replies], ArrayRecord()
         for name in contents[0].array_records["arrays"]:
             total: Any = sum(each.array_records["arrays"][name].numpy() for each in contents)

@@ -79,19 +79,19 @@ class Classifier:
     inherited: tuple[str, ...] = ()
     """The classes that it learned in a federation, and so not from demonstrations alone."""
     trained_on: frozenset[int] = frozenset()
-    """The marks of the captures whose labels that federation used, at any receiver."""
+    """The IDs of the captures whose labels the federation used, at any receiver."""
     demonstrations: tuple[Demonstration, ...] = ()
     """What it was taught, so that a later model can be taught the same."""
     detector: NoveltyDetector | None = None
     """Tells movements that are no gesture. Without one, every movement gets a label."""
     temperature: float = 1.0
-    """Divides the logits behind the probabilities that a user is told, which calibrates them."""
+    """Divides the logits, to calibrate the probabilities that are reported."""
 
     def __repr__(self) -> str:
         return f"Model({self.receiver!r}, classes={self.classes})"
 
     def features(self, capture: Readable) -> Real:
-        """Give the network's input for a capture or its file.
+        """Return the network's input for a capture or its file.
 
         Returns
         -------
@@ -101,7 +101,7 @@ class Classifier:
         return self.scale(self._read(capture)[0])
 
     def predict(self, capture: Readable) -> Prediction:
-        """Name the gesture in a capture or its file. Raises `PSANError` if it is unusable.
+        """Predict the gesture in a capture or its file. Raises `PSANError` if it is unusable.
 
         Returns
         -------
@@ -113,11 +113,13 @@ class Classifier:
     def predict_with_features(
         self, capture: Readable, packet_rate: float = 0.0
     ) -> tuple[Prediction, Real]:
-        """Give `predict`, and the features before scaling, from one reading."""
+        """Return the prediction and the unscaled features, reading the capture only once."""
         features, warnings = self._read(capture, packet_rate)
         for warning in warnings:
             LOG.warning("%s %s", _called(capture), warning)
-        return Prediction(self.stated(self.outputs(features[None]).logits[0]), warnings), features
+        return Prediction(
+            self.calibrated_probabilities(self.outputs(features[None]).logits[0]), warnings
+        ), features
 
     def save(self, path: AnyPath) -> None:
         """Write the model as a safetensors file, whole or not at all.
@@ -183,7 +185,7 @@ class Classifier:
         return np.array([self.classes.index(each.label) for each in self.demonstrations], np.int64)
 
     def was_taught(self, features: Real, capture_id: int = 0) -> bool:
-        """Tell whether it learned from the label of the capture with these features or mark."""
+        """Return whether it learned from the label of the capture with these features or ID."""
         return capture_id in self.trained_on or is_among(features, self.demonstrated)
 
     def outputs(self, features: Real) -> Outputs:
@@ -213,31 +215,31 @@ class Classifier:
         return self.detector.scores(self.describe(features))
 
     def tolerance_needed(self, features: Real) -> Real:
-        """Give `novelty`, or infinity for a capture that it takes for no gesture anyway."""
+        """Return `novelty`, or infinity where the predicted class is not a gesture."""
         names = np.array(self.classes)[self.outputs(features).logits.argmax(axis=1)]
         return np.where(np.isin(names, self.gestures), self.novelty(features), np.inf)
 
-    def stated(self, logits: Real) -> dict[str, float]:
-        """Turn one capture's `logits` into the probabilities that a user is told."""
+    def calibrated_probabilities(self, logits: Real) -> dict[str, float]:
+        """Return the calibrated probability of each class, from one capture's `logits`."""
         probabilities = softmax(logits.astype(float) / self.temperature, axis=-1)
         return dict(zip(self.classes, probabilities.tolist(), strict=True))
 
     def probabilities(self, features: Batch) -> Real:
-        """Give the network's own (captures, classes), for `features` (captures, ...)."""
+        """Return the network's own (captures, classes), for `features` (captures, ...)."""
         return np.exp(self.log_probabilities(features))
 
-    def log_probabilities(self, features: Batch, as_stated: bool = False) -> Real:
-        """Give the logarithms of `probabilities` or, `as_stated`, of those that a user is told."""
+    def log_probabilities(self, features: Batch, calibrated: bool = False) -> Real:
+        """Return log probabilities (captures, classes), with the temperature if `calibrated`."""
         if not len(features):
             return np.zeros((0, len(self.classes)))
         step = max(1, NUMBERS_AT_ONCE // math.prod(self.recipe.shape))
         parts = (features[start : start + step] for start in range(0, len(features), step))
         logits = np.vstack([self.outputs(part).logits for part in parts]).astype(float)
-        logarithms: Real = log_softmax(logits / (self.temperature if as_stated else 1), axis=-1)
+        logarithms: Real = log_softmax(logits / (self.temperature if calibrated else 1), axis=-1)
         return logarithms
 
     def check_sound(self) -> None:
-        """Refuse weights that diverged, by what they make of a few inputs of noise."""
+        """Raise if the weights have diverged, judged by the outputs for random inputs."""
         if not np.isfinite(self.weights).all():
             raise _diverged(self.receiver, "its weights are not finite")
         if self.recipe.code:  # whose features may be of any size, so that noise tells nothing
@@ -246,7 +248,7 @@ class Classifier:
             raise _diverged(self.receiver, "its outputs are huge")
 
     def probe(self) -> Real:
-        """Give the logits of a few inputs of noise, which are always the same."""
+        """Return the logits for a few fixed random inputs."""
         noise = np.random.default_rng(0).standard_normal((4, *self.recipe.shape), np.float32)
         with np.errstate(over="ignore", invalid="ignore"):
             return self.network.outputs(self.weights, noise).logits
@@ -257,7 +259,7 @@ class Classifier:
         return radio.unlike(own, "the model")
 
     def _read(self, capture: Readable, packet_rate: float = 0.0) -> tuple[Real, tuple[str, ...]]:
-        """Give a capture's features before scaling, and the reasons to doubt them."""
+        """Return a capture's features before scaling, and the reasons to doubt them."""
         if isinstance(capture, np.ndarray) or (
             self.radio == ARRAY_RADIO and not isinstance(capture, Capture)
         ):

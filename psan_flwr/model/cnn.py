@@ -42,11 +42,11 @@ class Cnn:
         }
 
     def for_classes(self, count: int) -> "Cnn":
-        """Give the same network with another number of outputs."""
+        """Return the same network with another number of outputs."""
         return Cnn(count)
 
     def initial_weights(self, rng: np.random.Generator) -> Real:
-        """Draw He's initialisation, with a smaller output layer so that first guesses are even."""
+        """Draw He's initialisation, with a smaller output layer for even first predictions."""
         arrays = []
         for name, shape in self.shapes.items():
             gain = 0.3 if name == "output.weight" else float(name.endswith("weight"))

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from psan_flwr.csi.capture import Real
 
 NUMBERS_AT_ONCE = 2**22
-"""Of features, that are worth holding or running a network on in one go."""
+"""The most feature values that are held in memory, or passed to a network, at a time."""
 FROM_NEIGHBOURS = "neighbours"
 """The `manifest_id` of a demonstration whose label is a neighbour's prediction."""
 _ROUNDING = 0.01  # of the features' deviation: another processor's bits differ by less
@@ -19,7 +19,7 @@ _ROUNDING = 0.01  # of the features' deviation: another processor's bits differ 
 
 @dataclass(frozen=True)
 class OnDisk:
-    """Stands for (captures, ...) that are too many to hold, and reads those that are asked for."""
+    """An array (captures, ...) that is too large for memory, and is read on demand."""
 
     readers: Sequence[Callable[[], Real]]
     shape: tuple[int, ...]
@@ -39,7 +39,7 @@ Batch = Real | OnDisk
 
 
 def stacked(features: Iterable[Real], shape: tuple[int, ...]) -> Real:
-    """Give any number of captures' features, even none, as (captures, *shape)."""
+    """Return any number of captures' features, even none, as (captures, *shape)."""
     return np.array(list(features), np.float32).reshape(-1, *shape)
 
 
@@ -107,7 +107,7 @@ class Demonstration:
     features: Real
     label: str
     manifest_id: str = ""
-    """Stands for the manifest that listed it. It is empty for a run's, and in older files."""
+    """Identifies the manifest that listed it. It is empty if a run or an old release added it."""
     heard: Real | None = None
     """Its features as a listener would have cut it, if that was tried."""
 
@@ -118,6 +118,6 @@ class Demonstration:
 
 
 def is_among(features: Real, others: Real) -> bool:
-    """Tell whether a capture's `features` are one of `others` (captures, ...), up to rounding."""
+    """Return whether a capture's `features` are one of `others` (captures, ...), up to rounding."""
     differences = np.abs(others - features).reshape(len(others), features.size).max(axis=1)
     return bool((differences <= _ROUNDING * features.std(dtype=float)).any())

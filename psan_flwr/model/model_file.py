@@ -19,7 +19,7 @@ from psan_flwr import storage
 from psan_flwr.errors import ModelError
 from psan_flwr.model.cnn import Cnn
 from psan_flwr.storage import Arrays
-from psan_flwr.text import as_file_stem, spelled_as
+from psan_flwr.text import as_file_stem, find_name
 
 _FORMAT, _VERSION = "psan-model", 5
 _KEY = "psan"  # one key, since safetensors writes several in a random order
@@ -35,7 +35,7 @@ _LARGEST = 2**31  # bytes
 
 
 def model_path(folder: Path, receiver: str) -> Path:
-    """Give a receiver's file in `folder`."""
+    """Return a receiver's file in `folder`."""
     return folder / f"{as_file_stem(receiver)}.safetensors"
 
 
@@ -46,7 +46,7 @@ def write(path: Path, arrays: Arrays, facts: dict[str, Any]) -> None:
 
 
 def read(path: Path) -> tuple[Arrays, dict[str, Any]]:
-    """Read a model file of any version so far, and give it as the newest would hold it."""
+    """Read a model file of any version so far, and return it as the newest would hold it."""
     if not path.is_file():
         raise ModelError(f"{path} is not a model file. A run's models are in its models/ folder.")
     if path.stat().st_size > _LARGEST:
@@ -74,12 +74,12 @@ def read(path: Path) -> tuple[Arrays, dict[str, Any]]:
         raise ModelError(f"{path} is damaged: it doesn't match its checksum.")
     if facts["version"] < 3:
         facts |= {"inherited": facts["classes"], "lessons": [""] * len(facts.get("shown", ()))}
-        facts["other"] = facts.get("other") or spelled_as("other", facts["classes"])
+        facts["other"] = facts.get("other") or find_name("other", facts["classes"])
     return arrays, facts
 
 
 def holds(path: Path, array: str) -> bool:
-    """Tell whether `path` is a sound model file with this array, such as `DEMONSTRATIONS`."""
+    """Return whether `path` is a sound model file with this array, such as `DEMONSTRATIONS`."""
     try:
         return array in read(path)[0]
     except ModelError:

@@ -24,7 +24,7 @@ class Outputs(NamedTuple):
 
 
 class Network(Protocol):
-    """A network for a fixed number of classes. Its weights are one flat vector, kept outside it."""
+    """A network for a fixed number of classes. Its weights are passed in as one flat vector."""
 
     @property
     def name(self) -> str:
@@ -43,7 +43,7 @@ class Network(Protocol):
         """The places among `shapes` of the output layer's arrays."""
 
     def for_classes(self, count: int) -> "Network":
-        """Give the same network with another number of outputs."""
+        """Return the same network with another number of outputs."""
 
     def initial_weights(self, rng: np.random.Generator) -> Real:
         """Draw weights to start training from."""
@@ -53,7 +53,7 @@ class Network(Protocol):
 
 
 def as_arrays(weights: Real, shapes: Shapes) -> dict[str, Real]:
-    """Give views of a flat vector's arrays."""
+    """Return views of a flat vector's arrays."""
     arrays, start = {}, 0
     for name, shape in shapes.items():
         arrays[name] = weights[start : (start := start + math.prod(shape))].reshape(shape)

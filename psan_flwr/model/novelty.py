@@ -77,7 +77,7 @@ class NoveltyDetector:
     def fit(
         cls, references: Descriptors, captures: NDArray[np.intp], is_cut: bool
     ) -> "NoveltyDetector | None":
-        """Measure the references' spacing. Rows with the same ID in `captures` are one's crops."""
+        """Measure the references' spacing. Rows with equal `captures` are crops of one capture."""
         if len(np.unique(captures)) < _FEWEST:
             return None
         rule, distances = _rule_for(references), references.log_distances(references)

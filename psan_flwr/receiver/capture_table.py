@@ -25,7 +25,7 @@ def write_capture_table(
     for use, part in parts.items():
         for recording, answer in zip(
             part.recordings,
-            np.exp(model.log_probabilities(part.values, as_stated=True)),
+            np.exp(model.log_probabilities(part.values, calibrated=True)),
             strict=True,
         ):
             texts = recording.name, use, recording.label or "", model.classes[answer.argmax()]

@@ -19,7 +19,7 @@ from psan_flwr.recipes.scale import Scale
 
 @dataclass(frozen=True)
 class Selection:
-    """Which captures serve for what, and how they become features. It is alike everywhere."""
+    """How captures are split and turned into features. It is the same at every receiver."""
 
     classes: tuple[str, ...]
     spec: FeatureSpec
@@ -55,7 +55,7 @@ class Part:
         return stacked((features.values for features in self.features), self.shape)
 
     def labels(self, classes: Sequence[str]) -> NDArray[np.int64]:
-        """Give the places of the captures' labels in `classes`."""
+        """Return the places of the captures' labels in `classes`."""
         return np.array([classes.index(str(r.label)) for r in self.recordings], np.int64)
 
     def without(self, other: "Part") -> "Part":

@@ -20,13 +20,13 @@ from psan_flwr.trained.model import Model
 
 @dataclass(frozen=True)
 class Taught:
-    """What came of a target's neighbours."""
+    """The outcome of learning from neighbours."""
 
     tuning: FineTuning | None
     """None if no neighbour could be used."""
     teachers: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    """For the user, in words that continue the target's name."""
+    """For the user. Each follows the target's name in a sentence."""
 
 
 def vote(source: Receiver, weights: Real, wanted: Iterable[Integers]) -> Votes:
@@ -42,7 +42,7 @@ def vote(source: Receiver, weights: Real, wanted: Iterable[Integers]) -> Votes:
 def vote_on_test(receiver: Receiver, weights: Real) -> Votes:
     """Predict the test captures, for the room's answer. Nothing learns from these votes."""
     test = receiver.local_data.test
-    probabilities = np.exp(receiver.model(weights).log_probabilities(test.values, as_stated=True))
+    probabilities = np.exp(receiver.model(weights).log_probabilities(test.values, calibrated=True))
     return Votes(movement_ids(test.recordings), probabilities, np.zeros(len(probabilities)))
 
 

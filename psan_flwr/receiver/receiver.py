@@ -31,7 +31,7 @@ from psan_flwr.teaching.fine_tuning import MOST_CAPTURES, FineTuning, teach
 from psan_flwr.teaching.label_propagation import nearby_pseudo_labels
 from psan_flwr.teaching.neighbours import Votes, room_answer
 from psan_flwr.teaching.references import ENOUGH_LABELS, Recut, no_recut, recutter, with_detector
-from psan_flwr.text import spelled_as
+from psan_flwr.text import find_name
 from psan_flwr.trained.loading import reload_model
 from psan_flwr.trained.model import Model
 from psan_flwr.training import modules, sgd
@@ -67,7 +67,7 @@ class Given:
 
 
 class Receiver:
-    """One receiver with its own captures. No method changes it, so any may be called first.
+    """One receiver and its captures. Its methods can be called in any order.
 
     Models go in and out as flat vectors of `task.network`'s weights.
     """
@@ -105,7 +105,7 @@ class Receiver:
         return Examples(unlabelled[kept], labels)
 
     def describe(self) -> Real:
-        """Give `phi`, made without labels."""
+        """Return `phi`, made without labels."""
         sample = self.local_data.sample
         paths = [features.paths for features in sample.features if features.paths]
         inputs = self.local_data.scale(sample.values[:])
@@ -189,7 +189,7 @@ class Receiver:
         return int(np.argmax([information(each) for each in predictions]))
 
     def model(self, weights: Real) -> Model:
-        """Give these weights as this receiver's model."""
+        """Return these weights as this receiver's model."""
         return self.task.model(self.name, weights, self.radio, self.local_data.scale)
 
     def keep(self, model: Model, folder: Path) -> None:
@@ -211,7 +211,7 @@ class Receiver:
         labels = {recording.label for recording in local_data.recordings} - {None}
         # A target's labels are only for testing, unless all are corrections of false events.
         other = (
-            spelled_as(self.task.other, map(str, labels)) if is_source or len(labels) == 1 else None
+            find_name(self.task.other, map(str, labels)) if is_source or len(labels) == 1 else None
         )
         others = (
             local_data.of_class(other, per_class * is_source).values[:] if other else sample[:0]
@@ -232,7 +232,7 @@ class Receiver:
         return recutter(self.local_data.usable, chosen.recipe, chosen.spec, self.radio.seconds)
 
     def completed(self, folder: Path, trained_on: frozenset[int]) -> Model:
-        """Tell the model that `keep` saved what it was trained on. Lessons may have changed it."""
+        """Reload the model that `keep` saved, and add the IDs of the captures trained on."""
         path = model_file.model_path(folder, self.name)
         model = reload_model(path, self.task.network, self.task.selection.recipe)
         model = replace(model, trained_on=trained_on)
@@ -267,12 +267,12 @@ class Receiver:
     def evaluate(self, model: Model, neighbours: Collection[Votes] = ()) -> scoring.Score | None:
         """Score on the test captures, if any. With `neighbours`' votes, score the room's answer."""
         test, classes = self.local_data.test, self.task.selection.classes
-        if model.demonstrations:  # an earlier lesson may have held test captures
+        if model.demonstrations:  # earlier teaching may have used test captures
             is_new = [not model.was_taught(features) for features in test.values]
             test = test.only(np.flatnonzero(is_new).tolist())
         if not test.recordings:
             return None
-        probabilities = np.exp(model.log_probabilities(test.values, as_stated=bool(neighbours)))
+        probabilities = np.exp(model.log_probabilities(test.values, calibrated=bool(neighbours)))
         if neighbours:
             ids = movement_ids(test.recordings)
             probabilities = room_answer(probabilities[:, : len(classes)], ids, neighbours)
@@ -309,7 +309,7 @@ class Receiver:
         return confidence.doubt(model.probabilities(self.local_data.sample.values))
 
     def check_captures(self, per_class: int | None) -> list[str]:
-        """Read all that a run uses, with `per_class` labels or none, and say what is amiss."""
+        """Read all that a run uses, with `per_class` labels or none, and list the problems."""
         local_data, remarks = self.local_data, []
         used = [local_data.sample, local_data.test]
         if per_class is not None:

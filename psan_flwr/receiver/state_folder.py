@@ -1,4 +1,4 @@
-"""A method's state at one receiver, kept by round, so that a resumed run finds what it left."""
+"""A method's state at one receiver, saved by round so that a run can be resumed."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +16,7 @@ class StateFolder:
     is_durable: bool = True
 
     def load(self, before: float = float("inf")) -> Arrays:
-        """Give the state from the last round before that one, or none."""
+        """Return the state from the last round before that one, or none."""
         earlier = [number for number in self._rounds() if number < before]
         if not earlier:
             return {}

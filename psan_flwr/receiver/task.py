@@ -29,7 +29,7 @@ class Task:
     """The label of movements that are no gesture, even if no source has it."""
 
     def model(self, receiver: str, weights: Real, radio: Radio | None, scale: Scale) -> Model:
-        """Give these weights as a receiver's model."""
+        """Return these weights as a receiver's model."""
         chosen, recipe = self.selection, self.selection.recipe
         is_source = receiver in self.sources
         return Model(

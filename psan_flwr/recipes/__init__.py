@@ -1,1 +1,1 @@
-"""What a network is given, and which network. Nothing here needs torch."""
+"""Recipes: the features of a capture, and the network for them. Nothing here needs torch."""

@@ -31,13 +31,13 @@ class ArrayPipeline(Pipeline):
         raise CaptureError(f"is CSI, and this model takes arrays of shape {self.shape}")
 
     def of_sample(self, sample: Real) -> Real:
-        """Give the sample itself."""
+        """Return the sample itself."""
         if sample.shape != self.shape:
             raise CaptureError(f"has the shape {sample.shape}, and the model takes {self.shape}")
         return sample
 
     def fit_scale(self, features: Real) -> Scale:
-        """Give one offset and one deviation for all values."""
+        """Return one offset and one deviation for all values."""
         return Scale(
             (float(features.mean(dtype=float)),),
             float(features.std(dtype=float)) or 1.0,
@@ -46,7 +46,7 @@ class ArrayPipeline(Pipeline):
 
 
 def as_sample(given: Real | AnyPath) -> Real:
-    """Give an array, or the one in a .npy file, as finite numbers in single precision."""
+    """Return an array, or the one in a .npy file, as finite numbers in single precision."""
     try:
         array = (
             given
@@ -54,7 +54,7 @@ def as_sample(given: Real | AnyPath) -> Real:
             else np.load(Path(given).expanduser(), allow_pickle=False)
         )
         if not isinstance(array, np.ndarray) or array.dtype.kind not in "fiub":
-            raise ValueError("it is no array of real numbers")
+            raise ValueError("it is not an array of real numbers")
     except (OSError, ValueError, EOFError) as error:
         raise CaptureError(f"can't be read as a sample ({error})") from error
     with np.errstate(over="ignore"):

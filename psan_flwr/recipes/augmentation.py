@@ -13,7 +13,7 @@ _NOISE = 0.25
 
 
 def frame_positions(stretch: Real, shift: Real) -> Real:
-    """Give positions (..., FRAMES) to read a spectrogram at, from `stretch` and `shift` (..., 1).
+    """Return positions (..., FRAMES) to read a spectrogram at, from `stretch` and `shift` (..., 1).
 
     The stretch is the logarithm of a change of speed, and the shift is in frames.
     """

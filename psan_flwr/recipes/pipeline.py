@@ -1,4 +1,4 @@
-"""What the rest of the package asks of a recipe, with answers that suit any shape."""
+"""The base class of recipes, with defaults that suit features of any shape."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -27,7 +27,7 @@ class Analysis(NamedTuple):
 
     features: Real
     is_still: Callable[[], bool] = lambda: False
-    """Worked out when asked, which a listener never does."""
+    """Computed on demand, since a listener doesn't need it."""
     doubts: tuple[str, ...] = ()
     channel: Channel | None = None
     """The cleaned channel, if paths can be estimated from it."""
@@ -45,7 +45,7 @@ class Pipeline(ABC):
     code = ""
     """For a user's recipe, a digest of its code."""
     temperature = zero_shot_temperature = 1.0
-    """What calibrates a model that has learned from its receiver's labels, and one that has not."""
+    """The temperatures for a model that has learned from its receiver's labels, and one without."""
     strength_discount = 0.0
     """From 0 to 1: how far a movement's strength is ignored in asking whether it is familiar."""
     has_scale = False
@@ -55,28 +55,28 @@ class Pipeline(ABC):
 
     @abstractmethod
     def analyse(self, capture: Capture, spec: FeatureSpec, accepts_still: bool = False) -> Analysis:
-        """Give a capture's features, or raise a `CaptureError` that says why it is unusable."""
+        """Return a capture's features, or raise a `CaptureError` that says why it is unusable."""
 
     def of_profile(self, power: Real, shifts: Real, rate: float, spec: FeatureSpec) -> Real:
-        """Give the features of a velocity profile: `power` (velocities, frames) at `shifts` Hz."""
+        """Return the features of a velocity profile, `power` (velocities, frames) at `shifts`."""
         raise RecipeError(f"The recipe {self.name} needs CSI, and velocity profiles have none.")
 
     def of_sample(self, sample: Real) -> Real:
-        """Give the features of a sample of `dataset="arrays"`."""
+        """Return the features of a sample of `dataset="arrays"`."""
         raise CaptureError("is a bare array, and this model takes a psan_flwr.Capture")
 
     def spec_for(
         self, radios: Sequence[Radio], rate: float = 0, seconds: float = 0, signal: str = "auto"
     ) -> FeatureSpec:
-        """Give the feature setting for such receivers, following them in all that is not given."""
+        """Return feature settings that suit these radios. Arguments of 0 are inferred."""
         return FeatureSpec.for_receivers(radios, signal="amplitude")
 
     def lowest_rate(self, spec: FeatureSpec) -> float:
-        """Give the packets per second below which a capture is refused."""
+        """Return the packets per second below which a capture is refused."""
         return 0.0
 
     def fit_scale(self, features: Real) -> Scale:
-        """Give a receiver's scale, from some of its captures' `features` (captures, *shape)."""
+        """Return a receiver's scale, from some of its captures' `features` (captures, *shape)."""
         return Scale()
 
     def augment(self, inputs: Real, rng: np.random.Generator) -> Real:
@@ -88,7 +88,7 @@ class Pipeline(ABC):
         return self.augment(inputs, rng)
 
     def similarity(self, inputs: Real, embeddings: Real) -> Real:
-        """Give (captures, captures): 1 for equal captures, and 0 for a pair as alike as most."""
+        """Return (captures, captures): 1 for equal captures, and 0 for a pair as alike as most."""
         return similarity.blended([similarity.cosines(embeddings), similarity.cosines(inputs)])
 
     def descriptors(self, inputs: Real, embeddings: Real) -> tuple[Real, Real, Real]:

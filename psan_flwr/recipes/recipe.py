@@ -66,7 +66,7 @@ class Recipe:
 
 
 def with_parts(built_in: Pipeline, name: str, recipe: Recipe) -> Pipeline:
-    """Give a built-in recipe with the parts of one that has no features of its own."""
+    """Return a built-in recipe with the parts of one that has no features of its own."""
     amended, own = copy(built_in), OwnPipeline(name, recipe)
     for part in ("network", "augment", "similarity", "phi"):
         if getattr(recipe, part):

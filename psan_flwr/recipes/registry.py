@@ -13,15 +13,15 @@ AnyRecipe = int | str | Recipe
 
 
 def open_recipe(recipe: AnyRecipe, built_in: Pipeline = RECIPES[DEFAULT_RECIPE]) -> Pipeline:
-    """Give the pipeline of a built-in recipe's number, of a "module:NAME" or of a `Recipe`.
+    """Return the pipeline of a built-in recipe's number, of a "module:NAME" or of a `Recipe`.
 
     One without features takes what it lacks from `built_in`.
     """
-    if isinstance(recipe, Recipe) or user_code.is_own(recipe):
+    if isinstance(recipe, Recipe) or user_code.is_user_code(recipe):
         called = user_code.name_of(recipe) if isinstance(recipe, Recipe) else str(recipe)
         found = recipe if isinstance(recipe, Recipe) else user_code.resolve(called, "recipe")
         if not isinstance(found, Recipe):
-            raise RecipeError(f"{recipe} is a {type(found).__name__}, and no psan_flwr.Recipe.")
+            raise RecipeError(f"{recipe} is a {type(found).__name__}, not a psan_flwr.Recipe.")
         return OwnPipeline(called, found) if found.features else with_parts(built_in, called, found)
     for name, pipeline in RECIPES.items():
         if str(name) == str(recipe):

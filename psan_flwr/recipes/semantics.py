@@ -22,7 +22,7 @@ _SPECTRUM, _SPREAD, _COVARIANCE = 1.5, 1.0, 0.6
 
 
 def embed(spectrograms: Real, paths: Sequence[tuple[Real, Real]], parts: Parts = "both") -> Real:
-    """Give `phi` from captures' spectrograms (captures, bins, frames) and path estimates.
+    """Return `phi` from captures' spectrograms (captures, bins, frames) and path estimates.
 
     `paths` holds each capture's static and moving paths, and is empty for velocity profiles.
     """
@@ -43,7 +43,7 @@ def embed(spectrograms: Real, paths: Sequence[tuple[Real, Real]], parts: Parts =
 
 
 def _doppler_statistics(spectrograms: Real) -> list[Real]:
-    """Give the mean spectrum, and where and how the spectrograms vary between captures.
+    """Return the mean spectrum, and where and how the spectrograms vary between captures.
 
     Gestures of opposite sign cancel in a mean, but the geometry still shows in what varies.
     """

@@ -16,7 +16,7 @@ from psan_flwr.recipes.augmentation import frame_positions, retimed
 _SHIFTS = (-4, -2, 0, 2, 4)  # frames
 _STRETCHES = (-0.2, 0, 0.2)  # logarithms of a change of speed
 _BANDS = 8  # of neighbouring Doppler bins, which have one rhythm
-_WARP = 3  # pairs of frames by which a warping path may stray from the diagonal
+_WARP = 3  # pairs of frames by which a warping path may leave the diagonal
 
 
 def blended(measures: Sequence[Real], of_equals: float = 1.0) -> Real:
@@ -43,7 +43,7 @@ def aligned_measures(spectrograms: Real, embeddings: Real) -> list[Real]:
 
 
 def rhythms(spectrograms: Real) -> Real:
-    """Give each band's spectrum over time, (captures, bands, FRAMES / 2)."""
+    """Return each band's spectrum over time, (captures, bands, FRAMES / 2)."""
     bands = spectrograms.reshape(len(spectrograms), _BANDS, -1, FRAMES).mean(axis=2)
     window = np.sqrt(np.hanning(FRAMES + 2)[1:-1])
     spectra = np.fft.rfft((bands - bands.mean(axis=2, keepdims=True)) * window, axis=2)
@@ -52,7 +52,7 @@ def rhythms(spectrograms: Real) -> Real:
 
 
 def cosines(values: Real) -> Real:
-    """Give the cosines (captures, captures) of `values` (captures, ...) about their mean."""
+    """Return the cosines (captures, captures) of `values` (captures, ...) about their mean."""
     directions = unit_rows(values - values.mean(axis=0))
     return directions @ directions.T
 

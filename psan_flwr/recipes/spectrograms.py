@@ -35,7 +35,7 @@ class FirstRecipe(Pipeline):
     _most_shift = 2.0  # frames either way, in augmentation
 
     def analyse(self, capture: Capture, spec: FeatureSpec, accepts_still: bool = False) -> Analysis:
-        """Give a capture's spectrogram."""
+        """Return a capture's spectrogram."""
         doubts = self._check_fits(capture, spec)
         if (is_odd := odd_packets(shapes_of(capture.csi))).any():
             capture, doubt = self._without_odd(capture, is_odd)
@@ -47,7 +47,7 @@ class FirstRecipe(Pipeline):
         return Analysis(self._image(doppler.spectrogram(channel, spec)), is_still, doubts, channel)
 
     def of_profile(self, power: Real, shifts: Real, rate: float, spec: FeatureSpec) -> Real:
-        """Give a velocity profile's spectrogram."""
+        """Return a velocity profile's spectrogram."""
         return self._image(doppler.spectrogram_of_profile(power, shifts, rate, spec))
 
     def spec_for(
@@ -76,7 +76,7 @@ class FirstRecipe(Pipeline):
         return super().descriptors(inputs, embeddings)[0], profiles, inputs.astype(np.float16)
 
     def phi(self, inputs: Real, paths: Sequence[Paths], parts: Parts) -> Real:
-        """Give the paper's semantics, and our Doppler statistics."""
+        """Return the paper's semantics, and our Doppler statistics."""
         return semantics.embed(inputs, paths, parts)
 
     def _image(self, power: Real) -> Real:
@@ -87,7 +87,7 @@ class FirstRecipe(Pipeline):
         return scaled
 
     def _check_fits(self, capture: Capture, spec: FeatureSpec) -> tuple[str, ...]:
-        """Refuse a capture whose antennas or packets can't give the features. Give any doubts."""
+        """Refuse a capture whose antennas or packets can't give the features. Return any doubts."""
         if spec.use_phase and not capture.has_phase and capture.csi.any():
             lack = "one antenna" if capture.csi.shape[2] < 2 else "only amplitudes"
             raise PhaseError(f"has {lack}, and this model needs the phase between two antennas")
@@ -122,7 +122,7 @@ class SecondRecipe(FirstRecipe):
     name: int | str = 2
     has_scale = has_still_classes = True
     temperature, zero_shot_temperature = 1.5, 2.5
-    strength_discount = 0.75  # or strong gestures seem strange, and weak passers-by familiar
+    strength_discount = 0.75  # or strong gestures seem novel, and weak passers-by familiar
     _most_shift = 3.5
 
     def spec_for(
@@ -137,7 +137,7 @@ class SecondRecipe(FirstRecipe):
         return replace(spec, max_shift=float(f"{min(limits):.2g}"), is_signed=spec.use_phase)
 
     def lowest_rate(self, spec: FeatureSpec) -> float:
-        """Make do with the lower half of the band, which holds most of a gesture's power."""
+        """Accept a rate that covers only the lower half of the band, where most power lies."""
         return spec.band
 
     def fit_scale(self, features: Real) -> Scale:

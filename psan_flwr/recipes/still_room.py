@@ -34,7 +34,7 @@ class StillRoom(SecondRecipe):
     similarity, descriptors = Pipeline.similarity, Pipeline.descriptors
 
     def analyse(self, capture: Capture, spec: FeatureSpec, accepts_still: bool = False) -> Analysis:
-        """Give each antenna's mean amplitudes, without the radio's gain."""
+        """Return each antenna's mean amplitudes, without the radio's gain."""
         amplitudes = np.abs(capture.csi[:, :, :_ANTENNAS, 0])
         means = (amplitudes / (amplitudes.mean(axis=(1, 2), keepdims=True) + 1e-30)).mean(axis=0)
         features, places = np.zeros((_ANTENNAS, _TONES), np.float32), np.arange(len(means))
@@ -55,7 +55,7 @@ class StillRoom(SecondRecipe):
         )
 
     def phi(self, inputs: Real, paths: Sequence[Paths], parts: semantics.Parts) -> Real:
-        """Give a vector for the protocol's sake. Nothing is transferred."""
+        """Return a placeholder, since this control transfers no model."""
         return context_vector(inputs)
 
 
@@ -74,5 +74,5 @@ def ridge_weights(inputs: Real, labels: NDArray[np.int64], classes: int) -> Real
 
 
 def is_leak(balanced_accuracy: float, classes: int) -> bool:
-    """Tell whether this control is far above chance."""
+    """Return whether this control is far above chance."""
     return balanced_accuracy - 1 / classes > _LEAK * (1 - 1 / classes)

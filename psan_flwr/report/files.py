@@ -98,7 +98,7 @@ def read_table(path: Path, columns: Sequence[str] = ()) -> pd.DataFrame:
 
 
 def read_texts(folder: Path) -> dict[str, str]:
-    """Give a run's tables and JSON files, by their paths within its folder."""
+    """Return a run's tables and JSON files, by their paths within its folder."""
     paths = [*folder.rglob("*.csv"), *folder.glob("*.json")]
     return {str(path.relative_to(folder)): path.read_text(encoding="utf-8") for path in paths}
 
@@ -113,7 +113,7 @@ def copy_source_rows(trained: Path, served: Path) -> None:
 
 
 def study_run(study: Path, seed: int, method: str) -> Path:
-    """Give the folder of one of a study's runs."""
+    """Return the folder of one of a study's runs."""
     return study / "runs" / f"seed-{seed}" / as_file_stem(method)
 
 
@@ -200,7 +200,7 @@ def describe_failure(failure: Mapping[str, Any]) -> str:
 
 
 def part_of_study(study: Path, values: Mapping[str, object]) -> Path:
-    """Give the folder of the study that has one value of each varied key."""
+    """Return the folder of the study that has one value of each varied key."""
     return study.joinpath(*(as_file_stem(f"{key}-{value}") for key, value in values.items()))
 
 

@@ -161,8 +161,9 @@ def _sections(results: Results, correlation: float | None) -> Iterator[_Section]
     history = history[history.groupby("method")["round"].transform("nunique") > 1]
     if len(history):
         caption = (
-            "Each point for the targets is a trial transfer. During the warm-up every receiver "
-            "has the shared model. The models that count are the last, not the best."
+            "Each point for the targets is the model that they would get after that round. During "
+            "the warm-up every receiver has the shared model. The models that count are the last, "
+            "not the best."
         )
         yield _Section(
             "rounds",

@@ -51,7 +51,7 @@ def save(draw: Callable[[], Figure], path: Path) -> None:
 
 
 def format_of(path: Path) -> str:
-    """Give the format that a plot's name asks for."""
+    """Return the format that a plot's name asks for."""
     kind = path.suffix.lower().removeprefix(".")
     if kind not in _FORMATS:
         raise SettingsError(f"A plot's name must end in .{', .'.join(_FORMATS)}, unlike {path}.")
@@ -61,7 +61,7 @@ def format_of(path: Path) -> str:
 def panels_for(
     count: int, width: float, height: float, stacked: bool = False
 ) -> tuple[Figure, list[Axes]]:
-    """Give a figure of `count` panels in a row or, if `stacked`, in a column."""
+    """Return a figure of `count` panels in a row or, if `stacked`, in a column."""
     figure = Figure((width, height))
     grid = figure.subplots(*((count, 1) if stacked else (1, count)), squeeze=False)
     return figure, list(grid.flat)

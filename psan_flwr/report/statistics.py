@@ -29,7 +29,7 @@ _MEASURES = {
 
 
 def half_width(values: "pd.Series[float]") -> float:
-    """Give half the 95% interval of the mean of percentages, by Student's t, or NaN if too few."""
+    """Return half of the 95% t-interval of a mean of percentages, or NaN with too few values."""
     values = values.dropna()
     if len(values) < _FEWEST_SEEDS:
         return math.nan
@@ -55,7 +55,7 @@ def summary(
     varied: Sequence[str] = (),
     failures: Sequence[Mapping[str, object]] = (),
 ) -> pd.DataFrame:
-    """Give each method's means in percent, and its differences seed by seed.
+    """Return each method's means in percent, and its differences seed by seed.
 
     Differences are from `against`, and from the first value of each `varied` key. After each
     column comes one, ending in ±, with the half-width of its 95% interval. After a difference also
@@ -96,7 +96,7 @@ def by_receiver(receivers: pd.DataFrame, varied: Sequence[str] = ()) -> pd.DataF
 
 
 def title_of(key: str) -> str:
-    """Give a varied key's column in a summary, where `targets` is an accuracy."""
+    """Return a varied key's column in a summary, where `targets` is an accuracy."""
     return f"{key}=" if key in _MEASURES else key
 
 
@@ -144,7 +144,7 @@ def method_table(
     varied: Sequence[str] = (),
     failures: Sequence[Mapping[str, object]] = (),
 ) -> pd.DataFrame:
-    """Give `summary` as text."""
+    """Return `summary` as text."""
     numbers = summary(receivers, against, varied, failures)
     table = numbers[[*map(title_of, varied), "method"]].astype(str)
     for name in numbers.columns:
@@ -204,6 +204,6 @@ def verdict(agreements: list[Agreement]) -> str:
     if 2 * clear > len(agreements):
         return f"Sources with similar semantics have similar models here ({evidence})."
     return (
-        f"The semantics predict nothing here that chance would not ({evidence}). "
+        f"The semantics predict model distances no better than chance here ({evidence}). "
         "Expect a target's model to be no better than the sources' average."
     )

@@ -18,17 +18,22 @@ _PERCENTAGES = {
 }
 _DOUBTS = {
     DISSIMILAR: "no labelled receiver has similar captures, so it may be no better than guessing",
-    "unsure|lopsided": "it is unsure of the receiver's own captures, or names only a few classes",
+    "unsure|lopsided": "it has low confidence on the receiver's own captures, or predicts only a "
+    "few classes",
 }
 _NAMED = 10
-_AT_RANDOM = "random captures of the trained sessions, which flatters: later ones score lower"
+_AT_RANDOM = (
+    "random captures of the trained sessions, which flatters the model: later sessions score lower"
+)
 _HELD_OUT = {
     "random": _AT_RANDOM,
     "stratified": _AT_RANDOM,
     "time": "each class's last captures, which flatters: a later session scores lower",
-    "session": "whole sessions, which still flatters if another day or person is to be served",
-    "person": "whole people, which still flatters if another day is to be served",
-    "manifest": "the rows that the data marks as test, which flatters unless they are apart",
+    "session": "whole sessions, which still flatters the model if it will be used on another day "
+    "or by another person",
+    "person": "whole people, which still flatters the model if it will be used on another day",
+    "manifest": "the rows that the data marks as test, which flatters the model unless they were "
+    "recorded separately",
 }
 _ROOMS = {
     True: '; targets have sources in their own room, which flatters too (see hold-out="room")',
@@ -44,7 +49,7 @@ _NEXT_SPLIT = {
 
 
 def main_table(results: Results, against: str | None = None) -> pd.DataFrame:
-    """Give a study's table of methods, or a run's table of receivers."""
+    """Return a study's table of methods, or a run's table of receivers."""
     receivers = results.table("receivers")
     if results.is_study:
         return method_table(receivers, against, results.varied, results.failures)
@@ -59,7 +64,7 @@ def main_table(results: Results, against: str | None = None) -> pd.DataFrame:
 
 
 def remarks(results: Results) -> list[str]:
-    """Give what belongs under the table: how to read it, and what went wrong."""
+    """Return what belongs under the table: how to read it, and what went wrong."""
     receivers = results.table("receivers")
     legend = list(_held_out(results)) if receivers["accuracy"].notna().any() else []
     if receivers["balanced_accuracy"].notna().any():
@@ -134,7 +139,7 @@ def cautions(results: Results) -> list[str]:
             if doubted := list(receivers.loc[receivers["doubt"].str.contains(flag), "receiver"]):
                 more = f" and {len(doubted) - _NAMED} more" if len(doubted) > _NAMED else ""
                 names = ", ".join(doubted[:_NAMED])
-                found.append(f"Doubt the model of {names}{more}: {cause}. {ADVICE}")
+                found.append(f"The model of {names}{more} may be poor: {cause}. {ADVICE}")
     return list(dict.fromkeys(found))
 
 
@@ -156,7 +161,7 @@ def _leaks(results: Results) -> Iterator[str]:
 
 
 def describe_results(folder: Path, against: str | None = None) -> str:
-    """Give the text that a run or a study ends with."""
+    """Return the text that a run or a study ends with."""
     results = load_results(folder)
     table = main_table(results, against).to_string(index=False)
     return "\n".join(["", table, "", *remarks(results), f"Results: {folder.absolute()}"])

@@ -29,12 +29,12 @@ from psan_flwr.runs.study import Study, run_study
 from psan_flwr.text import items
 from psan_flwr.trained.loading import load_model
 from psan_flwr.trained.model import Model
-from psan_flwr.user_code import OWN_CODE_KEYS, is_own, name_of, providing
+from psan_flwr.user_code import USER_CODE_KEYS, is_user_code, name_of, providing
 
 
 @dataclass(frozen=True)
 class RunResult:
-    """What `run` gives.
+    """The result of `run`.
 
     Attributes
     ----------
@@ -53,7 +53,7 @@ class RunResult:
 
 @dataclass(frozen=True)
 class StudyResult:
-    """What `study` gives.
+    """The result of `study`.
 
     Attributes
     ----------
@@ -85,7 +85,7 @@ def run(
     data : mapping of str to array, optional
         Arrays in memory, under the keys of `data.npz`, in place of `dataset` and `data_dir`.
     on_round : callable, optional
-        Is given a `RoundReport` after each round.
+        Called with a `RoundReport` after each round.
 
     Returns
     -------
@@ -108,7 +108,8 @@ def run(
             name: model_path(results.folder / "models", name) for name in receivers["receiver"]
         }
         network, recipe = (
-            str(overrides[k]) if is_own(overrides.get(k)) else None for k in ("network", "recipe")
+            str(overrides[k]) if is_user_code(overrides.get(k)) else None
+            for k in ("network", "recipe")
         )
         if (
             overrides.get("method")
@@ -151,7 +152,7 @@ def study(
     address : str, optional
         A Ray cluster to run on.
     on_round : callable, optional
-        Is given each `RoundReport` in this process, once its training has ended.
+        Called with each `RoundReport` in this process, once its training has ended.
 
     Returns
     -------
@@ -215,12 +216,12 @@ def _reported(folder: Path, against: str | None, overrides: Mapping[str, object]
 
 
 def _as_overrides(keywords: Mapping[str, Any], things: dict[str, object]) -> dict[str, object]:
-    """Give keywords as a run's keys. The user's own objects go into `things`, under their names."""
+    """Convert keywords to settings. The user's own objects are added to `things` by name."""
     return {k.replace("_", "-"): _plain(k, v, things) for k, v in keywords.items() if v is not None}
 
 
 def _plain(key: str, value: object, things: dict[str, object]) -> object:
-    if key in OWN_CODE_KEYS and not isinstance(value, str | int | np.generic):
+    if key in USER_CODE_KEYS and not isinstance(value, str | int | np.generic):
         name = name_of(value)
         while things.setdefault(name, value) is not value:  # such as a second lambda
             name += "_"

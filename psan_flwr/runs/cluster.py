@@ -48,7 +48,7 @@ def run_on_ray(
             except (RayError, ConnectionError) as error:
                 raise FederationError(
                     f"A Ray worker was lost ({str(error).splitlines()[0]}). Finished runs are "
-                    "kept, and the same command goes on from them."
+                    "kept, and the same command continues from them."
                 ) from error
             if isinstance(outcome, str):
                 raise FederationError(

@@ -12,7 +12,7 @@ from psan_flwr.data.features import load_features
 from psan_flwr.data.splits import shuffled
 from psan_flwr.errors import DataError
 from psan_flwr.report.files import FEATURE_COLUMNS, load_results, write_table
-from psan_flwr.user_code import is_own
+from psan_flwr.user_code import is_user_code
 
 _RECEIVERS, _CAPTURES = 6, 120
 _MOST_VALUES = 2**13  # of a capture's features
@@ -26,7 +26,7 @@ def write_feature_map(folder: Path, named_recipe: object = None) -> None:
     `named_recipe`, since a file never decides what is imported.
     """
     job = load_run(load_results(folder).runs[0].folder)
-    if is_own(job.settings.recipe) and job.settings.recipe != named_recipe:
+    if is_user_code(job.settings.recipe) and job.settings.recipe != named_recipe:
         return
     try:
         catalog = open_catalog(job.settings.data)

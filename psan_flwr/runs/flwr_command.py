@@ -44,7 +44,7 @@ class Control:
         return answer
 
     def submit(self, app: Path, config: Mapping[str, object], *options: str) -> str:
-        """Start an app, and give the run's id."""
+        """Start an app, and return the run's id."""
         overrides = Path(self.environment["FLWR_HOME"], "run.toml")
         overrides.write_text(tomli_w.dumps(config), "utf-8")
         return str(self.ask("run", app, "--run-config", overrides, *options)["run-id"])

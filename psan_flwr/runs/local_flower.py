@@ -19,7 +19,7 @@ import psutil
 from psan_flwr.data.cache import CACHE_VARIABLE, cache_folder
 from psan_flwr.errors import FederationError
 from psan_flwr.runs.flwr_command import Control
-from psan_flwr.user_code import OWN_CODE_KEYS, is_own
+from psan_flwr.user_code import USER_CODE_KEYS, is_user_code
 
 SHOW_GPUS = {"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}  # or Ray hides a GPU from its workers
 _START_SECONDS, _STOP_SECONDS = 60, 15
@@ -83,7 +83,7 @@ def flwr_run(app: Path, config: Mapping[str, object], nodes: int) -> None:
     with offline_environment() as offline:
         home, port = Path(offline["HOME"]), free_port()
         if any(
-            is_own(config.get(key)) for key in OWN_CODE_KEYS
+            is_user_code(config.get(key)) for key in USER_CODE_KEYS
         ):  # whose module may lie in the working folder
             paths = [os.environ.get("PYTHONPATH"), os.getcwd()]
             offline["PYTHONPATH"] = os.pathsep.join(filter(None, paths))

@@ -1,4 +1,4 @@
-"""Methods x seeds on the same splits, and perhaps x the values of some keys."""
+"""Studies: every method under every seed, optionally for each value of some settings."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,7 +9,7 @@ from typing import Any
 from psan_flwr.app import run_folder
 from psan_flwr.app.settings import DEFAULTS, Settings, parse_settings, with_absolute_paths
 from psan_flwr.app.strategies import Watcher
-from psan_flwr.app.tasks import own_code_of
+from psan_flwr.app.tasks import user_code_of
 from psan_flwr.app.unused_settings import warn_of_unused_settings
 from psan_flwr.data.cache import own_cache, own_cache_folder
 from psan_flwr.data.catalog import open_catalog
@@ -23,7 +23,7 @@ from psan_flwr.report import files
 from psan_flwr.runs.training_task import Texts, Work
 from psan_flwr.runs.workers import execute
 from psan_flwr.storage import write_file
-from psan_flwr.user_code import is_own, provided
+from psan_flwr.user_code import is_user_code, provided
 
 _MOST_SEEDS, _MOST_VARIED = 10_000, 2
 _NEVER_VARIED = ("seed", "method", "output-dir", "resume", "from-run")
@@ -50,7 +50,7 @@ class Study:
     @property
     def labels(self) -> list[str]:
         """What the tables call those methods."""
-        return [label_of(name) if is_own(name) else name for name in self.names]
+        return [label_of(name) if is_user_code(name) else name for name in self.names]
 
 
 @dataclass
@@ -69,7 +69,7 @@ def run_study(
     address: str | None = None,
     on_round: Watcher | None = None,
 ) -> Path:
-    """Run what is not yet done of a study, and give its folder.
+    """Run what is not yet done of a study, and return its folder.
 
     A run that fails is recorded, and the others go on. The study fails only if none finishes.
     """
@@ -81,7 +81,7 @@ def run_study(
     settings = parts[0].settings
     code: dict[str, str] = {}
     for each in [p.settings for p in parts] + [settings.changed({"method": m}) for m in methods]:
-        code |= own_code_of(each)
+        code |= user_code_of(each)
     seeds = list(range(settings.seed, settings.seed + study.seeds))
     grid = {
         key: list(dict.fromkeys(p.settings.model_dump()[key] for p in parts)) for key in study.grid
@@ -102,7 +102,7 @@ def run_study(
         finished, warnings = total - sum(len(group) for *_, group in due), WarnOnce()
         FLOWER_LOG.info("%d of %d runs done. Writing to %s", finished, total, folder)
         if not settings.output_dir:
-            FLOWER_LOG.info("To go on with it later, give that folder as output-dir")
+            FLOWER_LOG.info("To continue it later, give that folder as output-dir")
         optional, cache = set(methods) - set(study.methods), None if address else own_cache_folder()
         work = [
             Work({**p.overrides, "seed": s}, group, optional, provided(), cache, bool(on_round))
@@ -138,7 +138,7 @@ def run_study(
 
 
 def _check(study: Study) -> None:
-    if not study.names or not all(name in METHODS or is_own(name) for name in study.names):
+    if not study.names or not all(name in METHODS or is_user_code(name) for name in study.names):
         raise SettingsError(
             f'A study takes some of {", ".join(METHODS)}, "all" or "module:NAME", not '
             f"{','.join(study.methods)!r}."
@@ -148,9 +148,12 @@ def _check(study: Study) -> None:
     if not 1 <= study.seeds <= _MOST_SEEDS:
         raise SettingsError(f"A study takes 1 to {_MOST_SEEDS:,} seeds, not {study.seeds}.")
     if len(study.grid) > _MOST_VARIED:
-        raise SettingsError("A study varies one key or two.")
+        raise SettingsError("A study can vary at most two keys.")
     if any(key in _NEVER_VARIED or not values for key, values in study.grid.items()):
-        raise SettingsError(f"Vary a key over some values, but not {', '.join(_NEVER_VARIED)}.")
+        raise SettingsError(
+            "Each varied key needs at least one value. These keys can't be varied: "
+            f"{', '.join(_NEVER_VARIED)}."
+        )
     if study.overrides.get("from-run"):
         raise SettingsError("A study trains its own models, so it takes no from-run.")
     if study.overrides.get("method", "psan") not in ("psan", DEFAULTS["method"]):
@@ -243,7 +246,7 @@ def _due(part: _Part, seed: int, methods: Sequence[str]) -> Iterator[list[str]]:
     sharing: dict[str, list[str]] = {}
     for name in methods:
         if not (files.study_run(part.folder, seed, name) / files.SUMMARY).exists():
-            sharing.setdefault(name if is_own(name) else training_of(name), []).append(name)
+            sharing.setdefault(name if is_user_code(name) else training_of(name), []).append(name)
     return iter(sharing.values())
 
 

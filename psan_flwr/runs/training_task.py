@@ -37,7 +37,7 @@ class Work(NamedTuple):
 
 
 class Done(NamedTuple):
-    """What leaves a worker."""
+    """The results that a worker returns."""
 
     runs: dict[str, Texts]
     """By method."""

@@ -36,7 +36,7 @@ def _in_processes(work: Sequence[Work], workers: int) -> Iterator[tuple[int, Don
     except BrokenExecutor as error:
         raise FederationError(
             "A worker was lost, perhaps for lack of memory. Finished runs are kept, and the same "
-            "command goes on from them; --workers 1 needs the least."
+            "command continues from them; --workers 1 needs the least."
         ) from error
     finally:
         pool.shutdown(kill_workers=True)

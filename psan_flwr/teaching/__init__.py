@@ -1,1 +1,1 @@
-"""Improving a model at its receiver: demonstrations, guessed labels and neighbours."""
+"""Improving a model at its receiver: demonstrations, pseudo-labels and neighbours."""

@@ -1,4 +1,4 @@
-"""What can be told about a model without labels."""
+"""Judging a model without labels, from its confidence on a receiver's captures."""
 
 import numpy as np
 

@@ -10,7 +10,7 @@ from psan_flwr.errors import DataError
 from psan_flwr.model.examples import stacked
 from psan_flwr.teaching.material import Material
 from psan_flwr.teaching.references import ENOUGH_LABELS
-from psan_flwr.text import spelled_as
+from psan_flwr.text import find_name
 from psan_flwr.trained.model import Model
 
 _CHANCE = 2  # captures, which any retraining may change
@@ -28,7 +28,7 @@ def corrected(
     for name in labels.keys() & material.refused.keys():
         raise DataError(f"{name} {material.refused[name]}, so it can't be learned from.")
     other = model.other or "other"
-    meant = {label for label in labels.values() if label and not spelled_as(label, [other])}
+    meant = {label for label in labels.values() if label and not find_name(label, [other])}
     # False events need no training, which is safe only with enough labels of every gesture.
     shown = [each.label for each in material.demonstrations + list(model.demonstrations)]
     is_taught = all(shown.count(name) >= ENOUGH_LABELS for name in model.gestures)
@@ -63,7 +63,7 @@ def _with_counterexamples(
 def _harm(old: Model, new: Model, material: Material, meant: set[str]) -> str:
     """Compare two models' events. The gestures that are `meant` may become more common."""
     labelled, unlabelled = material.labelled, material.unlabelled
-    truths = [spelled_as(str(r.label), new.gestures) or "" for r, _ in labelled.captures]
+    truths = [find_name(str(r.label), new.gestures) or "" for r, _ in labelled.captures]
     right = [np.sum(_events(each, labelled.features) == truths) for each in (old, new)]
     if right[0] - right[1] > max(_CHANCE, _CLEARLY * len(truths)):
         return f"it would be right on {right[1]} labelled captures, and is now on {right[0]}"

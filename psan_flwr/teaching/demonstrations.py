@@ -8,7 +8,7 @@ import numpy as np
 from psan_flwr.csi.capture import Real
 from psan_flwr.model.examples import FROM_NEIGHBOURS, Demonstration, is_among, stacked
 from psan_flwr.model.network import as_arrays
-from psan_flwr.text import spelled_as
+from psan_flwr.text import find_name
 from psan_flwr.trained.model import Model
 
 
@@ -16,19 +16,19 @@ def with_demonstrations(
     model: Model, added: Sequence[Demonstration], rng: np.random.Generator
 ) -> Model:
     """Add demonstrations. An unknown label becomes a class, and a known capture is relabelled."""
-    added = [replace(d, label=spelled_as(d.label, model.classes) or d.label) for d in added]
+    added = [replace(d, label=find_name(d.label, model.classes) or d.label) for d in added]
     features = stacked((each.features for each in added), model.recipe.shape)
     kept = [each for each in model.demonstrations if not is_among(each.features, features)]
     new_classes = sorted({each.label for each in added} - {*model.classes})
     grown = with_classes(model, (*model.classes, *new_classes), rng)
-    other = model.other or spelled_as("other", new_classes)
+    other = model.other or find_name("other", new_classes)
     return replace(grown, demonstrations=(*kept, *added), other=other)
 
 
 def withdrawn(
     model: Model, manifest_id: str, labelled: Real, unlabelled: Real
 ) -> list[Demonstration]:
-    """Give the demonstrations that came from a manifest, and have no label in it any more.
+    """Return the demonstrations that came from a manifest, and are no longer labelled in it.
 
     A manifest is known by `manifest_id` or, if it has moved, by any capture that it still lists.
     """

@@ -24,7 +24,7 @@ from psan_flwr.teaching.demonstrations import with_classes, with_demonstrations,
 from psan_flwr.teaching.fine_tuning import FineTuning
 from psan_flwr.teaching.from_neighbours import label_by_neighbours
 from psan_flwr.teaching.material import Material, read_material
-from psan_flwr.text import spelled_as
+from psan_flwr.text import find_name
 from psan_flwr.trained.loading import open_network
 from psan_flwr.trained.model import Model
 from psan_flwr.training.devices import select_device
@@ -43,7 +43,7 @@ def teach(
     recipe: AnyRecipe | None = None,
     seed: int = 0,
 ) -> Model:
-    """Give a better model, from a receiver's rows of a manifest, labelled or not.
+    """Return a better model, from a receiver's rows of a manifest, labelled or not.
 
     Parameters
     ----------
@@ -111,11 +111,11 @@ def teach_material(
     else:
         model, known = _prepared(model, material, rng)
     model = with_demonstrations(model, material.demonstrations, rng)
-    if other and not (other := spelled_as(named := other, model.classes)):
+    if other and not (other := find_name(named := other, model.classes)):
         raise SettingsError(f"No usable capture of {material.receiver} has the label {named!r}.")
-    still = {str(spelled_as(label, model.classes)) for label in material.still} - {*model.still}
+    still = {str(find_name(label, model.classes)) for label in material.still} - {*model.still}
     for name in sorted(still):
-        LOG.warning("%r shows no movement, so the model will take still captures for it", name)
+        LOG.warning("%r shows no movement, so the model will predict it for still captures", name)
     model = replace(model, other=other or model.other, still=(*model.still, *sorted(still)))
     unlabelled = material.unlabelled.features
     taught = fine_tuning.teach(
@@ -152,10 +152,10 @@ def _without_everyday(model: Model | None, material: Material) -> Material:
 
 def _can_judge(model: Model, material: Material) -> bool:
     """A model judges only at its own receiver, and not if new labels show that it is outdated."""
-    if not (model.detector and spelled_as(model.receiver, [material.receiver])):
+    if not (model.detector and find_name(model.receiver, [material.receiver])):
         return False
     new = [d for d in material.demonstrations if not model.was_taught(d.features)]
-    shown = [d for d in new if spelled_as(d.label, model.gestures)]
+    shown = [d for d in new if find_name(d.label, model.gestures)]
     if len({d.label for d in shown}) < len(model.gestures):
         return True
     answers = trade_off.answers(
@@ -180,7 +180,7 @@ def _untrained(
         recipe,
         material.radio,
         scale,
-        other=spelled_as("other", classes),
+        other=find_name("other", classes),
     )
 
 
@@ -193,10 +193,10 @@ def _check_enough(classes: tuple[str, ...], material: Material) -> None:
 
 
 def _prepared(model: Model, material: Material, rng: np.random.Generator) -> tuple[Model, int]:
-    """Fit a model to this receiver and manifest. Give it, and how many classes it still knows."""
+    """Prepare a model for this receiver's rows. Also return how many classes it still knows."""
     for mismatch in model.mismatches(material.radio):
         LOG.warning("A typical capture of %s %s", material.receiver, mismatch)
-    labels = Counter(spelled_as(d.label, model.classes) or d.label for d in material.demonstrations)
+    labels = Counter(find_name(d.label, model.classes) or d.label for d in material.demonstrations)
     _announce_new_classes(model, labels)
     is_moved = model.receiver.casefold() != material.receiver.casefold()
     # A scale from a few classes alone would shift all the others.

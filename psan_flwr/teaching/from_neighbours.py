@@ -25,7 +25,7 @@ from psan_flwr.recipes.pipeline import Pipeline
 from psan_flwr.teaching.fine_tuning import MOST_CAPTURES
 from psan_flwr.teaching.material import Material, material_of, radio_of, read_material
 from psan_flwr.teaching.neighbours import UNLABELLED, Votes, agrees, cast_votes, pseudo_label
-from psan_flwr.text import spelled_as
+from psan_flwr.text import find_name
 from psan_flwr.trained.model import Model
 
 _MOST_MOVEMENTS = 2000  # the newest shared ones, which a neighbour predicts
@@ -94,7 +94,7 @@ def _read(
 def _by_receiver(neighbours: Sequence[Model], catalog: Catalog) -> dict[str, Model]:
     models = {}
     for each in neighbours:
-        if (name := spelled_as(each.receiver, catalog.receivers)) is None:
+        if (name := find_name(each.receiver, catalog.receivers)) is None:
             raise DataError(
                 f"The neighbour's model is for {each.receiver}, but the manifest has rows only of "
                 f"{', '.join(sorted(catalog.receivers))}. Record all boards into one folder."
@@ -131,8 +131,8 @@ def _classes(model: Model | None, neighbours: Iterable[Model], other: str) -> li
     """Return all the neighbours' gestures, and then `other`."""
     names: list[str] = []
     for name in (name for neighbour in neighbours for name in neighbour.gestures):
-        if not spelled_as(name, [*names, other]):
-            names.append(spelled_as(name, model.classes if model else ()) or name)
+        if not find_name(name, [*names, other]):
+            names.append(find_name(name, model.classes if model else ()) or name)
     return [*names, other]
 
 
@@ -154,7 +154,7 @@ def _votes(
     features = stacked((each.values for _, each in loaded.usable), neighbour.recipe.shape)
     votes = cast_votes(neighbour, movement_ids(r for r, _ in loaded.usable), features)
     columns = [
-        classes.index(spelled_as(name, classes) or "") if name in neighbour.gestures else -1
+        classes.index(find_name(name, classes) or "") if name in neighbour.gestures else -1
         for name in neighbour.classes
     ]
     return replace(votes, probabilities=votes.probabilities @ np.eye(len(classes))[columns])
@@ -198,7 +198,7 @@ def _pseudo_labelled(
         LOG.warning("%s", reason)
     labels = np.minimum(found.labels, other)
     if 0 < (count := np.sum(labels == other)) < _FEWEST_OTHERS:
-        LOG.warning("Passed over: %d movements that the neighbours took for no gesture", count)
+        LOG.warning("Skipped: %d movements that the neighbours took for no gesture", count)
         labels[labels == other] = UNLABELLED
     if missing := [name for place, name in enumerate(classes[:other]) if place not in labels]:
         LOG.warning("No shared movement was %s. Perform it, and teach again", " or ".join(missing))

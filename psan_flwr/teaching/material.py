@@ -1,4 +1,4 @@
-"""A receiver's rows of a manifest, read for teaching, with a word on all that is amiss."""
+"""A receiver's rows of a manifest, read for teaching, with a warning for each problem."""
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace

@@ -91,7 +91,7 @@ def cast_votes(model: Model, ids: Integers, features: Real) -> Votes:
     If the model has demonstrations, their labels are propagated to similar captures, which is more
     accurate than the network alone.
     """
-    probabilities = np.exp(model.log_probabilities(features, as_stated=True))
+    probabilities = np.exp(model.log_probabilities(features, calibrated=True))
     rejection, quality = np.zeros(len(ids)), np.nan
     if model.detector and len(ids):
         odds = np.log(model.novelty(features) / _REJECTION_LIMIT + 1e-12) / _REJECTION_SOFTNESS

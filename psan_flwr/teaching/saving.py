@@ -1,4 +1,4 @@
-"""Putting a delivered model in the place of the last, without losing what that one was taught."""
+"""Replacing a receiver's model file without losing the demonstrations in it."""
 
 import hashlib
 from dataclasses import replace
@@ -22,7 +22,7 @@ from psan_flwr.training.devices import Device
 
 
 def keep(model: Model, folder: Path, unlabelled: Real, device: Device, recut: Recut) -> None:
-    """Save a receiver's new model, unless it is useless, after teaching it earlier lessons."""
+    """Teach a receiver's new model any earlier demonstrations, and save it unless it diverged."""
     if len(unlabelled) > 1 and np.ptp(model.log_probabilities(unlabelled), axis=0).max() < 1e-6:
         raise ModelError(
             "its model gives every capture the same answer, so training has diverged; lower the "
@@ -56,7 +56,7 @@ def _with_earlier_demonstrations(
 
 
 def replace_model(model: Model, path: Path) -> Path | None:
-    """Save a model in one step. Give the name under which the one that was there is kept."""
+    """Save a model in one step. Return the name under which the one that was there is kept."""
     kept = _copy_beside(path, "before") if path.exists() else None
     model.save(path)
     return kept

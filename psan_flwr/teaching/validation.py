@@ -24,11 +24,11 @@ from psan_flwr.teaching.fine_tuning import MOST_CAPTURES
 from psan_flwr.teaching.folder import teach_material
 from psan_flwr.teaching.label_propagation import left_out_labels
 from psan_flwr.teaching.material import Material
-from psan_flwr.text import spelled_as
+from psan_flwr.text import find_name
 from psan_flwr.trained.model import Model
 
 _MOST_FOLDS, _FOLDS_IN_ONE_SESSION = 8, 5
-_MOST_LEFT_OUT = 3  # classes, each of which costs a lesson
+_MOST_LEFT_OUT = 3  # classes, each of which costs one fine-tuning
 _SUSPECT = 0.15  # the belief in a capture's own label, below which it looks wrong
 _FIT_TO_JUDGE = 0.7  # the accuracy below which a model accuses no label
 _SURE = 0.55  # and the belief in another, which it then needs
@@ -79,7 +79,7 @@ def validate(
     """Teach `model`, or a first one, without each fold in turn, and test it on that fold."""
     recordings = [recording for recording, _ in material.captures]
     names = [
-        (spelled_as(r.label or "", model.classes) if model else None) or r.label for r in recordings
+        (find_name(r.label or "", model.classes) if model else None) or r.label for r in recordings
     ]
     classes = tuple(sorted(set(filter(None, names))))
     if len(classes) < 2:
@@ -88,7 +88,7 @@ def validate(
             f"has {'only ' + repr(classes[0]) if classes else 'none'}. Record or label another."
         )
     labels = np.array([classes.index(name) if name else -1 for name in names])
-    if wake and not (wake := spelled_as(named := wake, classes) or ""):
+    if wake and not (wake := find_name(named := wake, classes) or ""):
         raise DataError(
             f"Unknown gesture {named!r} for --wake. The labels are: {', '.join(classes)}."
         )
@@ -113,7 +113,10 @@ def validate(
     def taught(is_kept: Mask, is_tested: Mask) -> Real:
         fitted = fit(model, is_kept)
         answered.extend(trade_off.answers(fitted, heard[is_tested], truths[is_tested].tolist()))
-        answers = [fitted.stated(row) for row in fitted.outputs(features[is_tested]).logits]
+        answers = [
+            fitted.calibrated_probabilities(row)
+            for row in fitted.outputs(features[is_tested]).logits
+        ]
         return np.array([[each.get(name, 0.0) for name in classes] for each in answers])
 
     probabilities = _out_of_fold(folds, labels, taught)
@@ -153,7 +156,7 @@ def validate(
 def _folds(
     recordings: Sequence[Recording], labels: NDArray[np.int64]
 ) -> tuple[str, dict[str, Mask]]:
-    """Give whole sessions or, if no class could be tested so, stretches of each class in time."""
+    """Return whole sessions or, if no class could be tested so, stretches of each class in time."""
     sessions = np.array([recording.session.casefold() for recording in recordings])
     names = list(dict.fromkeys(sorted(sessions[labels >= 0].tolist())))
     groups = map(list, np.array_split(names, min(len(names), _MOST_FOLDS)))
@@ -175,7 +178,7 @@ def _folds(
 
 
 def _testable(fold: Mask, labels: NDArray[np.int64]) -> Mask:
-    """Mark a fold's captures whose class can be taught from the rest."""
+    """Return a mask of a fold's captures whose class also occurs in the other folds."""
     taught = np.unique(labels[~fold & (labels >= 0)])
     mask: Mask = fold & np.isin(labels, taught) & (len(taught) > 1)
     return mask
@@ -184,7 +187,7 @@ def _testable(fold: Mask, labels: NDArray[np.int64]) -> Mask:
 def _out_of_fold(
     folds: dict[str, Mask], labels: NDArray[np.int64], answer: Callable[[Mask, Mask], Real]
 ) -> Real:
-    """Give (captures, classes) from `answer(taught, tested)`, with NaN for the untested."""
+    """Return (captures, classes) from `answer(taught, tested)`, with NaN for the untested."""
     answers = np.full((len(labels), labels.max() + 1), np.nan)
     for fold in folds.values():
         if (is_tested := _testable(fold, labels)).any():
@@ -193,7 +196,7 @@ def _out_of_fold(
 
 
 def _interval(is_right: Mask, by_fold: list[float]) -> tuple[float, float]:
-    """Give Wilson's interval, widened by as much as the folds differ beyond chance."""
+    """Return Wilson's interval, widened by as much as the folds differ beyond chance."""
     low, high = stats.binomtest(int(is_right.sum()), len(is_right)).proportion_ci(method="wilson")
     spread = 2 * float(stats.sem(by_fold)) if len(by_fold) > 1 else 0.0
     mean = float(is_right.mean())
@@ -225,7 +228,7 @@ def _still_room(material: Material, folds: dict[str, Mask], labels: NDArray[np.i
 def _suspects(
     material: Material, classes: tuple[str, ...], labels: NDArray[np.int64], probabilities: Real
 ) -> list[Suspect]:
-    """Name the labels that both the fold's model and the most similar captures speak against."""
+    """Return the labels that both the fold's model and the most similar captures contradict."""
     places = np.flatnonzero(labels >= 0)[: 2 * MOST_CAPTURES]
     inputs = material.recipe.fit_scale(material.features)(material.features[places])
     neighbours = left_out_labels(

@@ -98,14 +98,14 @@ def _model_of(
         np.abs(model.probe() - then).max() > _ROUNDING * (1 + np.abs(then).max())
     ):
         raise ModelError(
-            f"The network {built.name} answers otherwise than when {path} was saved. Its code has "
-            "changed, or it holds a constant that is drawn anew and is in no register_buffer."
+            f"The network {built.name} gives other outputs than when {path} was saved. Its code "
+            "has changed, or it has a random constant that is not kept with register_buffer."
         )
     return model
 
 
 def demonstrations_in(arrays: dict[str, Any], facts: dict[str, Any]) -> tuple[Demonstration, ...]:
-    """Give the demonstrations in what `model_file.read` gave."""
+    """Return the demonstrations in what `model_file.read` gave."""
     labels = [facts["classes"][place] for place in facts.get("shown", ())]
     features = arrays.get(model_file.DEMONSTRATIONS, ())
     heard = arrays.get(model_file.STREAMED, [None] * len(labels))
@@ -140,7 +140,7 @@ def open_network(network: str | Builder | None, classes: int, recipe: Pipeline) 
         name, build = user_code.name_of(chosen) if network else _OF_THE_RECIPE, chosen
     elif chosen in NETWORKS:
         name, build = chosen, general_network.builder(chosen, recipe.shape)
-    elif user_code.is_own(chosen):
+    elif user_code.is_user_code(chosen):
         name, build = chosen, user_code.resolve(chosen, "network")
     else:
         raise ModelError(
@@ -151,7 +151,7 @@ def open_network(network: str | Builder | None, classes: int, recipe: Pipeline) 
 
 def _recipe_of(path: Path, facts: dict[str, Any], given: AnyRecipe | None) -> Pipeline:
     stored = facts["recipe"]
-    if not user_code.is_own(stored):
+    if not user_code.is_user_code(stored):
         if stored != ARRAYS and stored not in RECIPES:
             raise ModelError(f"{path} has recipe {stored}; upgrade psan-flwr to open it.")
         built_in = ArrayPipeline(tuple(facts["shape"])) if stored == ARRAYS else RECIPES[stored]
@@ -169,7 +169,7 @@ def _recipe_of(path: Path, facts: dict[str, Any], given: AnyRecipe | None) -> Pi
     if list(pipeline.shape) != facts["shape"] or (is_changed and pipeline.name != stored):
         raise ModelError(
             f"{path} was made with the recipe {stored}, of shape {tuple(facts['shape'])}. "
-            f"{pipeline.name}, of shape {pipeline.shape}, is another."
+            f"{pipeline.name}, of shape {pipeline.shape}, is a different recipe."
         )
     if is_changed:
         LOG.warning(
@@ -192,6 +192,6 @@ def _network_of(path: Path, stored: str, given: str | Builder | None) -> str | B
 
 def _not_named(path: Path, kind: str, stored: str) -> ModelError:
     return ModelError(
-        f"{path} was made with the {kind} {stored!r}, and a file never decides what is imported. "
-        f"If you trust that code, name it with --{kind}, or {kind}= in Python."
+        f"{path} was made with the {kind} {stored!r}. For safety, code is only imported if you "
+        f"name it. If you trust that code, name it with --{kind}, or {kind}= in Python."
     )

@@ -37,7 +37,7 @@ class Model(Classifier):
         tolerance: float = 1.0,
         wake: str | None = None,
     ) -> Iterator["Event"]:
-        """Yield an event for each movement, soon after it ends. Troubles are logged once each.
+        """Yield an event for each movement, soon after it ends. Problems are logged once each.
 
         Parameters
         ----------

@@ -42,7 +42,7 @@ def dropout_masks(count: int, rng: np.random.Generator) -> Real:
 
 
 def forward(parameters: Sequence[Tensor], inputs: Tensor, masks: Tensor | None = None) -> Tensor:
-    """Give logits (K, batch, classes) for `inputs` (K, batch, frames, bins)."""
+    """Return logits (K, batch, classes) for `inputs` (K, batch, frames, bins)."""
     weight1, bias1, weight2, bias2, weight3, bias3 = parameters
     hidden = _convolve(inputs, weight1, bias1, STRIDE).relu()
     hidden = _convolve(hidden if masks is None else hidden * masks, weight2, bias2, 1)

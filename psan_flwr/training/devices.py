@@ -1,4 +1,4 @@
-"""Where torch computes, and doing so repeatably."""
+"""Choosing torch's device, and making its results reproducible."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,7 +22,7 @@ def select_device(name: str) -> torch.device:
 
 @contextmanager
 def one_thread() -> Iterator[None]:
-    """Give the same bits on any number of cores. Models this small gain nothing from more."""
+    """Use one thread, for identical results on any machine. Such small models need no more."""
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
@@ -33,7 +33,7 @@ def one_thread() -> Iterator[None]:
 
 @contextmanager
 def repeatable(rng: np.random.Generator, device: torch.device) -> Iterator[None]:
-    """Seed torch's own draws, such as dropout's, from `rng`, and then give the caller's back."""
+    """Temporarily seed torch's generator from `rng`."""
     seed = int(rng.integers(2**63))
     gpus = [device] if device.type == "cuda" else []
     with one_thread(), torch.random.fork_rng(gpus):

@@ -1,4 +1,4 @@
-"""The few steps of SGD by which a model is taught at its receiver."""
+"""The SGD steps that fine-tune a model at its receiver."""
 
 import numpy as np
 import torch

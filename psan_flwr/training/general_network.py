@@ -14,7 +14,7 @@ _DROPOUT = 0.2
 
 
 def builder(name: str, shape: tuple[int, ...]) -> Builder:
-    """Give the function from the number of classes to such a network for inputs of `shape`."""
+    """Return the function from the number of classes to such a network for inputs of `shape`."""
     return partial(_linear if name == "linear" else _general, shape)
 
 

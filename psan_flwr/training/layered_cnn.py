@@ -1,6 +1,6 @@
 """The built-in CNN as ordinary PyTorch layers, on which hooks, Opacus and export work.
 
-PyTorch orders a weight's axes otherwise than models do in files and messages, so arrays are
+PyTorch orders a weight's axes differently from model files and messages, so arrays are
 converted on the way in and out.
 """
 

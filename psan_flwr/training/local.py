@@ -23,12 +23,12 @@ from psan_flwr.user_code import blamed
 
 @dataclass
 class Local:
-    """What a `Method`'s `local_update` and `personalise` are given.
+    """The argument of a `Method`'s `local_update` and `personalise`.
 
     Attributes
     ----------
     module : torch.nn.Module
-        It has the weights that came. What it holds at the end goes back.
+        It starts with the weights that the server sent. Its final weights are sent back.
     receiver : str
     role : "source" or "target"
         A target has no labels.
@@ -88,7 +88,7 @@ class Local:
         return [name for n, name in enumerate(self._network.shapes) if n in self._network.head]
 
     def batches(self, epochs: int | None = None) -> Iterator[tuple[Tensor, Tensor]]:
-        """Go through the round's epochs, or through so many, as every method does.
+        """Iterate over the training batches of the round's epochs, or of `epochs` epochs.
 
         Returns
         -------
@@ -98,9 +98,9 @@ class Local:
         return self._batches(self.module, epochs)
 
     def unlabelled(self, batch_size: int | None = None, augment: bool = False) -> Iterator[Tensor]:
-        """Go once through this receiver's captures, without labels. None is from the test split.
+        """Iterate once over this receiver's captures outside the test split, without labels.
 
-        They are the up to `semantic-captures` that its `phi` is made from.
+        These are the captures that `phi` is made from, so at most `semantic-captures`.
 
         Returns
         -------
@@ -124,7 +124,7 @@ class Local:
         toward: Sequence[Tensor] | None = None,
         mu: float | None = None,
     ) -> float:
-        """Run the usual steps (eq. 8) in place, on `module` or else on the round's.
+        """Run the default training (eq. 8) in place, on `module` or else on `self.module`.
 
         Parameters
         ----------
@@ -220,5 +220,5 @@ def _optimizer(parameters: Sequence[Tensor], sgd: Sgd) -> torch.optim.Optimizer:
     with blamed("optimizer"):
         optimizer = sgd.optimizer(parameters)
         if not isinstance(optimizer, torch.optim.Optimizer):
-            raise TypeError(f"it gave a {type(optimizer).__name__}, and no torch.optim.Optimizer")
+            raise TypeError(f"it gave a {type(optimizer).__name__}, not a torch.optim.Optimizer")
     return optimizer

@@ -40,8 +40,8 @@ class ModuleNetwork:
                 answers.append(module.eval()(torch.tensor(noise)))
         if not torch.allclose(answers[0], answers[1], atol=1e-4, equal_nan=True):
             raise ModelError(
-                f"The network {self.name} draws a constant anew each time that it is built, so a "
-                "saved model would answer otherwise. Keep that constant with register_buffer."
+                f"The network {self.name} draws a new random constant each time it is built, so a "
+                "saved model would give other outputs. Keep that constant with register_buffer."
             )
 
     @cached_property
@@ -53,7 +53,7 @@ class ModuleNetwork:
         )
 
     def for_classes(self, count: int) -> "ModuleNetwork":
-        """Give the same network with another number of outputs."""
+        """Return the same network with another number of outputs."""
         return ModuleNetwork(self.name, self._build, count, self._shape)
 
     def initial_weights(self, rng: np.random.Generator) -> Real:
@@ -72,7 +72,7 @@ class ModuleNetwork:
         return Outputs(logits.float().numpy(), embeddings.flatten(1).float().numpy())
 
     def module_with(self, weights: Real) -> nn.Module:
-        """Give a module of the caller's own, with these weights."""
+        """Return a module of the caller's own, with these weights."""
         module, values = copy.deepcopy(self._module), as_arrays(weights, self.shapes)
         with torch.no_grad():
             for key, array in _arrays(module).items():
@@ -115,7 +115,7 @@ def _arrays(module: nn.Module) -> dict[str, Tensor]:
 
 
 def trainable(network: Network, weights: Real, device: torch.device) -> nn.Module:
-    """Give a module in training mode, from a batch of inputs to logits."""
+    """Return a module in training mode, from a batch of inputs to logits."""
     if isinstance(network, ModuleNetwork):
         return network.module_with(weights).to(device).train()
     return layered_cnn.build(weights, network.shapes).to(device)
@@ -137,5 +137,5 @@ def trained_weights(network: Network, module: nn.Module) -> Real:
 
 
 def normalises_batches(module: nn.Module) -> bool:
-    """Tell whether a module has BatchNorm in it."""
+    """Return whether a module has BatchNorm in it."""
     return any(isinstance(layer, nn.modules.batchnorm._BatchNorm) for layer in module.modules())

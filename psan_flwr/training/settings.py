@@ -1,4 +1,4 @@
-"""How a source trains in one round. It can be described without importing torch."""
+"""The settings of one round's local training. This module does not import torch."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -64,7 +64,7 @@ def train(
 def opened(
     network: Network, weights: Real, rng: np.random.Generator, device: torch.device
 ) -> Iterator[torch.nn.Module]:
-    """Give a module to train, while torch's own draws are seeded from `rng`."""
+    """Return a module to train, while torch's own draws are seeded from `rng`."""
     # The CNN must find `rng` as a batched round does.
     with repeatable(deepcopy(rng) if isinstance(network, Cnn) else rng, device):
         yield modules.trainable(network, weights, device)

@@ -102,7 +102,7 @@ def test_a_plain_folder_becomes_a_manifest(psan, tmp_path):
         (tmp_path / "data" / name).write_bytes(as_dat(planted(seed=seed)))
     (tmp_path / "data/b/notes.txt").write_text("recorded on Monday")
     assert "`psan manifest data` writes one" in psan("inspect", "data")[1]
-    assert "Passed over: b/notes.txt holds no" in psan("manifest", "data")[1]
+    assert "Skipped: b/notes.txt holds no" in psan("manifest", "data")[1]
     labels = {path: label for path, _, label in read_manifest(tmp_path / "data")}
     assert [labels[name] for name in names] == ["sit down", "sit_down", "", ""]
     assert "exists already" in psan("manifest", "data")[1]

@@ -45,7 +45,7 @@ LOCK = (
 
 
 def guide(words):
-    """Give the guide's first block of commands that holds `words`."""
+    """Return the guide's first block of commands that holds `words`."""
     return "set -e\n" + next(b for b in blocks("docs/deployment.md", "sh") if words in b)
 
 

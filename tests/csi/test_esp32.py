@@ -17,7 +17,7 @@ BINS = logs.bins_of(planted(seconds=1.5))
 
 
 def smooth(count, size):
-    """Give 40 packets of a channel with one echo, as (packets, tones, 2)."""
+    """Return 40 packets of a channel with one echo, as (packets, tones, 2)."""
     turns = np.linspace(0, 1, count)
     channel = size * (1 + 0.4 * np.exp(5j * turns)) * np.exp(1j * (turns + np.arange(40)[:, None]))
     return np.rint(np.stack([channel.real, channel.imag], axis=-1)).astype(int)

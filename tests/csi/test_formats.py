@@ -39,7 +39,7 @@ def summary(capture):
 
 
 def written(radio, rng):
-    """Give a random log, and a function from its capture to the values that went in."""
+    """Return a random log, and a function from its capture to the values that went in."""
     packets, antennas, streams = rng.integers([33, 1, 1], [60, 3, 3])
 
     def draw(*shape):

@@ -72,7 +72,7 @@ def test_simulated_files_read_as_widar3_give_the_same_features(psan, tmp_path):
 
 
 def measures(capture):
-    """Give the packet rate, the mean magnitude, and the motion's and noise's power in dB."""
+    """Return the packet rate, the mean magnitude, and the motion's and noise's power in dB."""
     radio = Radio.of(capture)
     motion = doppler.clean_for(capture, FeatureSpec.for_receivers([radio])).motion
     spectrum = np.mean(np.abs(np.fft.fft(motion, axis=0)) ** 2, axis=(1, 2, 3)) / len(motion)

@@ -64,7 +64,7 @@ def test_a_pattern_describes_any_other_layout(psan):
         ["office", "sit", "office", "bob"],
         ["lab", "walk", "lab", "ann"],
     ]
-    assert "Passed over: stray.pcap" in printed
+    assert "Skipped: stray.pcap" in printed
     Path("set/manifest.csv").unlink()
     assert "unknown field {lable}" in psan("manifest", "set", "--pattern", "{lable}/*")[1]
     assert "No capture's path fits" in psan("manifest", "set", "--pattern", "*/*/{label}")[1]

@@ -55,7 +55,7 @@ def test_a_few_marked_values_are_named_and_do_no_harm(caplog):
     x = X.copy()
     x[180:184, 5] = -9999
     assert receivers_in(run_arrays("data", x)).at[3, "accuracy"] > 0.95
-    assert "Passed over 4" in caplog.text
+    assert "Skipped 4" in caplog.text
     assert "x[180] has the value -9999" in caplog.text
 
 

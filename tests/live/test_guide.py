@@ -120,7 +120,7 @@ def test_the_guides_commands_lead_from_a_board_to_events(broker, psan):
 
         assert f"{heard[2]['captures'][0]}: no label -> other" in psan(*correct)[1]
         assert len(list(Path().glob("hall.before-*"))) == 1
-        wait_until(lambda: "Took up the new model" in Path("stderr").read_text(), 60)
+        wait_until(lambda: "Loaded the new model" in Path("stderr").read_text(), 60)
 
     unit = " ".join(blocks("docs/esp32.md", "ini")[0].split())
     assert " ".join(listen[3:]) in unit

@@ -75,7 +75,7 @@ def test_a_taught_class_of_other_movements_has_no_label(model, toy_data):
 
 
 TROUBLES = {
-    "passed over": LOG[:20_000] + b"rubbish\n" + LOG[20_000:130_000] + b"more" + LOG[130_000:],
+    "skipped": LOG[:20_000] + b"rubbish\n" + LOG[20_000:130_000] + b"more" + LOG[130_000:],
     "clock wrapped": as_dat(STREAM, 2**32 - 3_500_000),
     "clock restarted": as_dat(STREAM, 10**9)[: 600 * RECORD] + LOG[600 * RECORD :],
     "no packets for 60 s": LOG[: 600 * RECORD] + as_dat(STREAM, 60 * 10**6)[600 * RECORD :],

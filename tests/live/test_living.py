@@ -50,9 +50,9 @@ def test_a_runs_models_leave_a_stranger_alone_unless_they_are_tolerant(receiver,
 
 def test_a_model_that_cannot_tell_a_stranger_says_so(model, caplog):
     heard(model, as_dat(STRANGER))
-    assert "labels any" not in caplog.text
+    assert "labels every movement" not in caplog.text
     assert heard(replace(model, detector=None), as_dat(STRANGER))[0].label
-    assert caplog.text.count("labels any") == 1
+    assert caplog.text.count("labels every movement") == 1
 
 
 def test_score_shows_the_trade(one_antenna_model, psan, tmp_path):

@@ -77,7 +77,7 @@ def test_differences_are_paired_by_seed_as_in_scipy():
 
 
 @pytest.capture_id.parametrize(
-    ("link", "words"), [(0, "predict nothing"), (3, "have similar models")]
+    ("link", "words"), [(0, "no better than chance"), (3, "have similar models")]
 )
 def test_the_verdict_says_whether_semantics_predict_anything(link, words):
     semantics, noise = np.random.default_rng(0).normal(size=(2, 12, 3))

@@ -183,7 +183,7 @@ SEED = 0
     import drawing
 
     drawing.SEED = 1  # as if it were drawn once in each process
-    with pytest.raises(PSANError, match="answers otherwise"):
+    with pytest.raises(PSANError, match="gives other outputs"):
         psan_flwr.load_model(folder / "models/rx4.safetensors", "drawing:Network")
     drawing.SEED = None
     with pytest.raises(PSANError, match="register_buffer"):

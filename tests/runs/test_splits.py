@@ -151,4 +151,4 @@ def test_two_sources_give_a_target_their_mean_and_say_so(toy_data, caplog):
     folder = run(toy_data, "run", targets="rx2,rx3,rx4,rx5", pick=False)
     assert set(pd.read_csv(folder / "transfer.csv")["weight"]) == {0.5}
     assert summary_in(folder)["mean-accuracy"]["target"] > 0.8
-    assert caplog.text.count("Two sources are too few to fit G") == 1
+    assert caplog.text.count("With only two labelled receivers") == 1

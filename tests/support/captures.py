@@ -14,7 +14,7 @@ GESTURES = {"push": (12, -12), "pull": (-12, 12), "wave": (30, 5)}  # Hz in each
 
 
 def path(amplitude, delay, angle, antennas=3):
-    """Give one path's (subcarriers, antennas) response."""
+    """Return one path's (subcarriers, antennas) response."""
     over_antennas = np.exp(-1j * angle * np.arange(antennas))
     return amplitude * np.outer(np.exp(-2j * np.pi * delay * FREQUENCIES), over_antennas)
 

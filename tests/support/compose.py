@@ -26,7 +26,7 @@ def wait_until(condition, seconds=300):
 
 
 def nginx_command(config, prefix):
-    """Give the command that runs nginx in the foreground, with all its files in `prefix`."""
+    """Return the command that runs nginx in the foreground, with all its files in `prefix`."""
     (prefix / "nginx.conf").write_text(re.sub(r"(pid|_temp_path) /tmp/", r"\1 ", config))
     program = shutil.which("nginx", path=os.environ["PATH"] + ":/usr/sbin")
     assert program, "The deployment tests need nginx: apt-get install nginx-light"

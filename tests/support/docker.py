@@ -112,7 +112,7 @@ class Stack:
 
 
 def read_until(process, text):
-    """Give what a command prints, up to and with the first line that holds `text`."""
+    """Return what a command prints, up to and with the first line that holds `text`."""
     lines = []
     for line in process.stdout:
         lines.append(line)
@@ -130,7 +130,7 @@ def read_until_round(process, least):
 
 
 def assign_receivers(data, name, folder, new_name, is_labelled):
-    """Give one receiver of a manifest folder a data folder of its own."""
+    """Return one receiver of a manifest folder a data folder of its own."""
     lines = ["path,receiver,label"]
     rows = [row for row in read_sheet(data / "manifest.csv").rows if row["receiver"] == name]
     for number, row in enumerate(rows, 1):
@@ -143,7 +143,7 @@ def assign_receivers(data, name, folder, new_name, is_labelled):
 
 @contextmanager
 def machines():
-    """Give a dict for stacks on one closed network, and remove them all afterwards."""
+    """Return a dict for stacks on one closed network, and remove them all afterwards."""
     docker("network", "create", "--internal", WAN)
     stacks = {}
     try:
@@ -155,7 +155,7 @@ def machines():
 
 
 def usage(prefix):
-    """Give the CPU seconds so far, and the anonymous memory in MB, of containers by name."""
+    """Return the CPU seconds so far, and the anonymous memory in MB, of containers by name."""
     host = docker("context", "inspect", "-f", "{{.Endpoints.docker.Host}}")
     found, socket = {}, host.removeprefix("unix://")
     for name in docker("ps", "--filter", f"name={prefix}", "--format", "{{.Names}}").split():

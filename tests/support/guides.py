@@ -11,7 +11,7 @@ def blocks(page, language):
 
 
 def commands(page):
-    """Give the arguments of each `psan` command in a page's shell blocks."""
+    """Return the arguments of each `psan` command in a page's shell blocks."""
     lines = "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines()
     words = [shlex.split(line, comments=True) for line in lines]
     return [each[1:] for each in words if each[:1] == ["psan"]]

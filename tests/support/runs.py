@@ -58,7 +58,7 @@ def assert_same_models(folder, other, tolerance=0.0, **own_code):
 
 
 def flipped(data, place=-9):
-    """Give `data` with one bit changed."""
+    """Return `data` with one bit changed."""
     damaged = bytearray(data)
     damaged[place] ^= 1
     return bytes(damaged)
@@ -77,7 +77,7 @@ def summary_in(folder):
 
 
 def arrays_in(messages):
-    """Give every record of arrays that travelled, as its handler saw it."""
+    """Return every record of arrays that travelled, as its handler saw it."""
     return [
         packing._unpacked(record)
         for message in messages

@@ -11,7 +11,7 @@ from psan_flwr.teaching import confidence, label_propagation
 
 
 def clusters(counts, seed=0):
-    """Give the similarities and labels of one demonstration a class, and then `counts` more."""
+    """Return the similarities and labels of one demonstration a class, and then `counts` more."""
     labels = np.r_[range(len(counts)), np.repeat(range(len(counts)), counts)]
     rng = np.random.default_rng(seed)
     images = rng.normal(size=(len(counts), 32, 32))[labels] + rng.normal(size=(len(labels), 32, 32))

@@ -146,7 +146,7 @@ def test_a_doubtful_model_is_flagged_with_advice(toy_data, psan):
     )
     assert "unsure" in receivers_in(Path("run")).at["rx4", "doubt"]
     assert "run `psan teach`" in psan("report", "copy")[1]
-    assert "Doubt the model of" in Path("copy/report.html").read_text()
+    assert "may be poor" in Path("copy/report.html").read_text()
 
 
 @pytest.capture_id.parametrize(
@@ -273,5 +273,7 @@ def test_a_model_states_less_until_it_has_learned_from_its_own_labels(model, toy
     source, capture = load_model(toy_run / "models/rx0.safetensors"), toy_data / "rx4/push-0.dat"
     for each, temperature in ((model, 2.5), (source, 1.5), (psan_flwr.teach(model, toy_data), 1.5)):
         logits = each.network.outputs(each.weights, each.features(capture)[None]).logits[0]
-        stated = list(each.predict(capture).probabilities.values())
-        np.testing.assert_allclose(stated, softmax(logits / temperature), rtol=1e-4)
+        calibrated_probabilities = list(each.predict(capture).probabilities.values())
+        np.testing.assert_allclose(
+            calibrated_probabilities, softmax(logits / temperature), rtol=1e-4
+        )

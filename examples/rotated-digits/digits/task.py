@@ -10,7 +10,7 @@ from sklearn.datasets import load_digits
 
 @cache
 def load_data(client: int, clients: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """Give a client's training images and labels, then its test images and labels."""
+    """Return a client's training images and labels, then its test images and labels."""
     digits = load_digits()
     rng = np.random.default_rng(client)
     mine = np.random.default_rng(0).permutation(len(digits.target))[client::clients]
@@ -21,7 +21,7 @@ def load_data(client: int, clients: int) -> tuple[np.ndarray, np.ndarray, np.nda
 
 
 def initial_model() -> list[np.ndarray]:
-    """Give the weights and the biases."""
+    """Return the weights and the biases."""
     return [np.zeros((64, 10)), np.zeros(10)]
 
 
@@ -35,5 +35,5 @@ def fit(model: list[np.ndarray], x: np.ndarray, y: np.ndarray) -> list[np.ndarra
 
 
 def accuracy(model: list[np.ndarray], x: np.ndarray, y: np.ndarray) -> float:
-    """Give the share of right answers."""
+    """Return the share of right answers."""
     return float(np.mean((x @ model[0] + model[1]).argmax(axis=1) == y))

@@ -49,7 +49,7 @@ class AtherosDecoder(RecordDecoder):
         return None
 
     def _sizes(self, head: bytes) -> tuple[int, int]:
-        """Give the size of a record and of its CSI, or zeros if its lengths don't add up."""
+        """Return the size of a record and of its CSI, or zeros if its lengths don't add up."""
         if len(head) < _HEADER_SIZE:
             return 0, 0
         length, csi, payload = struct.unpack_from(self._order + "H8xH13xH", head)

@@ -32,7 +32,7 @@ _GUARD = 3  # bins at either edge of a frame that carry nothing
 
 
 def decode_bins(chip: str, rows: Bytes) -> Complex:
-    """Give the FFT's bins (datagrams, 64, 128 or 256) from `rows` of four bytes for each."""
+    """Return the FFT's bins (datagrams, 64, 128 or 256) from `rows` of four bytes for each."""
     if chip not in _FLOAT_BITS:
         return as_complex(rows.view("<i2").reshape(len(rows), -1, 2))
     mantissa_bits, exponent_bits = _FLOAT_BITS[chip]
@@ -48,7 +48,7 @@ def decode_bins(chip: str, rows: Bytes) -> Complex:
 
 
 def filled_channels(bins: Complex) -> Places:
-    """Mark the parts of 20 MHz that each of `bins` (packets, chains, bins) fills, a bit for each.
+    """Return a bit mask of the 20 MHz channels that `bins` (packets, chains, bins) fill.
 
     A narrow frame that is heard on a wide channel fills only 20 or 40 MHz of it. The rest may hold
     interference, which its empty guard tones tell from a wide frame that has faded there.
@@ -69,7 +69,7 @@ def filled_channels(bins: Complex) -> Places:
 
 @cache
 def filled_tones(width: int, mask: int) -> tuple[int, ...]:
-    """Give the tones that hold data among `width` bins, with `mask` from `filled_channels`."""
+    """Return the tones that hold data among `width` bins, with `mask` from `filled_channels`."""
     if width == _CHANNEL:
         return _DATA_TONES[width]
     filled = [place for place in range(width // _CHANNEL) if mask >> place & 1]

@@ -37,14 +37,14 @@ class Decoder(ABC):
     @classmethod
     @abstractmethod
     def recognise(cls, opening: bytes) -> "Decoder | None":
-        """Give a decoder if a stream that opens with these bytes is of this format."""
+        """Return a decoder if a stream that opens with these bytes is of this format."""
 
     @abstractmethod
     def feed(self, data: bytes, is_last: bool = False) -> list[Block]:
-        """Give the packets that `data` completes."""
+        """Return the packets that `data` completes."""
 
     def why_empty(self) -> str:
-        """Say why no packet came out, in words that continue a file's name."""
+        """Say why no packet came out, as text to follow a file's name."""
         return "holds no whole packet"
 
     def _seconds(self, counter: NDArray[Any]) -> Real:
@@ -74,18 +74,18 @@ class RecordDecoder(Decoder):
 
     @abstractmethod
     def _spans(self, data: bytes) -> tuple[Places, Places]:
-        """Give the starts and the claimed ends of everything that looks like a CSI record."""
+        """Return the starts and the claimed ends of everything that looks like a CSI record."""
 
     @abstractmethod
     def _decode(self, data: bytes, starts: Places, ends: Places) -> list[Block]:
         """Decode one or more whole records."""
 
     def _size_of_other(self, head: bytes) -> int:
-        """Give the size of a sound record that holds no CSI, or 0 if `head` starts none."""
+        """Return the size of a sound record that holds no CSI, or 0 if `head` starts none."""
         return 0
 
     def feed(self, data: bytes, is_last: bool = False) -> list[Block]:
-        """Give the packets that `data` completes."""
+        """Return the packets that `data` completes."""
         data = self._pending + data
         starts, ends = self._spans(data)
         if is_last:
@@ -114,7 +114,7 @@ class RecordDecoder(Decoder):
         return self._decode(data, starts[is_whole], ends[is_whole]) if is_whole.any() else []
 
     def _is_splice(self, gap: bytes) -> bool:
-        """Tell whether the record before `gap` may have lost or gained bytes."""
+        """Return whether the record before `gap` may have lost or gained bytes."""
         return len(gap) % self._usual_size > 0 and not self._is_sound(gap)
 
     def _is_sound(self, gap: bytes) -> bool:

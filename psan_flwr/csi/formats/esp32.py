@@ -1,7 +1,7 @@
 """Rows of text from an ESP32: the ESP32 CSI Tool's, and those of Espressif's esp-csi and esp-radar.
 
 A row has columns with commas, and then its values in brackets or in base64. The header is
-optional, and the serial port's other output is passed over.
+optional, and the serial port's other output is skipped.
 """
 
 import base64
@@ -112,7 +112,7 @@ class Esp32Decoder(Decoder):
         )
 
     def feed(self, data: bytes, is_last: bool = False) -> list[Block]:
-        """Give the packets of the rows that `data` completes, by a line's end or a new row."""
+        """Return the packets of the rows that `data` completes, by a line's end or a new row."""
         text = (self._pending + data).replace(b"\r", b"\n")
         settled = len(text) if is_last else max(text.rfind(b"\n"), text.rfind(ROW_WORD + b","), 0)
         self._pending, rows = text[settled:][-LONGEST_RECORD:], []

@@ -55,7 +55,7 @@ def packing_of(values: Values, secondary_channel: int | None, has_bad_start: boo
 
 
 def unpack(values: Values, packing: Packing) -> tuple[Layout, Complex]:
-    """Give the layout and the CSI (rows, tones) of `values` (rows, values)."""
+    """Return the layout and the CSI (rows, tones) of `values` (rows, values)."""
     layout, places = _tones(packing)
     numbers = _twelve_bits(values) if packing.order == "twelve bits" else values
     return layout, as_complex(numbers.reshape(len(values), -1, 2)[:, places, ::-1])
@@ -81,7 +81,7 @@ def _is_twelve_bits(values: Values) -> bool:
 
 @lru_cache(maxsize=64)
 def _tones(packing: Packing) -> tuple[Layout, NDArray[np.intp]]:
-    """Give a row's layout, and which of its pairs each tone is."""
+    """Return a row's layout, and which of its pairs each tone is."""
     count = packing.length // 2 if packing.length in _TWO_FIELDS else packing.length
     has_twelve_bits = packing.order == "twelve bits" or count == UNPACKED
     if packing.is_legacy_first:

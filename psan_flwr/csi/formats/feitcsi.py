@@ -32,7 +32,7 @@ _FIRST_HE_MODE = 4  # from 802.11ax on, tones lie four times as close
 
 
 def _doubled(tones: tuple[int, ...], offset: int) -> tuple[int, ...]:
-    """Give the tones of 160 MHz, which are those of two 80 MHz channels."""
+    """Return the tones of 160 MHz, which are those of two 80 MHz channels."""
     return tuple(tone + side for side in (-offset, offset) for tone in tones)
 
 

@@ -45,7 +45,7 @@ _TONES_40 = tuple(range(-58, 59, 4))
 
 
 def subcarrier_frequencies() -> Real:
-    """Give the 30 subcarriers that the card reports at 20 MHz, in Hz from the carrier."""
+    """Return the 30 subcarriers that the card reports at 20 MHz, in Hz from the carrier."""
     return Layout("", _TONES_20).frequencies
 
 
@@ -54,7 +54,7 @@ def _matrix_size(antennas: Any, streams: Any) -> Any:
 
 
 def _ports(order: int, antennas: int) -> list[int]:
-    """Give the antenna port that each receive chain hears: two bits of `order` for each."""
+    """Return the antenna port that each receive chain hears: two bits of `order` for each."""
     return [order >> 2 * chain & 3 for chain in range(antennas)]
 
 
@@ -138,7 +138,7 @@ def _headers(data: bytes, starts: Places) -> NDArray[Any]:
 
 @cache
 def _first_bits(antennas: int, streams: int, order: int) -> Places:
-    """Give where each part lies in a record, as (subcarriers, antennas by port, streams, 2)."""
+    """Return where each part lies in a record, as (subcarriers, antennas by port, streams, 2)."""
     bytes_before = np.arange(30 * antennas * streams * 2).reshape(30, antennas, streams, 2)
     spare_bits = 3 * np.arange(1, 31).reshape(30, 1, 1, 1)
     starts: Places = 8 * (_HEADER.itemsize + bytes_before) + spare_bits

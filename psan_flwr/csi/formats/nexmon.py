@@ -89,7 +89,7 @@ class NexmonDecoder(RecordDecoder):
         return self._cause.format(count=self.lost)
 
     def feed(self, data: bytes, is_last: bool = False) -> list[Block]:
-        """Give the packets that `data` completes. A packet is complete once the next begins."""
+        """Return the packets that `data` completes. A packet is complete once the next begins."""
         blocks = super().feed(data, is_last)
         return blocks + self._blocks(self._unfinished) if is_last else blocks
 
@@ -135,7 +135,7 @@ class NexmonDecoder(RecordDecoder):
         return self._blocks(packets[:-1])
 
     def _datagram(self, record: bytes) -> bytes | None:
-        """Give a record's datagram without any padding, if it is of a known kind."""
+        """Return a record's datagram without any padding, if it is of a known kind."""
         start = self._before_datagram
         udp_length = int.from_bytes(record[start - 4 : start - 2], "big")
         size = udp_length - _UDP_HEADER if udp_length else len(record) - start

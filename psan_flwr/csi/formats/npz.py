@@ -41,7 +41,7 @@ def _capture(arrays: dict[str, NDArray[Any]], part: slice) -> Capture:
 
 
 def write(capture: Capture) -> bytes:
-    """Give the archive that `read` turns back into `capture`."""
+    """Return the archive that `read` turns back into `capture`."""
     file = io.BytesIO()
     np.savez_compressed(
         file,

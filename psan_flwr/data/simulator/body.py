@@ -37,7 +37,7 @@ _REFLECTS = np.array([0.05, 0.08, 0.14, 0.3])
 
 @dataclass(frozen=True)
 class Style:
-    """How a gesture is made. A person has one, and each repetition strays from it."""
+    """How a gesture is made. A person has one, and each repetition varies it."""
 
     size: Real
     """(3,) scale forward, left and up."""
@@ -105,7 +105,7 @@ def walk(rng: np.random.Generator) -> Movement:
 
 
 def _sway(times: Real, rng: np.random.Generator) -> Real:
-    """Give the slow wander (steps, 3) of a standing body, about a centimetre each way."""
+    """Return the slow wander (steps, 3) of a standing body, about a centimetre each way."""
     hertz, phases = rng.uniform(0.3, 1.5, (2, 3)), rng.random((2, 3))
     waves = np.sin(2 * np.pi * (times[:, None, None] * hertz + phases))
     sway: Real = (waves * rng.normal(0, [0.007, 0.007, 0.002], (2, 3))).sum(axis=1)
@@ -113,7 +113,7 @@ def _sway(times: Real, rng: np.random.Generator) -> Real:
 
 
 def _hand_path(gesture: str, style: Style, progress: Real, rng: np.random.Generator) -> Real:
-    """Give the hand's position (steps, 3) as `progress` runs from 0 to 1."""
+    """Return the hand's position (steps, 3) as `progress` runs from 0 to 1."""
     waypoints = np.array(_WAYPOINTS[gesture]) * style.size
     waypoints += rng.normal(0, 0.025, waypoints.shape)
     rest = _REST + rng.uniform(0.2, 0.9) * (waypoints[0] - _REST)  # people wait half ready

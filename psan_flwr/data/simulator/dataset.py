@@ -83,12 +83,12 @@ def instances_in(world: Simulation, filters: Filters) -> Iterator[GestureInstanc
 
 
 def room_of(seed: int, instance: GestureInstance) -> Room:
-    """Build the room in which a performance takes place."""
+    """Build the room in which a gesture takes place."""
     return build_room(instance.room, seeded(seed, "room", instance.room))
 
 
 def body_of(seed: int, instance: GestureInstance) -> Movement:
-    """Give a performance's movement, which is the same for every receiver."""
+    """Return a gesture instance's movement, which is the same for every receiver."""
     person = AVERAGE_STYLE.varied(seeded(seed, "person", instance.user), 1)
     rng = seeded(seed, "performance", instance.identity)
     facing = np.deg2rad(225) - widar3.ORIENTATIONS[instance.orientation]
@@ -97,7 +97,7 @@ def body_of(seed: int, instance: GestureInstance) -> Movement:
 
 
 def simulate(seed: int, instance: GestureInstance, receiver: int) -> bytes:
-    """Make one receiver's Intel 5300 log of one performance."""
+    """Make one receiver's Intel 5300 log of one gesture instance."""
     room, body = room_of(seed, instance), body_of(seed, instance)
     channel = static_paths(room, receiver, card.FREQUENCIES) + moving_paths(
         room, receiver, body, card.FREQUENCIES

@@ -46,7 +46,7 @@ def build_room(number: int, rng: np.random.Generator) -> Room:
 
 
 def _with_mirror_images(points: Real, room: Room) -> tuple[Real, Real]:
-    """Give `points` (..., 3) and their six images as (7, ..., 3), with each one's gain."""
+    """Return `points` (..., 3) and their six images as (7, ..., 3), with each one's gain."""
     images = np.stack([points] * 7)
     for index, (axis, side) in enumerate(np.ndindex(3, 2), start=1):
         images[index, ..., axis] = 2 * room.walls[axis, side] - points[..., axis]
@@ -59,7 +59,7 @@ def _distance(a: Real, b: Real) -> Real:
 
 
 def _phasor(length: Real, frequency: Real | float) -> Complex:
-    """Give exp(-j 2 pi f tau) of eq. 1 for a path `length` in metres and a frequency in Hz."""
+    """Return exp(-j 2 pi f tau) of eq. 1 for a path `length` in metres and a frequency in Hz."""
     angle = (-2 * np.pi / LIGHT_SPEED * frequency * length).astype(np.float32)
     phasor: Complex = np.cos(angle) + np.complex64(1j) * np.sin(angle)
     return phasor

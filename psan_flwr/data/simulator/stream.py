@@ -67,7 +67,7 @@ def _scenes(
         passer = walk(rng) if rng.random() < _PASSING_SHARE else None
         before = round(rng.uniform(*_PAUSE) / STEP)
         steps = before if passer is None else 2 * before + len(passer.times)
-        # One posture fades into the next, since each performance has a stance of its own.
+        # One posture fades into the next, since each gesture has a stance of its own.
         share = (np.sin(np.linspace(0, np.pi / 2, steps)) ** 2).astype(np.float32)[:, None, None]
         pause = share * paths(_breathing(body, 0, steps))
         pause += (1 - share) * paths(_breathing(last or body, -1 if last else 0, steps))
