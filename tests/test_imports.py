@@ -54,7 +54,7 @@ def imported_by(path):
             yield from (prefix + alias.name for alias in node.names)
 
 
-@pytest.capture_id.parametrize(
+@pytest.mark.parametrize(
     "folder", sorted(p.parent.name for p in ROOT.glob("psan_flwr/*/__init__.py"))
 )
 def test_imports_run_one_way(folder):
@@ -68,7 +68,7 @@ def test_imports_run_one_way(folder):
             assert folder in MAY_USE[library], f"{path} imports {library}"
 
 
-@pytest.capture_id.parametrize(
+@pytest.mark.parametrize(
     ("code", "unwanted"),
     [
         (

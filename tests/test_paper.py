@@ -7,7 +7,7 @@ import pytest
 from tests.support.places import ROOT
 
 
-@pytest.capture_id.slow
+@pytest.mark.slow
 def test_the_papers_experiment_runs_on_a_widar3_folder(psan):
     assert psan("simulate", "widar3", "-c", "simulation-repetitions=2")[0] == 0
     flags = "--data", "widar3", "--seeds=1", "--rounds=2", "--workers=1"

@@ -52,7 +52,7 @@ def test_the_researchers_path_with_its_own_method_runs_in_parallel(site, toy_dat
     assert Path("study/table.tex").exists()
 
 
-@pytest.capture_id.skipif(not (ROOT / ".git").exists(), reason="this is no git checkout")
+@pytest.mark.skipif(not (ROOT / ".git").exists(), reason="this is no git checkout")
 def test_installed_from_a_git_url_it_runs_predicts_and_deploys(toy_data, tmp_path):
     site = tmp_path / "site"
     install = ["install", "--no-deps", "--no-index", "--no-build-isolation", "--target", site]

@@ -7,7 +7,7 @@ from psan_flwr.algorithm.distances import distances_from, pairs, pairwise_distan
 METRICS = [("cosine", "cosine"), ("euclidean", "sqeuclidean")]
 
 
-@pytest.capture_id.parametrize(("distance", "metric"), METRICS)
+@pytest.mark.parametrize(("distance", "metric"), METRICS)
 def test_distances_match_scipy_about_the_mean(distance, metric):
     rng = np.random.default_rng(0)
     vectors, other = rng.normal(5, 1, (6, 20_000)), rng.normal(5, 1, 20_000)

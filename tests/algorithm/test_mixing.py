@@ -5,7 +5,7 @@ import torch
 from psan_flwr.algorithm.mixing import MixingRule, mix
 
 
-@pytest.capture_id.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", range(5))
 def test_a_fixed_sigma_and_step_give_an_autograd_step_on_the_penalty(seed):
     models, sigma, step = np.random.default_rng(seed).normal(size=(5, 7)), 9.0, 0.4
     tensor = torch.tensor(models, requires_grad=True)
@@ -15,7 +15,7 @@ def test_a_fixed_sigma_and_step_give_an_autograd_step_on_the_penalty(seed):
     assert mixed == pytest.approx(models - step * tensor.grad.numpy())
 
 
-@pytest.capture_id.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(40))
 def test_mixing_is_convex_at_any_scale(seed):
     rng = np.random.default_rng(seed)
     models = rng.normal(size=(rng.integers(2, 14), 5)) * 10.0 ** rng.integers(-12, 12)

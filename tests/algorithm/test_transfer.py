@@ -5,9 +5,7 @@ from psan_flwr.algorithm.mapping import fit_mapping
 from psan_flwr.algorithm.transfer import fit_transfer
 
 
-@pytest.capture_id.parametrize(
-    "truth", [lambda s: 3 * s + 1, np.sqrt, lambda s: np.tanh(4 * (s - 1))]
-)
+@pytest.mark.parametrize("truth", [lambda s: 3 * s + 1, np.sqrt, lambda s: np.tanh(4 * (s - 1))])
 def test_g_recovers_a_planted_mapping(truth):
     rng = np.random.default_rng(0)
     semantic, grid = rng.uniform(0.1, 2, 400), np.linspace(0.2, 1.9, 50)
@@ -15,14 +13,14 @@ def test_g_recovers_a_planted_mapping(truth):
     assert np.mean((mapping(grid) - truth(grid)) ** 2) < 0.02 * truth(grid).var()
 
 
-@pytest.capture_id.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(20))
 def test_g_never_falls_even_beyond_what_it_saw(seed):
     mapping = fit_mapping(*np.random.default_rng(seed).random((2, 3 + 3 * seed)))
     assert (np.diff(mapping(np.linspace(-5, 5, 500))) >= -1e-12).all()
 
 
-@pytest.capture_id.parametrize("distance", ["cosine", "euclidean"])
-@pytest.capture_id.parametrize("width", [None, 1, 0.25, 1e-4])
+@pytest.mark.parametrize("distance", ["cosine", "euclidean"])
+@pytest.mark.parametrize("width", [None, 1, 0.25, 1e-4])
 def test_a_twin_gives_its_source_the_most_weight(distance, width):
     rng = np.random.default_rng(1)
     semantics = rng.normal(size=(9, 4))

@@ -64,7 +64,7 @@ def test_predict_takes_a_folder_or_a_manifest_and_score_agrees(psan, toy_run, to
     assert len(psan("predict", model, toy_data)[1].splitlines()) == 144
 
 
-@pytest.capture_id.parametrize(
+@pytest.mark.parametrize(
     ("data", "doubt"),
     [
         (as_dat(planted(seconds=11)), "lasts 11.0 s, but the model knows captures of 1.4 s"),

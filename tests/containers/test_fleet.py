@@ -33,7 +33,7 @@ from tests.support.guides import blocks
 from tests.support.places import REAL, ROOT
 from tests.support.runs import assert_same_models
 
-pytestmark = pytest.capture_id.containers
+pytestmark = pytest.mark.containers
 GUIDE = (ROOT / "docs/deployment.md").read_text()
 NAMES = ["kitchen", "hall", "study", "garage"]
 SUBMIT = "docker compose run --rm submit -c "

@@ -11,7 +11,7 @@ import pytest
 from tests.support.docker import ERRORS, Stack, docker, machines, psan_of
 from tests.support.places import REAL, ROOT, needs_real_data
 
-pytestmark = [pytest.capture_id.containers, needs_real_data]
+pytestmark = [pytest.mark.containers, needs_real_data]
 DATA, FIRST_START = REAL / "three-radios", 1_800_000_000
 NAMES = ["plain-radio1", "plain-radio2", "plain-radio3"]
 TARGET = NAMES[1]

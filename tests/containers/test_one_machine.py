@@ -10,7 +10,7 @@ from tests.support.docker import ERRORS, Stack, docker, read_until
 from tests.support.guides import blocks
 from tests.support.places import ROOT
 
-pytestmark = pytest.capture_id.containers
+pytestmark = pytest.mark.containers
 UP, SUBMIT, COPY = blocks("docs/deployment.md", "sh")[0].splitlines()
 
 

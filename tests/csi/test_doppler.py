@@ -25,7 +25,7 @@ def kept(capture, packets):
     return changed(capture, csi=capture.csi[packets], times=capture.times[packets])
 
 
-@pytest.capture_id.parametrize("rate", [100, 1000])
+@pytest.mark.parametrize("rate", [100, 1000])
 def test_the_ridge_follows_the_planted_shift_and_its_sign(rate):
     ridge = SPEC.shifts[image(planted((12, -20), rate=rate)).argmax(axis=0)]
     assert np.median(ridge[3:12]) == pytest.approx(12, rel=0.15)
@@ -43,7 +43,7 @@ def test_the_motion_is_centred():
     assert likeness(early, late) > 0.85
 
 
-@pytest.capture_id.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(3))
 def test_quarter_turns_gain_steps_and_antenna_offsets_change_nothing(seed):
     rng, packets = np.random.default_rng(seed), len(CAPTURE.csi)
     faults = 1j ** rng.integers(4, size=(packets, 1, 3, 1)) * np.exp(6j * rng.random((3, 1)))
@@ -64,7 +64,7 @@ def test_exact_zeros_do_no_harm():
     assert likeness(changed(CAPTURE, csi=csi)) > 0.95
 
 
-@pytest.capture_id.parametrize("leap", [3600, -50])
+@pytest.mark.parametrize("leap", [3600, -50])
 def test_a_clock_that_leaps_gives_the_clean_result(leap):
     leaping = changed(CAPTURE, times=CAPTURE.times + leap * (CAPTURE.times > 0.5))
     assert image(leaping) == pytest.approx(image(CAPTURE), abs=1e-3)
@@ -88,7 +88,7 @@ UNUSABLE = {
 }
 
 
-@pytest.capture_id.parametrize("cause", UNUSABLE)
+@pytest.mark.parametrize("cause", UNUSABLE)
 def test_an_unusable_capture_gets_its_cause(cause):
     with pytest.raises(CaptureError, match=cause):
         image(UNUSABLE[cause])

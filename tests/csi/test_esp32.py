@@ -31,8 +31,8 @@ def tones_of(capture):
     return np.rint(capture.frequencies / 312_500).astype(int).tolist()
 
 
-@pytest.capture_id.parametrize("size", [30, 300, 1400])
-@pytest.capture_id.parametrize("mask", [0x0FFF, 0xFFFF], ids=["bare", "sign-extended"])
+@pytest.mark.parametrize("size", [30, 300, 1400])
+@pytest.mark.parametrize("mask", [0x0FFF, 0xFFFF], ids=["bare", "sign-extended"])
 def test_a_c5s_twelve_bit_values_are_unpacked(size, mask):
     values = smooth(26, size)
     words = (values[..., ::-1] & mask).astype("<u2").reshape(40, -1)
@@ -42,7 +42,7 @@ def test_a_c5s_twelve_bit_values_are_unpacked(size, mask):
         assert tones_of(capture) == list(range(-25, 26, 2))
 
 
-@pytest.capture_id.parametrize(
+@pytest.mark.parametrize(
     ("count", "fields", "size"), [(53, 1, 5), (57, 1, 40), (57, 2, 40), (117, 2, 40)]
 )
 def test_a_c5s_rows_ascend_and_stbc_gives_its_first_field(count, fields, size):
@@ -106,7 +106,7 @@ def test_feitcsis_pilots_are_left_out_whatever_they_hold():
     assert set(range(-28, 29)) - set(tones) == {-21, -7, 0, 7, 21}
 
 
-@pytest.capture_id.parametrize("kind", [np.float32, np.complex64, np.uint8])
+@pytest.mark.parametrize("kind", [np.float32, np.complex64, np.uint8])
 def test_amplitudes_are_read_and_never_taken_for_phase(kind, model):
     made = planted()
     capture = parse_capture(as_npz(csi=np.abs(made.csi).astype(kind), timestamps=made.times))

@@ -67,7 +67,7 @@ def written(radio, rng):
 RADIOS = ["intel", "atheros", "feitcsi", "nexmon", "esp32 26", "esp-csi 25", "esp-csi 15", "npz"]
 
 
-@pytest.capture_id.parametrize("radio", RADIOS)
+@pytest.mark.parametrize("radio", RADIOS)
 def test_what_was_written_is_read_back_exactly(radio):
     for seed in range(8):
         log, expected = written(radio, np.random.default_rng(seed))
@@ -78,7 +78,7 @@ def test_what_was_written_is_read_back_exactly(radio):
         assert capture.lost == capture.set_aside == 0
 
 
-@pytest.capture_id.parametrize("radio", RADIOS)
+@pytest.mark.parametrize("radio", RADIOS)
 def test_a_cut_costs_the_packets_that_it_touches_and_spoils_few(radio):
     survivors = 0
     for seed in range(25):
@@ -95,7 +95,7 @@ def test_a_cut_costs_the_packets_that_it_touches_and_spoils_few(radio):
     assert survivors == 25 or radio == "npz"  # whose checksums refuse all damage
 
 
-@pytest.capture_id.parametrize("radio", RADIOS[:-1])
+@pytest.mark.parametrize("radio", RADIOS[:-1])
 def test_chopping_a_damaged_log_changes_no_packet(radio):
     log, _ = written(radio, rng := np.random.default_rng(0))
     log = log[:3000] + rng.bytes(50) + log[3100:]
@@ -195,9 +195,7 @@ def test_a_vanishing_packet_is_lost_and_spoils_nothing():
     assert np.mean(image_of(read) * image_of(capture)) > 0.98
 
 
-@pytest.capture_id.parametrize(
-    ("shape", "rate"), [((64, 30, 3, 200), 100), ((300, 30, 16, 30), 0.51)]
-)
+@pytest.mark.parametrize(("shape", "rate"), [((64, 30, 3, 200), 100), ((300, 30, 16, 30), 0.51)])
 def test_shapes_that_would_take_gigabytes_are_refused(shape, rate):
     archive = as_npz(csi=np.ones(shape, np.complex64), timestamps=np.arange(shape[0]) / rate)
     with pytest.raises(PSANError, match="streams, and the limits are 16 and 8"):

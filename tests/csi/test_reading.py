@@ -34,7 +34,7 @@ def test_csiread_reads_what_we_write(tmp_path):
     assert parse_capture(LOG).times == pytest.approx(CAPTURE.times)
 
 
-@pytest.capture_id.parametrize(
+@pytest.mark.parametrize(
     "data",
     [
         pytest.param(patched(0, b"\xff\xff"), id="length 0xFFFF"),
@@ -63,7 +63,7 @@ def test_records_that_are_not_csi_are_no_loss():
     assert np.array_equal(capture.csi, CSI)
 
 
-@pytest.capture_id.parametrize("odd", [CAPTURE.csi[:5, :, :2], CAPTURE.csi[:5].repeat(3, axis=3)])
+@pytest.mark.parametrize("odd", [CAPTURE.csi[:5, :, :2], CAPTURE.csi[:5].repeat(3, axis=3)])
 def test_packets_with_other_antennas_or_streams_are_counted_and_set_aside(odd):
     capture = parse_capture(
         as_dat(changed(CAPTURE, csi=odd, times=CAPTURE.times[:5])) + as_dat(CAPTURE, 50_000)
@@ -84,7 +84,7 @@ def test_a_clock_that_wraps_keeps_counting():
     assert parse_capture(as_dat(CAPTURE, 2**32 - 500_000)).times == pytest.approx(CAPTURE.times)
 
 
-@pytest.capture_id.parametrize(
+@pytest.mark.parametrize(
     ("data", "column"),
     [
         (logs.atheros("<"), lambda tones: np.arange(56)),
@@ -125,7 +125,7 @@ UNUSABLE = {
 }
 
 
-@pytest.capture_id.parametrize("cause", UNUSABLE)
+@pytest.mark.parametrize("cause", UNUSABLE)
 def test_what_is_no_capture_is_refused_with_the_cause(cause):
     with pytest.raises(CaptureError, match=cause):
         parse_capture(UNUSABLE[cause])
@@ -152,7 +152,7 @@ def test_too_many_packets_are_refused():
         parse_capture(LOG[:RECORD] * (MAX_PACKETS + 1))
 
 
-@pytest.capture_id.parametrize(
+@pytest.mark.parametrize(
     "sound",
     [LOG, logs.atheros(), logs.nexmon(), logs.esp32(), as_npz(csi=CSI, timestamps=CAPTURE.times)],
     ids=["intel", "atheros", "nexmon", "esp32", "npz"],

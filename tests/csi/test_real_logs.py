@@ -35,14 +35,14 @@ PACKETS = {
 }
 
 
-@pytest.capture_id.parametrize("name", PACKETS)
+@pytest.mark.parametrize("name", PACKETS)
 def test_inspect_shows_the_packet_count(name, psan):
     status, printed = psan("inspect", REAL / "formats" / name)
     assert status == 0
     assert f"packets:      {PACKETS[name]}\n" in printed
 
 
-@pytest.capture_id.parametrize(
+@pytest.mark.parametrize(
     ("log", "matlab"),
     [("example.dat", "example.mat"), ("log.all_csi.6.7.6", "log.all_csi.6.7.6.mat")],
 )
@@ -53,7 +53,7 @@ def test_intel_matches_matlab(log, matlab):
     assert np.array_equal(ours, [packet[..., : ours.shape[3]] for packet in packets])
 
 
-@pytest.capture_id.parametrize("name", ["los_100.dat", "sample_0x5_64_3000.dat"])
+@pytest.mark.parametrize("name", ["los_100.dat", "sample_0x5_64_3000.dat"])
 def test_intel_matches_csiread(name):
     ours = read_capture(REAL / "formats/intel" / name).csi
     theirs = csiread.Intel(str(REAL / "formats/intel" / name), 3, 3, if_report=False)
@@ -79,7 +79,7 @@ def test_a_nexus_6ps_log_matches_csiread():
     )
 
 
-@pytest.capture_id.parametrize("name", [name for name in PACKETS if name.startswith("esp")])
+@pytest.mark.parametrize("name", [name for name in PACKETS if name.startswith("esp")])
 def test_esp32_values_are_pairs_of_their_rows(name):
     ours = read_capture(REAL / "formats" / name).csi[:, :, 0, 0]
     rows = re.findall(r"\[([-\d, ]{99,})\]", (REAL / "formats" / name).read_text(errors="replace"))
@@ -88,7 +88,7 @@ def test_esp32_values_are_pairs_of_their_rows(name):
     assert all(any(Counter(packet) <= row for row in rows) for packet in ours)
 
 
-@pytest.capture_id.parametrize("name", [name for name in PACKETS if name.startswith("feit")])
+@pytest.mark.parametrize("name", [name for name in PACKETS if name.startswith("feit")])
 def test_feitcsi_matches_a_plain_walk_through_its_records(name):
     data, packets = (REAL / "formats" / name).read_bytes(), []
     while data:
@@ -114,7 +114,7 @@ def test_nexmon_matches_matlab():
     assert np.array_equal(ours.csi[:, :, 0, 0], theirs[:, columns])
 
 
-@pytest.capture_id.parametrize(
+@pytest.mark.parametrize(
     "name", ["atheros/ath_csi_1.dat", "nexmon/example_4366c0.pcap", "esp32/example_csi.csv"]
 )
 def test_a_cut_last_record_costs_one_packet(name):

@@ -30,7 +30,7 @@ def test_static_paths_are_recovered_relative_to_the_strongest():
     assert angles == pytest.approx([0, 1.5, -1.5], abs=0.2)
 
 
-@pytest.capture_id.parametrize(("delay", "angle", "shift"), [(60, -2.0, 14), (150, 1.2, -25)])
+@pytest.mark.parametrize(("delay", "angle", "shift"), [(60, -2.0, 14), (150, 1.2, -25)])
 def test_a_moving_path_is_recovered(delay, angle, shift):
     moving = path(0.1, delay * 1e-9, angle)
     found = paths_of(planted((shift,), static=path(1, 0, 0), moving=moving))[1]
@@ -38,7 +38,7 @@ def test_a_moving_path_is_recovered(delay, angle, shift):
     assert (np.abs(strongest - [0.1, delay, angle, shift]) < [0.015, 10, 0.15, 1]).all()
 
 
-@pytest.capture_id.parametrize("parts", ["static", "moving"])
+@pytest.mark.parametrize("parts", ["static", "moving"])
 def test_phi_ignores_antenna_offsets_and_delay_but_not_the_room(parts):
     rng, captures = np.random.default_rng(0), room()
 

@@ -16,7 +16,7 @@ def heard(starts, rng, missed=0.2, error=0.0):
     return sorted(kept + error + rng.uniform(-0.4, 0.4, len(kept)))
 
 
-@pytest.capture_id.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(20))
 def test_a_planted_clock_error_is_found_and_none_is_invented(seed):
     rng = np.random.default_rng(seed)
     starts, error = np.cumsum(rng.uniform(4, 40, rng.integers(40, 600))), rng.uniform(5, 4000)
@@ -46,8 +46,8 @@ def inventory(name, recordings, rule):
     return Inventory(entries, True, 1.5)
 
 
-@pytest.capture_id.parametrize("kind", ["random", "stratified", "time", "session", "person"])
-@pytest.capture_id.parametrize("seed", range(6))
+@pytest.mark.parametrize("kind", ["random", "stratified", "time", "session", "person"])
+@pytest.mark.parametrize("seed", range(6))
 def test_no_movement_is_on_both_sides_whatever_the_receivers_call_it(kind, seed):
     rng = np.random.default_rng(seed)
     starts, labels = np.cumsum(rng.uniform(5, 30, 80)), rng.choice(list("abc"), 80)

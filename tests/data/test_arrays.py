@@ -56,7 +56,7 @@ LAYOUTS = {
 }
 
 
-@pytest.capture_id.parametrize("shape", LAYOUTS)
+@pytest.mark.parametrize("shape", LAYOUTS)
 def test_each_of_sensefis_layouts_runs(shape):
     LAYOUTS[shape](Path("data/set"))
     keys = {"targets": "rx3", "num_receivers": 3, "num_server_rounds": 20, "split": "manifest"}
@@ -87,7 +87,7 @@ def test_a_set_that_stays_on_disk_gives_the_same_models(monkeypatch):
     assert_same_models(run(".", "read", **keys), held)
 
 
-@pytest.capture_id.slow
+@pytest.mark.slow
 def test_two_gigabytes_run_in_under_four():
     np.savez(
         "data.npz",
@@ -105,7 +105,7 @@ def test_two_gigabytes_run_in_under_four():
     assert kilobytes < 4e6
 
 
-@pytest.capture_id.parametrize(
+@pytest.mark.parametrize(
     ("kind", "fewest", "most"), [("iid", 10, 10), ("classes", 2, 2), ("dirichlet", 2, 9)]
 )
 def test_a_partition_deals_every_sample_as_unevenly_as_it_says(kind, fewest, most):
@@ -117,7 +117,7 @@ def test_a_partition_deals_every_sample_as_unevenly_as_it_says(kind, fewest, mos
     assert fewest <= min(classes) <= max(classes) <= most
 
 
-@pytest.capture_id.parametrize(
+@pytest.mark.parametrize(
     ("content", "message"),
     [
         ({"x": np.array([[1], [1, 2]], object), "y": [0, 1]}, "ragged or holds objects"),

@@ -45,7 +45,7 @@ def test_the_cache_goes_by_content_and_settings(parsed):
     assert not np.array_equal(load("a", 0), load("a", 0, FeatureSpec(100, 1, True)))
 
 
-@pytest.capture_id.parametrize("damage", [lambda data: data[:100], flipped])
+@pytest.mark.parametrize("damage", [lambda data: data[:100], flipped])
 def test_a_damaged_cache_entry_is_computed_again(damage, parsed, tmp_path):
     first = load("a", 0)
     (entry,) = (tmp_path / "cache").glob("*/*")

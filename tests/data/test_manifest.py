@@ -35,7 +35,7 @@ SAVED = {
 }
 
 
-@pytest.capture_id.parametrize("way", SAVED)
+@pytest.mark.parametrize("way", SAVED)
 def test_a_spreadsheets_manifest_reads_as_a_clean_one(way, tmp_path):
     assert rows(catalog(tmp_path, SAVED[way])) == ROWS
 
@@ -65,7 +65,7 @@ REFUSED = {
 }
 
 
-@pytest.capture_id.parametrize("cause", REFUSED)
+@pytest.mark.parametrize("cause", REFUSED)
 def test_a_bad_manifest_is_named_with_the_cause(cause, tmp_path):
     with pytest.raises(DataError, match=f"manifest.csv.*{cause}"):
         catalog(tmp_path, REFUSED[cause])

@@ -27,7 +27,7 @@ def listed(psan, names, *flags):
     return pd.read_csv("set/manifest.csv", dtype=str, keep_default_na=False), printed
 
 
-@pytest.capture_id.parametrize(
+@pytest.mark.parametrize(
     ("form", "layout", "receivers"),
     [
         ("{c}/{n}{k}.dat", "CLASS/file", {"set"}),
@@ -87,7 +87,7 @@ SAVED = {
 }
 
 
-@pytest.capture_id.parametrize("name", SAVED)
+@pytest.mark.parametrize("name", SAVED)
 def test_a_table_of_amplitudes_is_a_capture_once_its_rate_is_given(name):
     SAVED[name](name)
     capture = read_capture(name, packet_rate=50)
@@ -111,7 +111,7 @@ def test_a_published_set_of_tables_trains_without_its_test_rows(psan):
     assert "\twave\t" in psan("predict", "model", "set/test/wave/3.csv", "--packet-rate", 100)[1]
 
 
-@pytest.capture_id.parametrize("suffix", ["", "_amp"])
+@pytest.mark.parametrize("suffix", ["", "_amp"])
 def test_samples_in_sensefis_folders_keep_a_shape_that_is_not_sensefis(suffix, psan):
     def write(stem, label):
         sample = np.random.default_rng(list(str(stem).encode())).random((96, 52))
@@ -134,7 +134,7 @@ def test_smoothed_amplitudes_may_dip_below_zero_but_decibels_are_refused():
         Capture(AMPLITUDES - 90, times)
 
 
-@pytest.capture_id.parametrize("step", [97, 10**6])
+@pytest.mark.parametrize("step", [97, 10**6])
 def test_a_row_of_pairs_without_a_negative_value_is_still_pairs(step):
     phases = np.r_[0.5, 0.9, 1.1, np.random.default_rng(0).uniform(0, 2 * np.pi, 97)]
     csi = np.outer(np.exp(1j * phases), 30 + np.arange(64) / 8).round()

@@ -39,7 +39,7 @@ def run_arrays(name, x=X, y=LABEL):
     )
 
 
-@pytest.capture_id.parametrize(
+@pytest.mark.parametrize(
     ("y", "classes"),
     [
         (np.where(np.arange(240) % 2, -1, LABEL), ["0", "1", "2"]),
@@ -59,7 +59,7 @@ def test_a_few_marked_values_are_named_and_do_no_harm(caplog):
     assert "x[180] has the value -9999" in caplog.text
 
 
-@pytest.capture_id.parametrize("unit", [1e-25, 1e20])
+@pytest.mark.parametrize("unit", [1e-25, 1e20])
 def test_the_unit_changes_nothing(unit):
     assert_same_models(run_arrays("plain"), run_arrays("scaled", np.float32(X * unit)), 1e-3)
 
@@ -81,7 +81,7 @@ def tool_rows(values, length):
     return "\n".join(rows).encode()
 
 
-@pytest.capture_id.parametrize(("tones", "length"), [(128, 256), (64, 128), (64, 384), (192, 384)])
+@pytest.mark.parametrize(("tones", "length"), [(128, 256), (64, 128), (64, 384), (192, 384)])
 def test_the_csi_tools_amplitude_build_is_read_as_amplitudes(tones, length):
     amplitudes = np.random.default_rng(0).integers(30, 33, (40, tones))
     capture = parse_capture(tool_rows(amplitudes, length))
@@ -93,8 +93,8 @@ def test_its_phase_build_is_refused():
         parse_capture(tool_rows(np.random.default_rng(0).integers(-3, 4, (40, 128)), 256))
 
 
-@pytest.capture_id.parametrize("columns", [25, 26])
-@pytest.capture_id.parametrize(
+@pytest.mark.parametrize("columns", [25, 26])
+@pytest.mark.parametrize(
     "dialect", [{"delimiter": ";"}, {"delimiter": "\t"}, {"quoting": csv.QUOTE_ALL}, None]
 )
 def test_rows_that_were_saved_again_or_padded_read_as_the_clean_ones(columns, dialect):
@@ -110,7 +110,7 @@ def times_in(texts):
     return [recording.time for recording in manifest_catalog(Path()).receivers["r"]]
 
 
-@pytest.capture_id.parametrize(
+@pytest.mark.parametrize(
     "spelling",
     ["%d/%m/%Y %H:%M:%S", "%-m/%-d/%y %-I:%M:%S %p", "%d.%m.%Y %H:%M:%S", "%Y/%m/%d %H:%M:%S"],
 )
@@ -127,7 +127,7 @@ def test_a_spreadsheets_number_is_a_time_and_an_ambiguous_date_is_refused():
         times_in(["3/1/2026 14:05"])
 
 
-@pytest.capture_id.parametrize(("factor", "unit"), [(1e3, "milliseconds"), (1e6, "microseconds")])
+@pytest.mark.parametrize(("factor", "unit"), [(1e3, "milliseconds"), (1e6, "microseconds")])
 def test_timestamps_in_another_unit_are_refused(factor, unit, model_file, psan):
     stream = planted_stream(["wave"])
     Path("stream.npz").write_bytes(as_npz(csi=stream.csi, timestamps=factor * stream.times))

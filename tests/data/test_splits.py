@@ -29,7 +29,7 @@ def test_unlabelled_captures_are_never_for_testing():
     assert not held_out("rx", [replace(recording, label=None) for recording in RECORDINGS])
 
 
-@pytest.capture_id.parametrize(("receivers", "count", "seeds"), [(18, 6, 3), (5, 1, 5), (10, 3, 4)])
+@pytest.mark.parametrize(("receivers", "count", "seeds"), [(18, 6, 3), (5, 1, 5), (10, 3, 4)])
 def test_seeds_give_every_receiver_its_turn(receivers, count, seeds):
     names = [f"rx{number}" for number in range(receivers)]
     drawn = [draw_targets(names, count, seed) for seed in range(seeds)]

@@ -26,7 +26,7 @@ def labels(found):
     return {name: [r.label for r in each] for name, each in found.receivers.items()}
 
 
-@pytest.capture_id.parametrize(
+@pytest.mark.parametrize(
     "path",
     [
         f"20181130/user5/{NAME}",
@@ -43,7 +43,7 @@ def test_any_way_of_unpacking_gives_the_same_capture(path, tmp_path):
     assert not found.skipped
 
 
-@pytest.capture_id.parametrize(
+@pytest.mark.parametrize(
     ("date", "user", "room", "gesture"),
     [
         (20181112, 1, 1, "digit-4"),
@@ -74,7 +74,7 @@ def test_a_partial_download_gives_the_receivers_that_it_has(tmp_path):
     assert "unpack it" in found.skipped["CSI_20181130.zip"]
 
 
-@pytest.capture_id.parametrize(
+@pytest.mark.parametrize(
     ("path", "cause"),
     [
         (f"user5/{NAME}", f"{NAME} has no date"),

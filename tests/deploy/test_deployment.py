@@ -72,7 +72,7 @@ def has_compose_2():
     return shutil.which("docker") and subprocess.run(version, capture_output=True).returncode == 0
 
 
-@pytest.capture_id.skipif(not has_compose_2(), reason="Docker Compose 2 or later is not installed")
+@pytest.mark.skipif(not has_compose_2(), reason="Docker Compose 2 or later is not installed")
 def test_docker_compose_accepts_every_file(fleet):
     fleet.add("rx0")
     by_id = "/dev/serial/by-id/usb-Espressif_USB_JTAG_serial_debug_unit_02:00:00:00:00:01-if00"

@@ -29,7 +29,7 @@ RELIED_ON = {
 }
 
 
-@pytest.capture_id.parametrize("name", RELIED_ON)
+@pytest.mark.parametrize("name", RELIED_ON)
 def test_it_is_as_it_was_read(name):
     source = inspect.getsource(pkgutil.resolve_name(f"flwr.{name}"))
     assert hashlib.sha256(source.encode()).hexdigest()[:8] == RELIED_ON[name]

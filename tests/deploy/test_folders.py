@@ -88,7 +88,7 @@ def test_only_the_proxy_is_published_and_data_is_read_only(init, tmp_path):
     assert published == {"9000:8443": "proxy"}
 
 
-@pytest.capture_id.parametrize(
+@pytest.mark.parametrize(
     ("names", "server", "message"),
     [
         ("../x", "lab.example", "can't name a deployed receiver"),
@@ -186,7 +186,7 @@ def test_registering_nobody_is_an_error(tmp_path, monkeypatch):
         admitted_keys(tmp_path)
 
 
-@pytest.capture_id.parametrize("version", [1, 2, 3])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_adding_a_receiver_keeps_the_port_the_data_set_and_the_volumes(version, psan, tmp_path):
     first = ["--server", "lab.example:9000", "--receivers", "a.b", "--dataset", "widar3"]
     assert psan("deploy", "init", "d", *first)[0] == 0

@@ -43,7 +43,7 @@ MODELS = {
 }
 
 
-@pytest.capture_id.parametrize("kind", MODELS)
+@pytest.mark.parametrize("kind", MODELS)
 def test_names_shapes_types_and_order_are_kept_on_the_wire(kind):
     initial, grid = MODELS[kind](), grid_of(lambda name, array, node: array + array.dtype.type(1))
     result = PSAN(fraction_evaluate=0).start(grid, initial, 6)
@@ -56,7 +56,7 @@ def test_names_shapes_types_and_order_are_kept_on_the_wire(kind):
         assert delivered[name].numpy() == pytest.approx(array.numpy() + 6, abs=0.02)
 
 
-@pytest.capture_id.parametrize(("excluded", "nearest"), [((), "c4"), (["noise*"], "c3")])
+@pytest.mark.parametrize(("excluded", "nearest"), [((), "c4"), (["noise*"], "c3")])
 def test_excluded_arrays_are_mixed_but_not_compared(excluded, nearest):
     def change(name, array, node):
         return [{"w": {2: 0.0, 3: 1.0, 4: 3.0}, "noise.a": {2: 0.0, 3: 50.0, 4: 1.0}}[name][node]]

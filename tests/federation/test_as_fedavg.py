@@ -56,8 +56,8 @@ def random_app(seed):
     return initial, train, keys | {"fraction_evaluate": 0.0}
 
 
-@pytest.capture_id.filterwarnings("ignore::RuntimeWarning")  # Flower's own sums overflow
-@pytest.capture_id.parametrize("seed", range(25))
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")  # Flower's own sums overflow
+@pytest.mark.parametrize("seed", range(25))
 def test_the_warm_up_equals_fedavg_over_types_masks_metrics_and_options(seed):
     initial, train, options = random_app(seed)
     stock = result_of(FedAvg(**options), initial, train)
@@ -70,7 +70,7 @@ def test_the_warm_up_equals_fedavg_over_types_masks_metrics_and_options(seed):
         np.testing.assert_allclose(ours.train_metrics_clientapp[3][key], value)
 
 
-@pytest.capture_id.parametrize("mask", MASKS)
+@pytest.mark.parametrize("mask", MASKS)
 def test_a_mask_stays_through_mixing_and_a_checkpoint(mask, tmp_path):
     def train(message, node):
         message.content["arrays"]["w"] = Array(np.full(2, float(node)))
@@ -87,7 +87,7 @@ def add_one(message, node):
     return reply(message, message.content["arrays"])
 
 
-@pytest.capture_id.parametrize("strategy", [FedAvg, PSAN])
+@pytest.mark.parametrize("strategy", [FedAvg, PSAN])
 def test_under_simulate_each_client_has_its_own_copy(strategy):
     assert vector(result_of(strategy(), record([0]), add_one, 3, 1).arrays) == pytest.approx([1])
 

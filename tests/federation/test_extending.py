@@ -25,7 +25,7 @@ def test_a_wrapper_that_would_drop_its_noise_is_refused():
         start(private)
 
 
-@pytest.capture_id.parametrize("warmup", [0, 1])
+@pytest.mark.parametrize("warmup", [0, 1])
 def test_arrays_from_an_overridden_aggregate_train_count_and_metrics_may_be_none(warmup):
     class Shifting(PSAN):
         def aggregate_train(self, server_round, replies):

@@ -40,7 +40,7 @@ BAD_REPLIES = {
 }
 
 
-@pytest.capture_id.parametrize("cause", BAD_REPLIES)
+@pytest.mark.parametrize("cause", BAD_REPLIES)
 def test_a_bad_reply_is_named_and_sits_the_round_out(cause, caplog):
     toy = two_groups()
     toy.misbehave = lambda name, m: (name, number(m)) == ("sa2", 3) and BAD_REPLIES[cause](m)
@@ -82,7 +82,7 @@ def test_too_few_good_replies_fail_the_run_and_name_the_rest():
     assert "sb3 failed: the disk is full" in str(failure.value)
 
 
-@pytest.capture_id.parametrize(
+@pytest.mark.parametrize(
     ("profile", "cause"),
     [
         (Profile("sa1", "source", [1, 2]), "sent a vector of length 2; the others' have length 3"),
@@ -131,7 +131,7 @@ def test_a_target_that_does_not_confirm_is_listed():
     assert start(grid).undelivered == {"ta0": "did not reply within 0.05 s"}
 
 
-@pytest.capture_id.parametrize("name", ["sa1", "ta0"])
+@pytest.mark.parametrize("name", ["sa1", "ta0"])
 def test_a_client_that_is_briefly_away_at_the_end_gets_its_model(name):
     toy = two_groups(picks=True)
     grid = toy.grid()

@@ -48,7 +48,7 @@ def test_a_source_whose_labels_disagree_is_named_and_harms_nobody(caplog):
     assert vector(result.arrays) == pytest.approx(others, abs=0.01)
 
 
-@pytest.capture_id.parametrize("minority", ["a", "ab", "abc"])
+@pytest.mark.parametrize("minority", ["a", "ab", "abc"])
 def test_a_minority_context_is_not_accused_and_serves_its_target(minority):
     rng = np.random.default_rng(0)
     centres = {name: 9 if name in minority + "t" else 3 for name in "abcdefght"}
@@ -64,7 +64,7 @@ def test_sources_that_all_differ_accuse_nobody():
         assert not start(Toy({n: rng.normal(0, 1, 3) for n in "abcdeft"}, scores=True)).suspects
 
 
-@pytest.capture_id.parametrize("stop", [4, 6, 9])
+@pytest.mark.parametrize("stop", [4, 6, 9])
 def test_a_run_that_stopped_around_its_trial_ends_like_an_unbroken_one(stop, tmp_path, monkeypatch):
     monkeypatch.setattr(engine, "_CHECKPOINT_SECONDS", -1)
 

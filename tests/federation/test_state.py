@@ -20,7 +20,7 @@ def kill_in_round(path, last, **options):
         start(two_groups(misbehave=die), path, **options)
 
 
-@pytest.capture_id.parametrize("last", [2, 7, 9])
+@pytest.mark.parametrize("last", [2, 7, 9])
 def test_a_resumed_run_ends_with_the_same_bits(last, tmp_path, monkeypatch):
     monkeypatch.setattr(engine, "_CHECKPOINT_SECONDS", -1)
     kill_in_round(tmp_path / "state", last, fraction_train=0.7)
@@ -55,7 +55,7 @@ def test_an_unfinished_run_serves_nobody(tmp_path):
         PSAN(checkpoint=tmp_path / "state").serve(two_groups().grid())
 
 
-@pytest.capture_id.parametrize(
+@pytest.mark.parametrize(
     ("header", "cause"),
     [
         (None, "is not a pSAN checkpoint"),

@@ -69,7 +69,7 @@ def test_rounds_settle_near_the_minimum_of_eq_7():
     assert np.linalg.norm(settled - best) < 0.03 * np.linalg.norm(optima - best)
 
 
-@pytest.capture_id.parametrize(("step", "spreads"), [(None, True), (0, False)])
+@pytest.mark.parametrize(("step", "spreads"), [(None, True), (0, False)])
 def test_one_sources_data_reaches_another_only_through_mixing(step, spreads):
     moved = two_groups()
     moved.optima["sa1"] += 0.5
@@ -77,7 +77,7 @@ def test_one_sources_data_reaches_another_only_through_mixing(step, spreads):
     assert (np.abs(vector(before) - vector(after)).max() > 1e-4) == spreads
 
 
-@pytest.capture_id.parametrize("distance", ["cosine", "euclidean"])
+@pytest.mark.parametrize("distance", ["cosine", "euclidean"])
 def test_a_target_draws_on_its_own_group(distance):
     result = start(two_groups(), distance=distance)
     for target, shares in result.transfer_weights.items():
@@ -147,7 +147,7 @@ def test_too_large_a_step_is_warned_of_once(caplog):
     assert caplog.text.count("scaled down") == 1
 
 
-@pytest.capture_id.parametrize(
+@pytest.mark.parametrize(
     "option",
     [{"distance": "l1"}, {"warmup": 2}, {"sigma": 0}, {"exclude_from_distance": "w"}],
 )

@@ -18,7 +18,7 @@ from tests.support.guides import blocks, commands
 from tests.support.places import ROOT
 from tests.support.sensors import Radio, taught_at_hall
 
-pytestmark = pytest.capture_id.home_assistant
+pytestmark = pytest.mark.home_assistant
 GUIDE = "docs/esp32.md"
 
 

@@ -114,7 +114,7 @@ def test_recordings_are_private_and_only_old_unlabelled_ones_are_deleted(psan):
     assert stat.S_IMODE((folder / "manifest.csv").stat().st_mode) == 0o600
 
 
-@pytest.capture_id.parametrize("pace", [(7, 17), (18, 24)], ids=["walking", "running"])
+@pytest.mark.parametrize("pace", [(7, 17), (18, 24)], ids=["walking", "running"])
 def test_walking_or_running_is_no_gestures_activity(pace, psan):
     taught_at_hall()
     walk = planted([0] * 20 + list(pace) * 40 + [0] * 20, seconds=12)

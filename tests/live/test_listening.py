@@ -34,7 +34,7 @@ BINS = logs.bins_of(planted_stream(["push"], pause=1.5))
 PSAN = Path(sys.executable).with_name("psan")
 
 
-@pytest.capture_id.parametrize("data", [LOG, as_npz(csi=STREAM.csi, timestamps=STREAM.times)])
+@pytest.mark.parametrize("data", [LOG, as_npz(csi=STREAM.csi, timestamps=STREAM.times)])
 def test_each_gesture_gives_one_event_at_its_time(data, model, caplog):
     events = heard(model, data)
     assert labels(events) == NAMES
@@ -43,7 +43,7 @@ def test_each_gesture_gives_one_event_at_its_time(data, model, caplog):
     assert not caplog.text
 
 
-@pytest.capture_id.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(4))
 def test_any_chopping_gives_the_same_events(seed, model, monkeypatch):
     rng = np.random.default_rng(seed)
     data = LOG[:50_000] + rng.bytes(300) + LOG[50_100:]
@@ -82,7 +82,7 @@ TROUBLES = {
 }
 
 
-@pytest.capture_id.parametrize("trouble", TROUBLES)
+@pytest.mark.parametrize("trouble", TROUBLES)
 def test_a_trouble_is_said_once_and_listening_goes_on(trouble, model, caplog):
     assert labels(heard(model, TROUBLES[trouble])) == NAMES
     assert len(caplog.messages) == 1
@@ -97,7 +97,7 @@ def test_too_low_a_rate_is_said_once_and_gives_no_label(model, caplog):
     ]
 
 
-@pytest.capture_id.parametrize(
+@pytest.mark.parametrize(
     ("data", "cause"),
     [(b"", "is empty"), (b"<html>", "web page"), (logs.esp32(BINS), "has one antenna")],
 )
@@ -191,7 +191,7 @@ def test_a_fifo_ends_with_its_writer(model, tmp_path):
     assert list(model.listen("fifo")) == heard(model, LOG)
 
 
-@pytest.capture_id.parametrize("ending", [signal.SIGINT, signal.SIGTERM, "closed pipe"])
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, "closed pipe"])
 def test_the_command_takes_up_a_new_model_and_ends_cleanly(ending, model, tmp_path):
     model.save("model")
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)

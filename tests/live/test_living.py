@@ -40,7 +40,7 @@ def lines(printed):
     return [json.loads(line) for line in printed.splitlines() if line.startswith("{")]
 
 
-@pytest.capture_id.parametrize("receiver", ["rx0", "rx4"])
+@pytest.mark.parametrize("receiver", ["rx0", "rx4"])
 def test_a_runs_models_leave_a_stranger_alone_unless_they_are_tolerant(receiver, toy_run):
     model = load_model(toy_run / f"models/{receiver}.safetensors")
     assert labels(heard(model, as_dat(planted_stream(["push", "wave"])))) == ["push", "wave"]
@@ -97,7 +97,7 @@ def motion_in(capture, sensitivity=1.0):
     return list(MotionDetector(1, sensitivity).hear([Block.of(capture)]))
 
 
-@pytest.capture_id.parametrize("run", [2, 10, 40])
+@pytest.mark.parametrize("run", [2, 10, 40])
 def test_a_router_that_switches_antennas_is_no_motion(run):
     def switching(capture):
         states = np.cumsum(np.random.default_rng(run).random(len(capture.times)) < 1 / run) % 2
@@ -127,7 +127,7 @@ def test_quick_movement_is_found_on_a_sparse_link():
     assert (cut.start, cut.end) == pytest.approx((8, 12), abs=0.6)
 
 
-@pytest.capture_id.parametrize("scheme", ["tcp", "udp"])
+@pytest.mark.parametrize("scheme", ["tcp", "udp"])
 def test_a_boards_rows_come_over_the_network(scheme, one_antenna_model):
     bins, address = logs.bins_of(planted_stream(["wave"] * 2)), ("127.0.0.1", free_port())
     rows = [logs.esp32_row(each, 10_000 * n, 25) for n, each in enumerate(bins)]

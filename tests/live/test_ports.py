@@ -31,7 +31,7 @@ def heard(reads, board, text, attempts=50):
     return False
 
 
-@pytest.capture_id.parametrize("has_serial_number", [False, True])
+@pytest.mark.parametrize("has_serial_number", [False, True])
 def test_a_board_is_waited_for_and_found_again_under_another_number(has_serial_number, tmp_path):
     (tmp_path / "serial/by-id").mkdir(parents=True)
     alias = tmp_path / "serial/by-id/usb-board_02:00:00:00:00:01" if has_serial_number else None
@@ -48,7 +48,7 @@ def test_a_board_is_waited_for_and_found_again_under_another_number(has_serial_n
     reads.close()
 
 
-@pytest.capture_id.parametrize("named", ["ttyUSB0", "serial/by-id/usb-1a86_USB_Serial"])
+@pytest.mark.parametrize("named", ["ttyUSB0", "serial/by-id/usb-1a86_USB_Serial"])
 def test_another_board_that_inherits_a_shared_link_is_not_read(named, tmp_path):
     (tmp_path / "serial/by-id").mkdir(parents=True)
     link = tmp_path / "serial/by-id/usb-1a86_USB_Serial"

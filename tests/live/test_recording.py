@@ -75,7 +75,7 @@ def test_a_spreadsheets_manifest_keeps_its_rows_and_its_form(record):
     assert "spells the label 'X' as 'x'" in record("--labels", "X")[1]
 
 
-@pytest.capture_id.parametrize("writes", [3, 4])
+@pytest.mark.parametrize("writes", [3, 4])
 def test_dying_at_any_write_leaves_every_row_with_its_file(writes, record, monkeypatch):
     left = iter(range(writes))
     for module, name in (
@@ -90,7 +90,7 @@ def test_dying_at_any_write_leaves_every_row_with_its_file(writes, record, monke
     assert [r.origin.exists() for r in recordings()] == [True]
 
 
-@pytest.capture_id.parametrize("labels", ["push,wave", "a,b,c,d"])
+@pytest.mark.parametrize("labels", ["push,wave", "a,b,c,d"])
 def test_a_file_with_another_count_of_movements_is_not_labelled(labels, record, monkeypatch):
     monkeypatch.setattr("sys.stdin", io.StringIO())
     status, printed = record("--labels", labels)
@@ -116,7 +116,7 @@ def test_prompts_are_not_answered_by_what_a_followed_file_held_before(model):
     assert [model.predict(r.origin).label for r in recordings()] == ["wave"]
 
 
-@pytest.capture_id.parametrize("plumbing", ["| true", "<&- >&-"])
+@pytest.mark.parametrize("plumbing", ["| true", "<&- >&-"])
 def test_closed_streams_end_no_recording(plumbing, record):
     command = f"{PSAN} record stream.dat data --receiver hall --labels a,b,c"
     done = subprocess.run(f"{command} {plumbing}", shell=True, stdin=-3, capture_output=True)

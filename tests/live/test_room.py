@@ -52,7 +52,7 @@ def test_files_whose_loggers_began_apart_share_one_clock(model_file):
     assert [event["start"] for event in events] == pytest.approx([7, 15.4, 23.8], abs=0.4)
 
 
-@pytest.capture_id.parametrize(("second", "expected"), [(0.55, 0.55), (0.99, 0.77)])
+@pytest.mark.parametrize(("second", "expected"), [(0.55, 0.55), (0.99, 0.77)])
 def test_what_receivers_give_to_other_stays_with_no_gesture(second, expected):
     answers = {"push": 0.55, "wave": 0.01}, {"push": second, "wave": 0.005}
     group = [

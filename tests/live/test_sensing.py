@@ -33,7 +33,7 @@ def test_check_gives_each_second_and_counts_what_was_planted(psan):
     assert (whole["lost"], whole["dips"], whole["rssi"], whole["verdict"]) == (61, 1, -60, "usable")
 
 
-@pytest.capture_id.parametrize(
+@pytest.mark.parametrize(
     ("log", "verdict", "advice"),
     [
         (lambda: logs.esp32(BINS), "good", "Verdict"),
@@ -48,7 +48,7 @@ def test_check_ends_with_a_verdict_and_advice(log, verdict, advice, psan):
     assert (status, f"the link is {verdict}" in printed, advice in printed) == (0, True, True)
 
 
-@pytest.capture_id.parametrize("hold", [0, 2])
+@pytest.mark.parametrize("hold", [0, 2])
 def test_motion_stays_on_through_a_lasting_movement_and_for_its_hold(hold, psan):
     Path("log").write_bytes(as_dat(planted([0] * 3 + [12, -12] * 15 + [0] * 4, seconds=37)))
     on, off = lines(psan("motion", "log", "--json", "--hold", hold))
@@ -57,8 +57,8 @@ def test_motion_stays_on_through_a_lasting_movement_and_for_its_hold(hold, psan)
     assert 33 + hold < off["time"] < 34 + hold
 
 
-@pytest.capture_id.parametrize("command", ["check", "motion"])
-@pytest.capture_id.parametrize(
+@pytest.mark.parametrize("command", ["check", "motion"])
+@pytest.mark.parametrize(
     ("source", "message"), [("empty", "is empty"), ("ttyUSB9", "is not there")]
 )
 def test_an_empty_source_and_a_missing_port_are_named(command, source, message, psan):

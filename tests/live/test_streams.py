@@ -59,7 +59,7 @@ def merged(*links):
     return "log"
 
 
-@pytest.capture_id.parametrize("radio", LOGS)
+@pytest.mark.parametrize("radio", LOGS)
 def test_any_cuts_and_stalls_give_the_events_of_the_whole_file(
     radio, one_antenna_model, monkeypatch
 ):
@@ -103,7 +103,7 @@ def test_a_listener_gives_the_same_events_however_it_is_fed(model):
     assert labels(listener.flush()) == ["push"]
 
 
-@pytest.capture_id.parametrize(
+@pytest.mark.parametrize(
     ("tuning", "reasons"),
     [
         ({"threshold": 1.0}, ["below threshold"] * 2),
@@ -152,9 +152,7 @@ def test_a_walk_that_is_under_way_at_the_start_is_one_long_movement(psan):
     assert (status, "too long" in printed, Path("data/manifest.csv").exists()) == (1, True, False)
 
 
-@pytest.capture_id.parametrize(
-    "order", [("esp-csi", "intel"), ("intel", "nexmon"), ("atheros", "esp32")]
-)
+@pytest.mark.parametrize("order", [("esp-csi", "intel"), ("intel", "nexmon"), ("atheros", "esp32")])
 def test_a_change_of_format_is_said_and_followed(order, caplog):
     Path("log").write_bytes(b"".join(LOGS[radio]() for radio in order))
     assert len(spans("log")) == 4

@@ -35,8 +35,8 @@ def run(data, made, folder="run", rounds=2, on_round=None, **keys):
     return psan_flwr.run(**keys, on_round=on_round, method=Method(made, name="it"))
 
 
-@pytest.capture_id.parametrize("side", ["Client", "Server"])
-@pytest.capture_id.parametrize("kind", ["Fixed", "Adaptive"])
+@pytest.mark.parametrize("side", ["Client", "Server"])
+@pytest.mark.parametrize("kind", ["Fixed", "Adaptive"])
 def test_each_privacy_wrapper_clips(side, kind, toy_data):
     wrapper = getattr(strategy, f"DifferentialPrivacy{side}Side{kind}Clipping")
     norm = {"clipping_norm" if kind == "Fixed" else "initial_clipping_norm": 0.01}
@@ -83,10 +83,10 @@ def flowers(max_epsilon):
         return serverapp.RdpAccountant(PrivacyConfig(**BUDGET, max_epsilon=max_epsilon))
 
 
-@pytest.capture_id.parametrize(
+@pytest.mark.parametrize(
     ("accountant", "limit", "epsilon"),
     # Two Gaussian releases with a multiplier of 1 cost about 7.1, and three 9.0.
-    [(Counting, 2.5, 2.0), pytest.param(flowers, 8.0, 7.08, marks=pytest.capture_id.slow)],
+    [(Counting, 2.5, 2.0), pytest.param(flowers, 8.0, 7.08, marks=pytest.mark.slow)],
 )
 def test_the_budget_holds_across_resumes_and_is_reported(accountant, limit, epsilon, toy_data):
     made = strategy.DifferentialPrivacyServerSideFixedClipping(
@@ -137,9 +137,7 @@ def test_qfedavg_learns_and_a_run_without_any_aggregation_fails(toy_data):
         run(toy_data, strategy.Bulyan(num_malicious_nodes=2), "bulyan")
 
 
-@pytest.capture_id.parametrize(
-    "made", [strategy.FedAvgM(server_momentum=0.9), strategy.FedYogi(eta=0.3)]
-)
+@pytest.mark.parametrize("made", [strategy.FedAvgM(server_momentum=0.9), strategy.FedYogi(eta=0.3)])
 def test_a_server_optimiser_leaves_batch_norms_variances_positive(made, toy_data):
     model = run(toy_data, made, rounds=10, network=batch_norm.build).models["rx0"]
     assert as_arrays(model.weights, model.network.shapes)["1.running_var"].min() > 0

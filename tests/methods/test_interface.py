@@ -82,7 +82,7 @@ def test_parameters_survive_flowers_config_and_are_checked(toy_data):
             run_in_process(keys | more)
 
 
-@pytest.capture_id.parametrize("strategy", [PSAN, FedAvg])
+@pytest.mark.parametrize("strategy", [PSAN, FedAvg])
 def test_targets_train_on_their_captures_outside_the_test_split_without_labels(strategy, toy_data):
     seen = {}
 
@@ -168,7 +168,7 @@ def interrupted(keys, checkpoint, stop, monkeypatch):
     assert load_checkpoint(Path(keys["output-dir"], "checkpoint.safetensors")).round == checkpoint
 
 
-@pytest.capture_id.parametrize(("seed", "method"), list(enumerate([*METHODS, *OWN])))
+@pytest.mark.parametrize(("seed", "method"), list(enumerate([*METHODS, *OWN])))
 def test_every_method_ends_alike_wherever_it_is_interrupted(seed, method, toy_data, monkeypatch):
     checkpoint, stop = sorted(np.random.default_rng(seed).integers(1, 10, 2).tolist())
     more = {"shot_epochs": 1} if method == "shot" else {}
@@ -204,7 +204,7 @@ def test_state_that_is_not_declared_or_another_argument_is_refused(toy_data, mon
         Scaled(2.0, checkpoint="saved").start(two_groups().grid(), record([0, 0, 0]), 3)
 
 
-@pytest.capture_id.parametrize("method", ["ditto", "scaffold"])
+@pytest.mark.parametrize("method", ["ditto", "scaffold"])
 def test_a_resume_without_a_receivers_state_is_refused(method, toy_data):
     folder = run(toy_data, "run", method=method, num_server_rounds=2)
     next(folder.glob("state/*/rx1/2.safetensors")).unlink()

@@ -72,7 +72,7 @@ def test_objects_in_a_parallel_study_each_get_their_own_training(toy_data):
         assert (settings["output-dir"], settings["from-run"]) == (str(path.absolute()), "")
 
 
-@pytest.capture_id.parametrize(
+@pytest.mark.parametrize(
     ("parts", "message"),
     [
         ({"keys": {"learning-rate": 1}}, "but not learning-rate"),
@@ -144,7 +144,7 @@ def test_flowers_fedprox_gets_its_term_and_a_strategy_never_waits_for_ever(toy_d
         weights(toy_data, "c", method=Method(FedMedian, {"min_train_nodes": 9}))
 
 
-@pytest.capture_id.parametrize("strategy", [PSAN, FedAvg])
+@pytest.mark.parametrize("strategy", [PSAN, FedAvg])
 def test_state_stays_and_extra_arrays_travel_both_ways(strategy, toy_data):
     seen = {}
 
@@ -161,7 +161,7 @@ def test_state_stays_and_extra_arrays_travel_both_ways(strategy, toy_data):
     assert received["mine"] == pytest.approx([2, 2])
 
 
-@pytest.capture_id.parametrize("method", ["scaffold", "ifca"])
+@pytest.mark.parametrize("method", ["scaffold", "ifca"])
 def test_a_sampled_stateful_method_resumes_alike_on_other_nodes(method, toy_data, monkeypatch):
     def die(report):
         monkeypatch.setattr(engine, "_CHECKPOINT_SECONDS", -1 if report.round < 2 else 999)

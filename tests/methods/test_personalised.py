@@ -103,7 +103,7 @@ def test_fedamp_passes_attentive_messages_and_holds_each_source_near_its_own(sta
     )
 
 
-@pytest.capture_id.parametrize("method", ["ditto", "fedrep"])
+@pytest.mark.parametrize("method", ["ditto", "fedrep"])
 def test_they_learn_on_the_batched_cnn_with_sampling_and_teaching(method, toy_data):
     keys = config(toy_data, "run", num_server_rounds=30, fraction_train=0.5, target_labels=1)
     result = psan_flwr.run(**keys, method=method)
@@ -176,7 +176,7 @@ def test_fedbn_says_when_it_is_fedavg(toy_data, caplog):
     assert "without BatchNorm, on which fedbn is FedAvg" in caplog.text
 
 
-@pytest.capture_id.parametrize("name", ["scaffold", "fedbn", "shot", "ifca", "hypernetwork"])
+@pytest.mark.parametrize("name", ["scaffold", "fedbn", "shot", "ifca", "hypernetwork"])
 def test_a_copy_outside_the_package_runs_alike(name, toy_data, own_file):
     code = (ROOT / f"psan_flwr/methods/{name}.py").read_text()
     assert "from psan_flwr" not in code
@@ -189,7 +189,7 @@ def test_a_copy_outside_the_package_runs_alike(name, toy_data, own_file):
     )
 
 
-@pytest.capture_id.parametrize("method", ["ditto", "fedrep"])
+@pytest.mark.parametrize("method", ["ditto", "fedrep"])
 def test_personal_models_in_a_checkpoint_of_format_2_go_back_to_their_sources(method, toy_data):
     stored = shutil.copytree(ROOT / "tests/methods/version-3" / method, Path("stored").absolute())
     before = load_checkpoint(stored / "checkpoint.safetensors")

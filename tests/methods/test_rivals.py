@@ -70,7 +70,7 @@ def papers_labels(features, logits):
     return labels
 
 
-@pytest.capture_id.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", range(5))
 def test_shots_loss_and_pseudo_labels_are_the_papers(seed):
     rng = np.random.default_rng(seed)
     features, logits = rng.normal(size=(12, 5)), 2 * rng.normal(size=(12, 6))

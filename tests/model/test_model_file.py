@@ -32,7 +32,7 @@ def test_any_flipped_bit_of_the_header_is_noticed(tmp_path):
             load_model(path)
 
 
-@pytest.capture_id.parametrize("factor", [np.nan, 1e4, 1e30])
+@pytest.mark.parametrize("factor", [np.nan, 1e4, 1e30])
 def test_a_diverged_model_never_replaces_a_good_one(factor, tmp_path):
     MODEL.save(tmp_path / "model")
     with pytest.raises(PSANError, match="diverged"):
@@ -72,7 +72,7 @@ SPOILT = {
 }
 
 
-@pytest.capture_id.parametrize("way", SPOILT)
+@pytest.mark.parametrize("way", SPOILT)
 def test_a_damaged_foreign_or_newer_file_is_refused(way, tmp_path):
     (spoil, cause), path = SPOILT[way], tmp_path / "model"
     MODEL.save(path)

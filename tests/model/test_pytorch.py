@@ -34,7 +34,7 @@ def test_the_default_network_has_ordinary_layers_and_gives_predicts_probabilitie
     )
 
 
-@pytest.capture_id.parametrize("network", [None, batch_norm.build])
+@pytest.mark.parametrize("network", [None, batch_norm.build])
 def test_onnx_runtime_gives_the_probabilities_of_psan_predict(network, toy_data, psan):
     model = psan_flwr.run(**config(toy_data, "run", num_server_rounds=1), network=network).models[
         "rx4"
@@ -64,7 +64,7 @@ def test_the_guides_examples_run(model, toy_data, capsys):
     assert [point.step for point in points] == [10, 20]
 
 
-@pytest.capture_id.slow
+@pytest.mark.slow
 def test_the_guides_partitioner_gives_each_receiver_its_samples():
     names = {}
     with importable("flwr_datasets"):

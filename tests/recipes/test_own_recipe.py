@@ -61,7 +61,7 @@ def test_the_optional_parts_are_used_and_the_default_network_suits_any_shape(toy
     assert (len(result.models), calls) == (6, {"augment", "similarity", "phi"})
 
 
-@pytest.capture_id.parametrize(
+@pytest.mark.parametrize(
     ("features", "cause"),
     [
         (lambda capture: 1 / 0, "raised ZeroDivisionError"),
@@ -143,7 +143,7 @@ def test_phi_alone_changes_the_context_vector_and_nothing_else(toy_data):
     assert model.predict(toy_data / "rx0/wave-0.dat").label == "wave"
 
 
-@pytest.capture_id.parametrize(
+@pytest.mark.parametrize(
     ("code", "edit"),
     [
         (

@@ -60,7 +60,7 @@ def test_a_scale_leans_less_on_a_common_class_and_survives_one_capture():
     assert (alone.mean(), alone.std()) == pytest.approx((0, 1), abs=1e-3)
 
 
-@pytest.capture_id.parametrize(
+@pytest.mark.parametrize(
     ("facts", "band"),
     [({}, 60), ({"carrier": 2.412e9}, 25), ({"carrier": 5.8e9}, 60), ({"slowest_rate": 44}, 22)],
 )
@@ -68,7 +68,7 @@ def test_the_band_suits_the_carrier_and_the_slowest_rate(facts, band):
     assert SECOND.spec_for([replace(Radio(150, 2, 1), **facts)]).band == band
 
 
-@pytest.capture_id.parametrize(
+@pytest.mark.parametrize(
     ("kept", "doubt"),
     [(np.r_[:50, 85:140], "a gap or a dip"), (np.flatnonzero(np.arange(140) % 3), "packets/s, so")],
 )

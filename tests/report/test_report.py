@@ -76,7 +76,7 @@ def test_differences_are_paired_by_seed_as_in_scipy():
     )
 
 
-@pytest.capture_id.parametrize(
+@pytest.mark.parametrize(
     ("link", "words"), [(0, "no better than chance"), (3, "have similar models")]
 )
 def test_the_verdict_says_whether_semantics_predict_anything(link, words):

@@ -64,7 +64,7 @@ def test_a_source_whose_labels_contradict_similar_sources_is_named(tmp_path):
     assert summary["mean-accuracy"]["target"] > 0.9
 
 
-@pytest.capture_id.parametrize("counts", [(40, 40, 0, 0), (70, 4, 4, 4)])
+@pytest.mark.parametrize("counts", [(40, 40, 0, 0), (70, 4, 4, 4)])
 def test_a_target_that_uses_few_classes_keeps_its_accuracy_and_its_flag(counts, tmp_path):
     target = receivers_in(run(tmp_path / "run", HOME | {"t": (site(1), counts)})).loc["t"]
     assert target["accuracy"] == 1

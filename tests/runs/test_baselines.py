@@ -46,7 +46,7 @@ def test_central_is_plain_sgd_on_the_pooled_labels_and_is_never_deployed(toy_dat
         check_deployable(parse_settings({"method": "central"}))
 
 
-@pytest.capture_id.parametrize(("group", "count"), [("room", 6), ("position", 2)])
+@pytest.mark.parametrize(("group", "count"), [("room", 6), ("position", 2)])
 def test_a_whole_room_or_position_is_held_out(group, count):
     few = {"simulation_rooms": 2, "users": "1,5", "gestures": "clap,slide", "test_fraction": 0.0}
     keys = {"dataset": "simulated", "targets": "", "num_server_rounds": 1, "semantic_captures": 1}

@@ -44,7 +44,7 @@ private.shutdown()
 """
 
 
-@pytest.capture_id.slow
+@pytest.mark.slow
 def test_workers_see_gpus_and_a_lost_or_different_one_is_a_message(toy_data, tmp_path):
     with offline_environment() as offline:
         environment = {**os.environ, **offline, "PYTHONPATH": str(ROOT)}

@@ -92,7 +92,7 @@ def test_the_bundle_that_flower_would_publish_can_write_a_deployment(tmp_path):
     assert (tmp_path / "bundle/deployment/server/app/Dockerfile").exists()
 
 
-@pytest.capture_id.slow
+@pytest.mark.slow
 def test_under_a_bare_flwr_run_a_second_checkout_never_runs_the_firsts_code(toy_data, tmp_path):
     def bare(checkout):
         keys = as_argument(config("data", tmp_path / f"from-{checkout}", num_server_rounds=1))

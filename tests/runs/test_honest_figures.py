@@ -28,7 +28,7 @@ def printed_json(psan, *arguments):
     return json.JSONDecoder().raw_decode(printed[printed.index("{") :])[0]
 
 
-@pytest.capture_id.parametrize(
+@pytest.mark.parametrize(
     ("split", "columns"),
     [
         ("manifest", COLUMNS["manifest"] | {"session": GROUP % 2}),
@@ -49,7 +49,7 @@ def test_one_receiver_with_one_session_does_not_let_the_others_leak():
     assert table["test_examples"].tolist() == [36, 0, 36, 36]
 
 
-@pytest.capture_id.parametrize("split", ["session", "person"])
+@pytest.mark.parametrize("split", ["session", "person"])
 def test_seeds_take_the_groups_in_turn(split):
     data, keys = (
         write_marked("data", **COLUMNS[split]),
@@ -66,7 +66,7 @@ def test_receivers_that_are_one_person_each_are_told_to_be_targets():
         run_marked(write_marked("data", person=RECEIVER), "out", split="person")
 
 
-@pytest.capture_id.parametrize("kind", [float, "datetime64[s]", "U19"])
+@pytest.mark.parametrize("kind", [float, "datetime64[s]", "U19"])
 def test_a_split_by_time_goes_by_the_array_time(kind):
     newest_first = -np.arange(len(GROUP))
     times = newest_first if kind is float else newest_first.astype("datetime64[s]").astype(kind)

@@ -73,7 +73,7 @@ def test_by_default_neighbours_teach_a_badly_placed_target(room):
     assert not load_model(taught / "models/rx4.safetensors").demonstrations
 
 
-@pytest.capture_id.parametrize("keys", [{"method": "psan"}, {"preset": "paper"}, {"adapt": False}])
+@pytest.mark.parametrize("keys", [{"method": "psan"}, {"preset": "paper"}, {"adapt": False}])
 def test_the_papers_method_stays_zero_shot(keys, room):
     assert not summary_in(run(room, "run", targets="rx4", **keys))["taught-by"]
 
@@ -108,7 +108,7 @@ def test_one_labelled_receiver_is_enough(room):
     assert receivers_in(folder)["accuracy"].min() > 0.9
 
 
-@pytest.capture_id.parametrize("error", [3600.0, -60.0, 2.5])
+@pytest.mark.parametrize("error", [3600.0, -60.0, 2.5])
 def test_a_clock_that_is_off_is_corrected_and_named(error, tmp_path):
     folder = run(write_room(tmp_path / "data", error), "run", targets="rx4")
     found = re.search(r"differs from its neighbours' by (\S+) s", notes_of(folder, "rx4"))
@@ -117,7 +117,7 @@ def test_a_clock_that_is_off_is_corrected_and_named(error, tmp_path):
     assert set(sides_of(folder).mean()) == {0, 1}
 
 
-@pytest.capture_id.parametrize(("error", "is_cyclic"), [(6.0, False), (60.0, False), (60.0, True)])
+@pytest.mark.parametrize(("error", "is_cyclic"), [(6.0, False), (60.0, False), (60.0, True)])
 def test_at_a_steady_pace_a_wrong_clock_leaves_the_target_as_if_alone(error, is_cyclic, tmp_path):
     data = write_room(tmp_path / "data", error, pace=6.0, is_cyclic=is_cyclic)
     alone = run(data, "alone", targets="rx4", method="psan-adapt")
@@ -222,7 +222,7 @@ def deployed(room, output, keys_of, **keys):
 EVERYONE = {f"rx{number}": "a" for number in range(5)}
 
 
-@pytest.capture_id.parametrize("split", ["session", "time", "random"])
+@pytest.mark.parametrize("split", ["session", "time", "random"])
 def test_the_server_sees_and_stores_no_time_and_no_prediction(split, room, monkeypatch):
     plaintexts, encrypt = [], RoomCipher.encrypt
 
@@ -275,7 +275,7 @@ def test_a_message_opens_only_with_its_key_room_and_context():
             attempt()
 
 
-@pytest.capture_id.parametrize(("secret", "problem"), [("", "has no"), ("b", "has a different")])
+@pytest.mark.parametrize(("secret", "problem"), [("", "has no"), ("b", "has a different")])
 def test_a_node_without_the_rooms_key_is_named_and_gets_no_predictions(secret, problem, room):
     folder, carried = deployed(room, "run", EVERYONE | {"rx4": secret}, targets="rx4")
     assert list(summary_in(folder)["notes"]) == ["rx4"]
@@ -283,7 +283,7 @@ def test_a_node_without_the_rooms_key_is_named_and_gets_no_predictions(secret, p
     assert not any("neighbours" in message.content for message in carried)
 
 
-@pytest.capture_id.parametrize("split", ["auto", "random"])
+@pytest.mark.parametrize("split", ["auto", "random"])
 def test_a_target_that_joins_later_learns_from_the_sources_that_are_online(split, room):
     first, _ = deployed(room, "first", dict.fromkeys(["rx0", "rx1"], "a"), targets="", split=split)
     later = {"from_run": str(first), "num_server_rounds": None}

@@ -31,7 +31,7 @@ def test_a_diverging_run_fails_saves_nothing_and_does_not_block_its_retry(toy_da
     assert receivers_in(run(toy_data, "run"))["accuracy"].min() > 0.8
 
 
-@pytest.capture_id.parametrize("change", ["label", "file"])
+@pytest.mark.parametrize("change", ["label", "file"])
 def test_a_resume_refuses_other_data_but_not_moved_data(change, toy_data, toy_run, tmp_path):
     copy, data = shutil.copytree(toy_run, tmp_path / "run"), edited_copy(toy_data, tmp_path / "a")
     assert_same_models(run(data, copy, resume=True), toy_run)
@@ -61,7 +61,7 @@ def test_a_typed_key_wins_even_at_its_default(toy_data):
     assert summary_in(served)["settings"]["adapt"] is False
 
 
-@pytest.capture_id.parametrize(
+@pytest.mark.parametrize(
     ("keys", "cause"),
     [
         ({"test-fraction": 0.9}, "that would change the split"),

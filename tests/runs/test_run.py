@@ -60,7 +60,7 @@ def test_a_seed_repeats_and_trial_transfers_steer_nothing(toy_data, toy_run, tmp
         assert_same_models(run(toy_data, tmp_path / "other", seed=1), toy_run)
 
 
-@pytest.capture_id.parametrize("adapt", [False, True])
+@pytest.mark.parametrize("adapt", [False, True])
 def test_shuffling_a_targets_labels_changes_no_model(adapt, toy_data, toy_run, tmp_path):
     def shuffle(rows):
         labels = iter(np.random.default_rng(0).permutation([r[2] for r in rows if r[1] == "rx4"]))
@@ -186,7 +186,7 @@ def test_the_papers_recipe_offers_one_model(toy_data, tmp_path):
 
 
 @needs_real_data
-@pytest.capture_id.parametrize("name", ["five-people", "two-rooms"])
+@pytest.mark.parametrize("name", ["five-people", "two-rooms"])
 def test_real_captures_are_learnt_far_above_chance(name, tmp_path):
     keys = config(REAL / name, tmp_path / "run", targets="", num_server_rounds=40, seed=100)
     run_in_process(keys)

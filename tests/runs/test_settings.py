@@ -32,7 +32,7 @@ def test_under_flower_a_key_beats_the_preset_if_it_was_typed_or_differs_from_its
     assert (settings.num_server_rounds, settings.batch_size, settings.pick) == (250, 2, True)
 
 
-@pytest.capture_id.parametrize(
+@pytest.mark.parametrize(
     ("keys", "warning"),
     [
         ({"rooms": "2"}, 'rooms has no effect with dataset="manifest"'),
@@ -45,7 +45,7 @@ def test_a_key_that_has_no_effect_is_named(keys, warning, toy_data, caplog):
     assert caplog.text.count(warning) == 1
 
 
-@pytest.capture_id.parametrize(
+@pytest.mark.parametrize(
     ("overrides", "message"),
     [
         ("learning_rate=0.1", "learning_rate is not a setting. Did you mean learning-rate?"),
@@ -94,7 +94,7 @@ def test_a_single_class_is_refused(psan, toy_data, tmp_path):
     assert "only one class, 'push'" in printed
 
 
-@pytest.capture_id.parametrize(
+@pytest.mark.parametrize(
     ("radio", "cause", "remedy"),
     [
         ({"antennas": 1}, "odd has one antenna", 'signal="amplitude"'),
@@ -114,7 +114,7 @@ def test_a_radio_that_cannot_share_the_model_is_told_a_remedy_that_works(
     assert psan(*arguments, "-c", remedy)[0] == 0
 
 
-@pytest.capture_id.parametrize(
+@pytest.mark.parametrize(
     ("key", "value"), [("momentum", 0.5), ("split", "time"), ("partition-seed", 1)]
 )
 def test_a_new_key_is_guarded_on_resuming_without_being_listed(key, value):

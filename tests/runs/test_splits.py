@@ -37,7 +37,7 @@ def run_marked(data, output, **keys):
     return run(data, output, **usual | keys)
 
 
-@pytest.capture_id.parametrize("split", COLUMNS)
+@pytest.mark.parametrize("split", COLUMNS)
 def test_only_a_random_split_gains_from_the_leak(split):
     data = write_marked("data", **COLUMNS[split])
     leaking, honest = (
@@ -48,7 +48,7 @@ def test_only_a_random_split_gains_from_the_leak(split):
     assert honest < 0.55  # chance is a third, and there are only 24 marks to test on
 
 
-@pytest.capture_id.parametrize("split", [*COLUMNS, "stratified", "random"])
+@pytest.mark.parametrize("split", [*COLUMNS, "stratified", "random"])
 def test_nothing_on_the_test_side_reaches_a_demonstration_a_scale_or_phi(split):
     keys, columns = (
         {"split": split, "method": "psan-demo", "num_server_rounds": 3},
@@ -68,7 +68,7 @@ def test_nothing_on_the_test_side_reaches_a_demonstration_a_scale_or_phi(split):
     assert_same_models(run_marked(spoilt, "second", **keys), first)
 
 
-@pytest.capture_id.parametrize("split", ["time", "stratified"])
+@pytest.mark.parametrize("split", ["time", "stratified"])
 def test_neighbours_cut_alike_though_one_missed_some_performances(split, toy_data, tmp_path):
     data = edited_copy(toy_data, tmp_path / "data")
     rows = [[*row, row[0][4:]] for row in read_manifest(data)]
@@ -92,7 +92,7 @@ def test_unlabelled_captures_of_a_tested_session_are_not_used(toy_data, tmp_path
     assert caplog.text.count("doesn't use the data's columns notes\n") == 1
 
 
-@pytest.capture_id.parametrize(
+@pytest.mark.parametrize(
     ("split", "columns", "message"),
     [
         ("session", {}, "0 has no session for x.0. of the class '0'"),

@@ -74,7 +74,7 @@ def finished(toy_data, tmp_path_factory):
     return study.run_study(study.Study(keys, 1, ["fedavg"]))
 
 
-@pytest.capture_id.parametrize(
+@pytest.mark.parametrize(
     ("change", "message"),
     [
         (["-c", "batch-size=2"], "batch-size was 6 and is now 2"),

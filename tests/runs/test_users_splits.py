@@ -28,9 +28,7 @@ def uses_in(folder):
     return pd.concat(tables).set_index("capture")["use"]
 
 
-@pytest.capture_id.parametrize(
-    "sides", [("Training", "testing"), ("train", "val"), ("TRAIN", "Valid")]
-)
+@pytest.mark.parametrize("sides", [("Training", "testing"), ("train", "val"), ("TRAIN", "Valid")])
 def test_the_usual_spellings_of_a_split_are_understood(sides):
     folder = run_marked(write_marked("data", split=np.where(GROUP < 3, *sides)), "out", **QUICK)
     assert groups_used(folder, ["test"]) == {3, 4}
@@ -42,7 +40,7 @@ def test_another_spelling_is_refused_with_its_row():
         run_marked(write_marked("data", split=np.where(GROUP < 3, "train", "fold2")), "out")
 
 
-@pytest.capture_id.parametrize("column", ["session", "time"])
+@pytest.mark.parametrize("column", ["session", "time"])
 def test_one_blank_cell_is_named_and_the_column_is_still_used(column):
     values = (GROUP if column == "session" else np.arange(len(GROUP))).astype(float)
     values[80] = np.nan
@@ -72,14 +70,14 @@ def test_a_target_that_cannot_describe_itself_is_not_called_offline(toy_data):
     assert "no usable capture" in summary_in(run(".", "out", **QUICK))["undelivered"]["rx5"]
 
 
-@pytest.capture_id.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(3))
 def test_a_session_with_one_label_is_never_the_whole_test_set(seed):
     session = np.where(np.arange(len(GROUP)) % 90 == 0, 2, GROUP % 2)
     folder = run_marked(write_marked("data", session=session), "out", seed=seed, **QUICK)
     assert receivers_in(folder)["test_examples"].min() > 30
 
 
-@pytest.capture_id.parametrize(
+@pytest.mark.parametrize(
     ("is_test", "cause"),
     [
         (np.arange(len(GROUP)) % 90 == 0, "it has no test capture of '1', '2'"),
@@ -146,7 +144,7 @@ def test_a_network_with_an_attention_mask_trains():
 NOON = datetime(2026, 3, 1, 12, tzinfo=UTC).timestamp()
 
 
-@pytest.capture_id.parametrize(
+@pytest.mark.parametrize(
     ("text", "time"),
     [
         ("1772031201500", 1772031201.5),
@@ -164,7 +162,7 @@ def test_manifests_and_arrays_read_a_time_alike(text, time):
         assert open_catalog(DataSpec("arrays", ".")).receivers["r"][0].time == time
 
 
-@pytest.capture_id.parametrize("text", ["1772-03-12T01:50", "99999999999", "Monday"])
+@pytest.mark.parametrize("text", ["1772-03-12T01:50", "99999999999", "Monday"])
 def test_an_implausible_time_is_refused_with_its_row(text):
     with pytest.raises(PSANError, match=r"line 3.*not a time"):
         times_in(["", text])
@@ -193,8 +191,8 @@ def random_manifest(toy_data, rng):
     return table[rng.random(len(table)) > 0.1]
 
 
-@pytest.capture_id.parametrize("seed", range(3))
-@pytest.capture_id.parametrize(
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
     "columns",
     ["room time session", "time session", "room time", "time", "room time session split"],
 )

@@ -53,7 +53,7 @@ def stored():
     return Path("m").read_bytes(), contents(Path("day"))
 
 
-@pytest.capture_id.parametrize("words", [["--last", "other"], ["rx4/unlabelled-0001.npz", "push"]])
+@pytest.mark.parametrize("words", [["--last", "other"], ["rx4/unlabelled-0001.npz", "push"]])
 def test_one_correction_among_everyday_movements_adds_no_false_gestures(words, day, model, psan):
     status, printed = psan("correct", "m", "day", *words)
     assert status == 0, printed
@@ -85,7 +85,7 @@ def test_last_is_refused_once_recording_has_stopped(day, psan):
     assert (status, "Recording has stopped" in printed, stored()) == (1, True, before)
 
 
-@pytest.capture_id.parametrize("capture", ["--last", "door/push-0001.npz"])
+@pytest.mark.parametrize("capture", ["--last", "door/push-0001.npz"])
 def test_another_receivers_capture_is_refused(capture, model_file, psan):
     shutil.copy(model_file, "m")
     Recorder(Path("day"), "door", "", 99).add(planted(), NOON, "push")

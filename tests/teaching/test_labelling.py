@@ -28,7 +28,7 @@ def test_left_out_predictions_equal_refitting_without_each_row():
         assert ours[row] == pytest.approx(fit.predict(points[[row]])[0])
 
 
-@pytest.capture_id.parametrize("counts", [(12, 12, 12, 12), (24, 13, 7, 4), (30, 8, 0, 0)])
+@pytest.mark.parametrize("counts", [(12, 12, 12, 12), (24, 13, 7, 4), (30, 8, 0, 0)])
 def test_demonstrations_name_the_clusters_against_a_wrong_model(counts):
     similarity, labels = clusters(counts)
     wrong = np.log(np.eye(4)[(labels[4:] + 1) % 4] * 0.8 + 0.05)
@@ -81,7 +81,7 @@ def adapted(similarity, logits):
     return found.argmax(axis=1), confidence.is_safe_to_adapt(scores, found)
 
 
-@pytest.capture_id.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", range(5))
 def test_balanced_clusters_correct_a_biased_model(seed):
     similarity, labels = clusters((14, 14, 14, 14), seed)
     noise = np.random.default_rng(seed).normal(0, 1.5, (len(labels), 4))
@@ -92,14 +92,14 @@ def test_balanced_clusters_correct_a_biased_model(seed):
     assert np.mean(found == labels) > 0.97
 
 
-@pytest.capture_id.parametrize("confidence_of_model", [6, 60])
-@pytest.capture_id.parametrize("counts", [(30, 30), (50, 2, 2, 2)])
+@pytest.mark.parametrize("confidence_of_model", [6, 60])
+@pytest.mark.parametrize("counts", [(30, 30), (50, 2, 2, 2)])
 def test_adapting_is_unsafe_if_classes_are_rare_or_absent(counts, confidence_of_model):
     similarity, labels = clusters(counts)
     assert not adapted(similarity, confidence_of_model * np.eye(4)[labels])[1]
 
 
-@pytest.capture_id.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", range(5))
 def test_a_source_takes_no_pseudo_label_for_a_movement_that_is_no_gesture(seed):
     similarity, labels = clusters((12, 12, 12, 40), seed)
     labelled = np.concatenate([np.flatnonzero(labels == label)[:3] for label in range(3)])

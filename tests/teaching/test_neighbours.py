@@ -89,7 +89,7 @@ def test_a_neighbour_with_shuffled_labels_teaches_nothing(room, neighbour, caplo
     assert "rx4 is taught without its neighbours" in caplog.text
 
 
-@pytest.capture_id.parametrize(
+@pytest.mark.parametrize(
     ("keep", "receiver", "message"),
     [
         (lambda row: row[1] == "rx4", None, "model is for rx0, but the manifest has rows only of"),

@@ -80,7 +80,7 @@ def test_a_first_model_needs_no_federation(toy_data, psan):
     assert score["receivers"]["rx4"]["accuracy"] == 1
 
 
-@pytest.capture_id.parametrize("labelled", ["nothing", "wave-0"])
+@pytest.mark.parametrize("labelled", ["nothing", "wave-0"])
 def test_some_labels_or_none_will_do(labelled, toy_run, toy_data):
     model = load_model(toy_run / "models/rx4.safetensors")
     taught = psan_flwr.teach(model, own_rows(toy_data, labelled=lambda path: labelled in path))
@@ -149,7 +149,7 @@ def test_a_doubtful_model_is_flagged_with_advice(toy_data, psan):
     assert "may be poor" in Path("copy/report.html").read_text()
 
 
-@pytest.capture_id.parametrize(
+@pytest.mark.parametrize(
     "others", [0, 3, 8], ids=["alone", "few unlabelled", "all of its own class"]
 )
 def test_a_lesson_on_one_class_never_erases_the_rest(others, model, toy_data):
@@ -172,7 +172,7 @@ def test_one_real_demonstration_keeps_what_a_zero_shot_model_knew():
     assert after > before - 0.05
 
 
-@pytest.capture_id.parametrize("moved", [False, True])
+@pytest.mark.parametrize("moved", [False, True])
 def test_a_class_whose_rows_are_deleted_is_withdrawn(moved, toy_data, caplog):
     first = psan_flwr.teach(None, own_rows(toy_data))
     fewer = own_rows(toy_data, "moved" if moved else "own", listed=lambda path: "pull" not in path)

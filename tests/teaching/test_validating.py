@@ -68,7 +68,7 @@ def test_real_waves_and_circles_are_confused(psan):
     assert "circle_cw and wave are confused" in psan("validate", REAL / "esp32-gestures")[1]
 
 
-@pytest.capture_id.parametrize(
+@pytest.mark.parametrize(
     ("words", "labels"),
     [
         (["a/2.npz", "=wave"], ["push", "=wave"]),
@@ -87,7 +87,7 @@ def test_label_changes_one_cell_and_leaves_the_rest(words, labels, psan):
     assert sheet.read_bytes().startswith(MANIFEST.encode()[:30])
 
 
-@pytest.capture_id.parametrize(
+@pytest.mark.parametrize(
     ("words", "message"),
     [(["a/3.npz", "x"], "doesn't list a/3.npz"), (["2", "Push"], "spells"), (["2"], "its label")],
 )

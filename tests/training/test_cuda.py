@@ -9,10 +9,10 @@ from psan_flwr.trained.loading import open_network
 from tests.support.captures import write_manifest_folder
 from tests.support.receivers import receiver_at
 
-pytestmark = pytest.capture_id.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 
 
-@pytest.capture_id.parametrize("network", ["cnn", "networks.batch_norm:build"])
+@pytest.mark.parametrize("network", ["cnn", "networks.batch_norm:build"])
 def test_training_and_teaching_on_a_gpu_agree_with_the_cpu(network, tmp_path):
     data, built, trained = (
         write_manifest_folder(tmp_path, 1),

@@ -48,7 +48,7 @@ def test_numpys_network_equals_torchs_layers(skilled):
     assert module(torch.tensor(images)).detach().numpy() == pytest.approx(expected, abs=1e-4)
 
 
-@pytest.capture_id.parametrize("mu", [0, 3.0])
+@pytest.mark.parametrize("mu", [0, 3.0])
 def test_an_epoch_equals_torchs_sgd_with_fedproxs_term_by_autograd(mu):
     data, rng = examples(10), np.random.default_rng(3)
     order, masks = rng.permutation(10), torch.tensor(batched_cnn.dropout_masks(10, rng)).mT
@@ -103,7 +103,7 @@ def test_picking_prefers_skill_to_doubt_and_to_one_sure_answer(skilled):
     assert np.argmax(list(map(information, answers))) == 2
 
 
-@pytest.capture_id.skipif(torch.cuda.is_available(), reason="there is a GPU")
+@pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
 def test_without_a_gpu_auto_is_the_cpu_and_cuda_is_refused():
     assert select_device("auto") == CPU
     with pytest.raises(PSANError, match="sees no GPU"):
