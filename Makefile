@@ -6,17 +6,30 @@ export CONFIG
 # Installing compiles nothing, so without a cache of bytecode every process would compile torch.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-slow test-containers test-home-assistant docs results paper benchmarks
+.PHONY: test-programs run test test-slow test-containers test-home-assistant docs results paper benchmarks
 
 run: .venv/.installed
 	$(BIN)/psan flwr-run --nodes 18 -c "$$CONFIG"
 
 # Two workers keep a slow machine near 10 minutes. They share its cores, so idle threads sleep.
-test: .venv/.installed
+test: .venv/.installed test-programs
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	OMP_WAIT_POLICY=passive $(BIN)/pytest -n 2 --dist worksteal
+
+# The tests use a real proxy, its health check and a real MQTT broker.
+test-programs:
+	@export PATH="$$PATH:/usr/sbin"; \
+	for program in nginx wget mosquitto mosquitto_passwd; do \
+	  command -v $$program >/dev/null && continue; \
+	  command -v apt-get >/dev/null || { echo "Install nginx, wget and Mosquitto first."; exit 1; }; \
+	  echo "Installing nginx, wget and Mosquitto with apt-get, since $$program is missing."; \
+	  sudo=$$([ "$$(id -u)" = 0 ] || echo sudo); \
+	  $$sudo apt-get update -qq && \
+	  $$sudo apt-get install -y -qq --no-install-recommends nginx-light wget mosquitto; \
+	  exit; \
+	done
 
 test-slow: .venv/.installed .venv/optional
 	$(BIN)/pytest -m slow -v --durations 0
@@ -24,7 +37,7 @@ test-slow: .venv/.installed .venv/optional
 test-containers: .venv/.installed
 	$(BIN)/pytest -m containers -v --durations 0
 
-test-home-assistant: .venv/.installed .venv/home-assistant/.installed
+test-home-assistant: .venv/.installed test-programs .venv/home-assistant/.installed
 	$(BIN)/pytest -m home_assistant
 
 docs: .venv/.installed
