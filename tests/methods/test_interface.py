@@ -241,8 +241,8 @@ def test_a_failed_run_costs_a_study_one_cell(toy_data, psan):
 def test_any_strategy_can_give_each_target_its_own_model(toy_data):
     class Marking(FedAvg):
         def model_for(self, client, arrays):
-            capture_id = np.full(3, int(client.name[-1]) * (client.role == "target"), np.float32)
-            return ArrayRecord({**arrays, "output.bias": Array(capture_id)})
+            bias = np.full(3, int(client.name[-1]) * (client.role == "target"), np.float32)
+            return ArrayRecord({**arrays, "output.bias": Array(bias)})
 
     keys = config(toy_data, "run", num_server_rounds=1)
     models = psan_flwr.run(**keys, method=Method(Marking)).models
