@@ -30,7 +30,7 @@ def test_the_guides_method_decides_what_targets_get_and_is_named_to_be_served(to
     assert summary_in(folder)["choices"] == {"rx4": "two", "rx5": "two"}
     shares = pd.read_csv(folder / "transfer.csv").query("target == 'rx4' and weight > 0")
     assert list(shares["source"]) == ["rx0", "rx2"]  # which see the same shifts
-    with pytest.raises(PSANError, match="never decides what is imported"):
+    with pytest.raises(PSANError, match="if you name it"):
         run(toy_data, "late", from_run="run")
 
 

@@ -32,7 +32,7 @@ def test_the_guides_recipe_runs_teaches_predicts_and_listens(toy_data, own_file,
     assert model.features("push.dat").shape == (2, 4, 32)
     assert len(heard(psan_flwr.teach(model, "recordings"), as_dat(planted_stream(["wave"])))) == 1
     for command in (["predict", "hall.safetensors", "push.dat"], ["run", "-c", 'from-run="own"']):
-        assert "never decides what is imported" in psan(*command)[1]
+        assert "if you name it" in psan(*command)[1]
     assert psan("report", "own")[0] == 0
     assert "mine" not in sys.modules
 
@@ -91,7 +91,7 @@ def test_changed_code_is_never_served_from_the_cache_or_resumed(toy_data, own_fi
         assert_same_models(run(toy_data, "second", **keys), first, recipe="mine:RECIPE")
     assert "has changed since" in caplog.text
     other = replace(sys.modules["mine"].RECIPE, shape=(4, 2, 32))
-    with pytest.raises(PSANError, match="is another"):
+    with pytest.raises(PSANError, match="is a different recipe"):
         load_model(first / "models/rx0.safetensors", recipe=other)
 
 

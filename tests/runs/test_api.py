@@ -51,7 +51,7 @@ def test_a_network_with_batch_norm_is_federated_taught_and_never_imported_by_its
     result = psan.run(**toy, targets="rx4", network=build, target_labels=1, batch_size=4)
     assert result.receivers["accuracy"].min() > 0.8
     path = result.folder / "models/rx4.safetensors"
-    with pytest.raises(psan.PSANError, match="never decides what is imported"):
+    with pytest.raises(psan.PSANError, match="if you name it"):
         psan.load_model(path)
     model = psan.load_model(path, network="networks.batch_norm:build")
     assert model.predict(toy_data / "rx4/wave-0.dat").label == "wave"

@@ -131,7 +131,7 @@ def test_a_run_resumes_on_the_captures_that_it_began_with(toy_data, tmp_path, ca
     data = edited_copy(toy_data, tmp_path / "data")
     keys = {"dataset": "manifest", "data_dir": data, "targets": "rx4,rx5", "num_server_rounds": 9}
     with pytest.raises(KeyboardInterrupt):
-        psan_flwr.run(output_dir="out", on_round=halt, **keys)
+        psan_flwr.run(output_dir="out", on_round=halt, labels_per_class=3, **keys)
     (data / "new.dat").write_bytes(as_dat(planted(seed=7)))
     write_manifest(data, [*read_manifest(data), ["new.dat", "rx4", ""]])
     assert_same_models(run(data, "out", resume=True), run(toy_data, "whole"))

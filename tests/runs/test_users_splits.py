@@ -99,12 +99,12 @@ def test_score_gives_no_accuracy_from_one_capture(toy_data, model_file, psan):
 
 
 def test_a_users_labels_are_all_used_and_a_stored_run_keeps_its_three(toy_data):
-    uses = uses_in(run(toy_data, "all", **QUICK))
+    uses = uses_in(run(toy_data, "all", labels_per_class=None, **QUICK))
     assert set(uses[uses.index.str.startswith("rx0")]) == {"trained", "test"}
     for keys in ({}, {"preset": "deployment"}, {"preset": "paper", "dataset": "arrays"}):
         assert parse_settings(keys).labels_per_class == 3
     run(toy_data, "old", labels_per_class=3, num_server_rounds=2, method="fedavg")
-    resumed = run(toy_data, "old", resume=True, method="fedavg")
+    resumed = run(toy_data, "old", resume=True, labels_per_class=None, method="fedavg")
     assert_same_models(resumed, run(toy_data, "whole", labels_per_class=3, method="fedavg"))
 
 

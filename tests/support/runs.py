@@ -27,7 +27,7 @@ def config(data, output, **changes):
         "evaluate_every": 4,
         **changes,
     }
-    return {key.replace("_", "-"): value for key, value in keys.items()}
+    return {key.replace("_", "-"): value for key, value in keys.items() if value is not None}
 
 
 def as_argument(keys):

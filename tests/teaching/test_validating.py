@@ -48,7 +48,10 @@ def test_one_session_flatters_and_a_telltale_room_is_named(psan):
     data = write_sessions([("push", "wave")], lambda label: path(1, 0, 0) + path(0.4, 1e-7, label))
     result = validated(psan, data)
     assert (result["split"], result["accuracy"], result["interval"][0] < 0.8) == ("time", 1, True)
-    assert ["flatters" in result["advice"][0], "still room" in result["advice"][1]] == [True, True]
+    assert ["optimistic" in result["advice"][0], "still room" in result["advice"][1]] == [
+        True,
+        True,
+    ]
 
 
 def test_a_given_model_is_the_one_that_is_taught(psan, model_file, toy_data):
