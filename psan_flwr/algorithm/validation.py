@@ -39,10 +39,8 @@ def validate(
     for name, cause in suspects.items():
         FLOWER_LOG.warning("%s %s. No other model draws on it", name, cause)
     is_trusted = np.array([name not in suspects for name in models.sources])
-    distances, bandwidths = (
-        context_distances(models, distance),
-        [math.inf, *sorted(bandwidths)[::-1]],
-    )
+    distances = context_distances(models, distance)
+    bandwidths = [math.inf, *sorted(bandwidths)[::-1]]
     weights = (
         sharing.context_weights(distances, w, is_trusted, with_own=False) for w in bandwidths
     )

@@ -162,10 +162,8 @@ class AfterDelivery:
             _encrypted_in,
             "cast no votes",
         )
-        votes, capture_ids = (
-            _gathered(tested, ballots),
-            protocol.capture_ids_record(outcome.trained_on),
-        )
+        votes = _gathered(tested, ballots)
+        capture_ids = protocol.capture_ids_record(outcome.trained_on)
         requests = {
             name: {"arrays": model, "capture-ids": capture_ids, **_relayed(votes.get(name))}
             for name, model in outcome.models.items()

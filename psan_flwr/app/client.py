@@ -91,10 +91,8 @@ def _align(memory: Memory, message: Message, context: Context) -> Message:
     greeting = Greeting.parse(records["config"])
     node = Node(greeting.settings, greeting.sizes, message, context, memory)
     room = node.neighbourhood(str(messages.client_named_in(message)))
-    inventories, earlier = (
-        Encrypted.parse(records["inventories"]),
-        TimeAlignment.parse(records["earlier"]),
-    )
+    inventories = Encrypted.parse(records["inventories"])
+    earlier = TimeAlignment.parse(records["earlier"])
     alignment, clocks = room.align(
         inventories.by_receiver, earlier.alignment_for(room), greeting.settings.link_receivers
     )

@@ -53,10 +53,8 @@ def agree_on_run(
         check_deployable(settings)
 
     grid = RoomGrid(grid, roster, earlier.time_alignment if earlier else TimeAlignment())
-    division, time_alignment = (
-        _agree_on_split(grid, roster, settings, earlier, timeout),
-        grid.time_alignment,
-    )
+    division = _agree_on_split(grid, roster, settings, earlier, timeout)
+    time_alignment = grid.time_alignment
     hellos = roster.answers
     fingerprints = {name: hello.fingerprint for name, hello in hellos.items()}
     sketches = {name: hello.sketch for name, hello in hellos.items()}

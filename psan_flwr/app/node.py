@@ -229,10 +229,8 @@ class Node:
         ]
 
     def _recordings(self, name: str) -> list[Recording]:
-        time_alignment, recordings = (
-            self._time_alignment.for_receivers([name]),
-            self._pseudonymised(name),
-        )
+        time_alignment = self._time_alignment.for_receivers([name])
+        recordings = self._pseudonymised(name)
         if not (time_alignment.groups or time_alignment.rooms):
             return recordings
         return time_alignment.alignment_for(self.neighbourhood(name)).applied(name, recordings)

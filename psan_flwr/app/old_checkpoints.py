@@ -23,10 +23,8 @@ def upgraded(
 
     Ditto's personal models and FedRep's heads used to lie at the server.
     """
-    method, settings = (
-        job.settings.method,
-        federation.settings | {"exclude_from_distance": excluded},
-    )
+    method = job.settings.method
+    settings = federation.settings | {"exclude_from_distance": excluded}
     if not job.method.is_psan:  # FedAvg used to be pSAN with a warm-up to the end
         settings = {key: value for key, value in settings.items() if key not in _OF_PSAN}
     layout = ArrayLayout.of(

@@ -113,10 +113,8 @@ def _targets(
         for name, hello in hellos.items()
         if all(find_name(label, [settings.other]) for label in hello.classes)
     }
-    labelled, named = (
-        hellos.keys() - unlabelled,
-        {find_name(name, hellos) or name for name in items(settings.targets)},
-    )
+    labelled = hellos.keys() - unlabelled
+    named = {find_name(name, hellos) or name for name in items(settings.targets)}
     # A target that is awaited but away can be served later.
     if unknown := named - hellos.keys() - set(items(settings.wait_for)):
         raise SettingsError(

@@ -113,10 +113,8 @@ def _write_models(
         if is_personal and hello:
             outcome.note(name, "has a personal model, of which the server has no copy")
         elif review or not task.selection.recipe.has_scale:
-            weights, scale = (
-                protocol.weights_in(record, task.network),
-                review.scale if review else Scale(),
-            )
+            weights = protocol.weights_in(record, task.network)
+            scale = review.scale if review else Scale()
             model = task.model(name, weights, hello.radio if hello else None, scale)
             replace(model, trained_on=outcome.trained_on).save(path)
         else:

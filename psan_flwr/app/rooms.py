@@ -169,10 +169,8 @@ class RoomGrid(WrappingGrid):
 
     def push_messages(self, messages: Iterable[Message]) -> Iterable[str]:
         """Add the alignments, and send."""
-        messages, everyone = (
-            list(messages),
-            [*self.time_alignment.groups, *self.time_alignment.rooms],
-        )
+        messages = list(messages)
+        everyone = [*self.time_alignment.groups, *self.time_alignment.rooms]
         for message in messages if everyone else ():
             if name := client_named_in(message):
                 names = [name]

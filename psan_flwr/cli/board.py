@@ -91,10 +91,8 @@ class Board:
         if self._recorder is None:
             return None
         try:
-            path, problem = (
-                self._recorder.add(verdict.segment.capture, verdict.began, "", event),
-                FULL,
-            )
+            path = self._recorder.add(verdict.segment.capture, verdict.began, "", event)
+            problem = FULL
         except (PSANError, OSError) as error:
             path, problem = None, f"still listening, but not recording: {error}"
         if path:

@@ -8,11 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from psan_flwr.cli.command import (
-    argument,
-    as_path,
-    command,
-)
+from psan_flwr.cli.command import argument, as_path, command
 from psan_flwr.cli.config import read_config
 from psan_flwr.deploy.diagnosis import Finding, diagnose
 from psan_flwr.deploy.supernode import SuperNode

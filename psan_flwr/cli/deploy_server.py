@@ -12,14 +12,7 @@ import httpx
 from psan_flwr.app.handshake import check_deployable
 from psan_flwr.app.run_folder import dated_folder, resuming_command
 from psan_flwr.app.settings import DEFAULTS, parse_settings
-from psan_flwr.cli.command import (
-    CONFIG,
-    JSON,
-    argument,
-    as_path,
-    command,
-    positive_integer,
-)
+from psan_flwr.cli.command import CONFIG, JSON, argument, as_path, command, positive_integer
 from psan_flwr.cli.config import read_config
 from psan_flwr.deploy.revoked import note_revoked
 from psan_flwr.deploy.superlink import RunState, SuperLink, connected

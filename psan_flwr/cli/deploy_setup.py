@@ -3,11 +3,7 @@
 from argparse import Namespace
 from pathlib import Path
 
-from psan_flwr.cli.command import (
-    argument,
-    as_path,
-    command,
-)
+from psan_flwr.cli.command import argument, as_path, command
 from psan_flwr.data.catalog import DataSpec, open_catalog
 from psan_flwr.deploy import folders
 from psan_flwr.text import items

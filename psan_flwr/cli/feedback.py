@@ -36,11 +36,9 @@ class Feedback:
         """Return whether a label may have changed. An edit replaces the file, unlike a new row."""
         manifest = self._folder / FILE_NAME
         inode = manifest.stat().st_ino if manifest.exists() else None
-        has_changed, self._inode, self._is_stale = (
-            self._is_stale or inode != self._inode,
-            inode,
-            False,
-        )
+        has_changed = self._is_stale or inode != self._inode
+        self._inode = inode
+        self._is_stale = False
         return has_changed
 
     def applied_to(self, model: Model) -> Model:

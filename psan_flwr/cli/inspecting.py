@@ -4,13 +4,7 @@ from argparse import Namespace
 from collections import Counter
 from pathlib import Path
 
-from psan_flwr.cli.command import (
-    CONFIG,
-    PACKET_RATE,
-    argument,
-    as_path,
-    command,
-)
+from psan_flwr.cli.command import CONFIG, PACKET_RATE, argument, as_path, command
 from psan_flwr.csi import timing
 from psan_flwr.csi.capture import Real
 from psan_flwr.csi.cleaning import Channel

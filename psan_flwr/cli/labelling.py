@@ -5,12 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
 
-from psan_flwr.cli.command import (
-    DATA_DIR,
-    argument,
-    command,
-    switch,
-)
+from psan_flwr.cli.command import DATA_DIR, argument, command, switch
 from psan_flwr.data.labelling import Relabelling, plan_labels, set_labels
 from psan_flwr.data.manifest_file import EVENT
 from psan_flwr.data.times import parse_times

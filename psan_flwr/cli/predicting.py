@@ -12,15 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from psan_flwr.cli.command import (
-    JSON,
-    MODEL,
-    PACKET_RATE,
-    USER_CODE,
-    argument,
-    as_path,
-    command,
-)
+from psan_flwr.cli.command import JSON, MODEL, PACKET_RATE, USER_CODE, argument, as_path, command
 from psan_flwr.cli.tables import print_columns, print_confusion, print_trade_off
 from psan_flwr.data import manifest
 from psan_flwr.data.digests import capture_id

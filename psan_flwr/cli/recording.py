@@ -8,21 +8,8 @@ from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
-from psan_flwr.cli.command import (
-    argument,
-    as_path,
-    command,
-    limited_count,
-    positive_number,
-)
-from psan_flwr.cli.streams import (
-    FULL,
-    READING,
-    RECORDING,
-    SOURCE,
-    drawn_on_exit,
-    say,
-)
+from psan_flwr.cli.command import argument, as_path, command, limited_count, positive_number
+from psan_flwr.cli.streams import FULL, READING, RECORDING, SOURCE, drawn_on_exit, say
 from psan_flwr.data.manifest_file import FILE_NAME, normalise_name
 from psan_flwr.data.recorder import Recorder
 from psan_flwr.errors import SettingsError, StreamError

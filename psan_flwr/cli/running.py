@@ -6,13 +6,7 @@ from pathlib import Path
 
 from psan_flwr.app import run_folder
 from psan_flwr.app.settings import DEFAULTS, parse_settings, with_absolute_paths
-from psan_flwr.cli.command import (
-    CONFIG,
-    argument,
-    as_path,
-    command,
-    limited_count,
-)
+from psan_flwr.cli.command import CONFIG, argument, as_path, command, limited_count
 from psan_flwr.cli.config import read_config
 from psan_flwr.errors import SettingsError
 from psan_flwr.methods.params import pack_params, unpack_params

@@ -8,12 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import asdict
 
-from psan_flwr.cli.command import (
-    JSON,
-    argument,
-    command,
-    positive_number,
-)
+from psan_flwr.cli.command import JSON, argument, command, positive_number
 from psan_flwr.cli.motion_watch import MotionWatch
 from psan_flwr.cli.streams import MOTION, MQTT, READING, SOURCE, broker_of
 from psan_flwr.errors import StreamError

@@ -10,14 +10,7 @@ from typing import BinaryIO
 from rich.progress import track
 
 from psan_flwr.app.settings import Settings, parse_settings
-from psan_flwr.cli.command import (
-    CONFIG,
-    argument,
-    as_path,
-    command,
-    positive_number,
-    switch,
-)
+from psan_flwr.cli.command import CONFIG, argument, as_path, command, positive_number, switch
 from psan_flwr.cli.config import read_config
 from psan_flwr.data import widar3_facts as widar3
 from psan_flwr.data.catalog import open_catalog

@@ -8,13 +8,7 @@ from collections.abc import Iterator, MutableSequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from psan_flwr.cli.command import (
-    argument,
-    as_path,
-    positive_integer,
-    positive_number,
-    switch,
-)
+from psan_flwr.cli.command import argument, as_path, positive_integer, positive_number, switch
 from psan_flwr.errors import SettingsError, StreamError
 from psan_flwr.live.mqtt import PASSWORD_VARIABLE, Broker
 from psan_flwr.live.segmenter import Segmenter

@@ -8,15 +8,7 @@ from itertools import combinations, pairwise
 
 import numpy as np
 
-from psan_flwr.cli.command import (
-    DATA_DIR,
-    JSON,
-    SEED,
-    USER_CODE,
-    argument,
-    as_path,
-    command,
-)
+from psan_flwr.cli.command import DATA_DIR, JSON, SEED, USER_CODE, argument, as_path, command
 from psan_flwr.cli.tables import print_confusion, print_trade_off
 from psan_flwr.recipes.registry import DEFAULT_RECIPE, open_recipe
 from psan_flwr.recipes.still_room import is_leak

@@ -117,9 +117,7 @@ def is_still(capture: Capture) -> bool:
 
 
 def _levels(times: Real, values: Real) -> Iterator[float]:
-    meter, size = (
-        Meter(),
-        max(FEWEST_PACKETS, int(np.searchsorted(times, min(WINDOW, times[-1] / 2)))),
-    )
+    meter = Meter()
+    size = max(FEWEST_PACKETS, int(np.searchsorted(times, min(WINDOW, times[-1] / 2))))
     for start in range(0, len(times) - size + 1, round(size * HOP / WINDOW)):
         yield meter.level(values[start : start + size])

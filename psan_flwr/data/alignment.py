@@ -40,10 +40,7 @@ class Inventory:
         sides = {r.name: False for r in split.rest if r.label} | {r.name: True for r in split.test}
         entries = [
             Entry(
-                movement_id(r.instance),
-                r.time if is_timed else None,
-                r.session,
-                sides.get(r.name),
+                movement_id(r.instance), r.time if is_timed else None, r.session, sides.get(r.name)
             )
             for r in recordings
         ]

@@ -24,10 +24,7 @@ def screened(catalog: Catalog) -> Catalog:
             if np.isfinite([low, high]).all():  # the others are named when they are used
                 ranges.setdefault("" if catalog.is_partitioned else receiver, {})[
                     recording.name
-                ] = (
-                    low,
-                    high,
-                )
+                ] = (low, high)
             if values.size >= _FEWEST_VALUES:
                 alike.setdefault(hashlib.sha256(values.data).digest(), []).append(
                     (receiver, recording)

@@ -51,11 +51,9 @@ class Recorder:
         Without a name for the `session`, a new one is named after the first capture's time.
         """
         self._folder, self._manifest = folder, folder / FILE_NAME
-        self._receiver, self._room, self._session = (
-            normalise_name(receiver),
-            normalise_name(room),
-            normalise_name(session),
-        )
+        self._receiver = normalise_name(receiver)
+        self._room = normalise_name(room)
+        self._session = normalise_name(session)
         self._own = folder / as_file_stem(self._receiver)
         if not self._receiver:
             raise DataError("A receiver needs a name.")

@@ -145,11 +145,9 @@ def _class_cuts(recordings: Sequence[Recording], rule: Rule) -> dict[str, float]
     """
     if rule.kind not in _ORDERED or not rule.test_fraction:
         return {}
-    ranks, labels, cuts = (
-        _ranks(recordings, rule),
-        np.array([r.label or "" for r in recordings]),
-        {},
-    )
+    ranks = _ranks(recordings, rule)
+    labels = np.array([r.label or "" for r in recordings])
+    cuts = {}
     for label in set(labels.tolist()) - {""}:
         own = ranks[(labels == label) & ~np.isnan(ranks)]
         distinct, counts = np.unique(own, return_counts=True)

@@ -86,10 +86,8 @@ class Fleet:
         answer = self._retry(self._client.PullMessages, request)
         if not answer.messages_list:
             return None
-        tree, ids = (
-            answer.message_object_trees[0],
-            (self._node, answer.messages_list[0].metadata.run_id),
-        )
+        tree = answer.message_object_trees[0]
+        ids = (self._node, answer.messages_list[0].metadata.run_id)
         message = inflatable_utils.pull_and_inflate_object_from_tree(
             tree,
             inflatable_protobuf_utils.make_pull_object_fn_protobuf(

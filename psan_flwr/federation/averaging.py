@@ -184,10 +184,8 @@ class Averaging(FedAvg):
         if engine.delivered is not None:
             models = engine.delivered if self.fraction_evaluate else {}
         else:
-            online, turn = (
-                list(engine.members.online),
-                server_round // (options.evaluate_every or 1),
-            )
+            online = list(engine.members.online)
+            turn = server_round // (options.evaluate_every or 1)
             names = take_turns(
                 online, self.fraction_evaluate, self.min_evaluate_nodes, turn, options.seed
             )

@@ -170,10 +170,8 @@ class Engine:
         self, kind: str, number: int, models: Mapping[str, ArrayRecord], config: ConfigRecord
     ) -> list[Message]:
         """Build a message with its model for each client."""
-        config, key = (
-            messages.copied(config, **{"server-round": number}),
-            self._strategy.arrayrecord_key,
-        )
+        config = messages.copied(config, **{"server-round": number})
+        key = self._strategy.arrayrecord_key
         return [
             self.members.address(name, kind, {key: each}, config) for name, each in models.items()
         ]

@@ -30,10 +30,8 @@ class Reply:
     @classmethod
     def parse(cls, content: RecordDict, weight_key: str, layout: ArrayLayout | None) -> "Reply":
         """With a `layout`, arrays under other names are extras."""
-        record, figures = (
-            messages.only_arrays(content),
-            metrics.checked_metrics(content, weight_key),
-        )
+        record = messages.only_arrays(content)
+        figures = metrics.checked_metrics(content, weight_key)
         if not figures[weight_key]:
             raise BadReplyError("trained on no examples")
         extras = {n: a for n, a in record.items() if layout and n not in layout.shapes}

@@ -92,10 +92,7 @@ class Judge:
             reason = "unfamiliar"
         event = Event(start, end, None if reason else answer.label, answer.probability, reason)
         return Verdict(
-            segment,
-            event,
-            {name: answer.probabilities[name] for name in model.gestures},
-            novelty,
+            segment, event, {name: answer.probabilities[name] for name in model.gestures}, novelty
         )
 
 

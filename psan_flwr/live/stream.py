@@ -136,10 +136,8 @@ class Stream:
             if self.seconds_heard - self._resumed > _RECOVERED:
                 self.warnings.forget("stopped")
             return
-        self.silence, self._heard_in_silence = (
-            self.silence + waited,
-            self._heard_in_silence + heard,
-        )
+        self.silence = self.silence + waited
+        self._heard_in_silence = self._heard_in_silence + heard
         if not self.is_stopped or (self._heard_in_silence and self.silence < _LONGEST_STALL):
             return
         self._resumed = self.seconds_heard

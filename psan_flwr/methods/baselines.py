@@ -6,12 +6,7 @@ from psan_flwr.algorithm.context import Profile
 from psan_flwr.algorithm.offers import Candidate, Offers
 from psan_flwr.federation.averaging import Averaging
 from psan_flwr.federation.strategy import PSAN
-from psan_flwr.methods.method import (
-    MIXING_KEYS,
-    TEACHING_KEYS,
-    TRANSFER_KEYS,
-    Method,
-)
+from psan_flwr.methods.method import MIXING_KEYS, TEACHING_KEYS, TRANSFER_KEYS, Method
 
 
 class SharedOnly(PSAN):

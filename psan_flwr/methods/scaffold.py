@@ -29,10 +29,8 @@ def update(local: "psan.Local") -> float:
         losses.append(loss.item())
     for name, parameter in parameters.items():
         change = (start[name] - parameter.data) / (len(losses) * local.learning_rate) - shared[name]
-        local.state[name], local.reply[name] = (
-            (own[name] + change).cpu().numpy(),
-            change.cpu().numpy(),
-        )
+        local.state[name] = (own[name] + change).cpu().numpy()
+        local.reply[name] = change.cpu().numpy()
     return float(np.mean(losses))
 
 

@@ -199,10 +199,8 @@ class Wrapped(Averaging):
         """Average each buffer that left the clients' range, as a variance does under momentum."""
         for name in model:
             if any(fnmatchcase(name, each) for each in self.engine_options.exclude_from_distance):
-                values, own = (
-                    np.array([r.arrays[name].numpy() for r in replies]),
-                    model[name].numpy(),
-                )
+                values = np.array([r.arrays[name].numpy() for r in replies])
+                own = model[name].numpy()
                 if not ((values.min(axis=0) <= own) & (own <= values.max(axis=0))).all():
                     mean = np.average(values, axis=0, weights=[each.count for each in replies])
                     model[name] = Array(np.asarray(mean, values.dtype))

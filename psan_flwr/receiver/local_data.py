@@ -65,10 +65,8 @@ class Part:
 
     def only(self, places: Sequence[int]) -> "Part":
         """Keep the captures at these places."""
-        recordings, features = (
-            [self.recordings[i] for i in places],
-            [self.features[i] for i in places],
-        )
+        recordings = [self.recordings[i] for i in places]
+        features = [self.features[i] for i in places]
         return Part(recordings, features, self.shape)
 
 

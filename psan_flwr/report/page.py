@@ -166,10 +166,7 @@ def _sections(results: Results, correlation: float | None) -> Iterator[_Section]
             "not the best."
         )
         yield _Section(
-            "rounds",
-            "Accuracy by round",
-            caption,
-            partial(plots.accuracy_by_round, history),
+            "rounds", "Accuracy by round", caption, partial(plots.accuracy_by_round, history)
         )
 
     if (path := results.folder / "features.csv").exists():

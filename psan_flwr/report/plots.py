@@ -86,8 +86,7 @@ def accuracy_by_method(summary: pd.DataFrame, varied: Sequence[str]) -> Figure:
         summary[list(varied)]
         .astype(str)
         .apply(
-            lambda row: ", ".join(f"{key}={_short(value)}" for key, value in row.items()),
-            axis=1,
+            lambda row: ", ".join(f"{key}={_short(value)}" for key, value in row.items()), axis=1
         )
         if varied
         else pd.Series("", summary.index)

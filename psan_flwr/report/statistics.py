@@ -178,11 +178,9 @@ def agreement(mapping: pd.DataFrame) -> Agreement:
     if semantic.std() == 0 or model.std() == 0:
         return Agreement(0.0, 1.0)
     semantic, model = stats.zscore(semantic), stats.zscore(model)
-    observed, square, rng = (
-        np.mean(semantic * model),
-        squareform(semantic),
-        np.random.default_rng(0),
-    )
+    observed = np.mean(semantic * model)
+    square = squareform(semantic)
+    rng = np.random.default_rng(0)
     as_good = 0
     for _ in range(_PERMUTATIONS):
         order = rng.permutation(len(square))

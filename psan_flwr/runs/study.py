@@ -87,10 +87,7 @@ def run_study(
         key: list(dict.fromkeys(p.settings.model_dump()[key] for p in parts)) for key in study.grid
     }
     design = {"seeds": seeds, "methods": methods, "code": code, "grid": grid, **_identity(parts[0])}
-    with (
-        run_folder.claimed(settings.output_dir, "_study") as folder,
-        own_cache(),
-    ):
+    with run_folder.claimed(settings.output_dir, "_study") as folder, own_cache():
         _open(folder, parts, design)
         due = [
             (part, seed, group)
@@ -252,10 +249,8 @@ def _due(part: _Part, seed: int, methods: Sequence[str]) -> Iterator[list[str]]:
 
 def _store(part: _Part, seed: int, method: str, texts: Texts) -> None:
     """Keep a finished run, unless its worker saw other data than the study has."""
-    seen, folder = (
-        json.loads(texts[files.RUN])["fingerprints"],
-        files.study_run(part.folder, seed, method),
-    )
+    seen = json.loads(texts[files.RUN])["fingerprints"]
+    folder = files.study_run(part.folder, seed, method)
     if not part.fingerprints:
         part.fingerprints, path = seen, part.folder / files.STUDY
         files.write_json(path, files.read_json(path) | {"fingerprints": seen})

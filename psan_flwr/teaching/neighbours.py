@@ -110,11 +110,7 @@ def cast_votes(model: Model, ids: Integers, features: Real) -> Votes:
 
 
 def pseudo_label(
-    similarity: Real,
-    ids: Integers,
-    votes: Mapping[str, Votes],
-    other: int | None,
-    is_timed: bool,
+    similarity: Real, ids: Integers, votes: Mapping[str, Votes], other: int | None, is_timed: bool
 ) -> PseudoLabels:
     """Label captures by the pooled `votes` of the neighbours that pass three checks.
 

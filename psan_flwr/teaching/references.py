@@ -97,10 +97,8 @@ def with_detector(model: Model, gestures: Real, others: Real, recut: Recut = no_
         cuts = (known[key] if (key := f.tobytes()) in known else recut(f) for f in captures)
         return {place: cut for place, cut in enumerate(cuts) if cut is not None}
 
-    gestures, others = (
-        gestures[:: len(gestures) // _MOST_REFERENCES + 1],
-        others[-_MOST_REFERENCES:],
-    )
+    gestures = gestures[:: len(gestures) // _MOST_REFERENCES + 1]
+    others = others[-_MOST_REFERENCES:]
     cuts, shape = cuts_of(gestures), model.recipe.shape
     references = model.describe(stacked([*gestures, *cuts.values()], shape))
     captures = np.r_[: len(gestures), list(cuts)].astype(np.intp)

@@ -127,10 +127,8 @@ def validate(
         for name, fold in folds.items()
         if (own := fold & is_tested).any()
     }
-    score, refused = (
-        scoring.score(probabilities[is_tested], labels[is_tested]),
-        len(material.refused),
-    )
+    score = scoring.score(probabilities[is_tested], labels[is_tested])
+    refused = len(material.refused)
     gestures = sorted({each.truth for each in answered if each.is_gesture} - {wake})
     for name in gestures[: _MOST_LEFT_OUT * (len(classes) > 2)]:
         is_left_out = labels == classes.index(name)

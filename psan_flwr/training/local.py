@@ -107,10 +107,8 @@ class Local:
         iterator
             Of inputs, shuffled, in batches of the run's size unless another is given.
         """
-        order, size = (
-            self._rng.permutation(len(self._unlabelled)),
-            batch_size or self._sgd.batch_size,
-        )
+        order = self._rng.permutation(len(self._unlabelled))
+        size = batch_size or self._sgd.batch_size
         for start in range(0, len(order), size):
             inputs = self._unlabelled[order[start : start + size]]
             yield self._tensor(self._sgd.varied(inputs, self._rng) if augment else inputs)

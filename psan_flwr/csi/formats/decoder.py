@@ -103,10 +103,8 @@ class RecordDecoder(Decoder):
         limits = np.append(starts[1:], settled)
         is_whole = ends <= limits
         for place in np.flatnonzero(ends < limits):
-            gap, self._usual_size = (
-                data[ends[place] : limits[place]],
-                int(ends[place] - starts[place]),
-            )
+            gap = data[ends[place] : limits[place]]
+            self._usual_size = int(ends[place] - starts[place])
             is_followed = not (is_last and limits[place] == settled)
             is_whole[place] = not (is_followed and self._is_splice(gap))
             self._count_lost(gap)

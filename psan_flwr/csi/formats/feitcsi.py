@@ -110,8 +110,6 @@ class FeitDecoder(RecordDecoder):
 @cache
 def _layout(count: int, is_he: bool, antennas: int) -> tuple[Layout, NDArray[np.bool_]]:
     tones, pilots = _TONES[count, is_he]
-    used, spacing = (
-        tuple(t for t in tones if t not in pilots),
-        SUBCARRIER_SPACING / (4 if is_he else 1),
-    )
+    used = tuple(t for t in tones if t not in pilots)
+    spacing = SUBCARRIER_SPACING / (4 if is_he else 1)
     return Layout(FeitDecoder.radio, used, tuple(range(antennas)), spacing), np.isin(tones, used)

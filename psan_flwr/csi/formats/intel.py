@@ -11,13 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from psan_flwr.csi.capture import Complex, Real
-from psan_flwr.csi.formats.decoder import (
-    Places,
-    RecordDecoder,
-    bit_fields,
-    in_blocks,
-    rows_at,
-)
+from psan_flwr.csi.formats.decoder import Places, RecordDecoder, bit_fields, in_blocks, rows_at
 from psan_flwr.csi.packets import Block, Layout
 
 _HEADER = np.dtype(
@@ -108,10 +102,8 @@ class IntelDecoder(RecordDecoder):
         def decode(places: Places) -> Block:
             first, own_orders = places[0], orders[places]
             shape = int(antennas[first]), int(streams[first])
-            size, csi = (
-                int(ends[first] - starts[first]),
-                np.empty((len(places), 30, *shape), np.complex64),
-            )
+            size = int(ends[first] - starts[first])
+            csi = np.empty((len(places), 30, *shape), np.complex64)
             parts = csi.view(np.float32).reshape(*csi.shape, 2)
             # The card reorders its chains by strength, often from one packet to the next.
             counts = np.bincount(own_orders)
