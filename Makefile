@@ -42,6 +42,7 @@ test-home-assistant: .venv/.installed test-programs .venv/home-assistant/.instal
 
 docs: .venv/.installed
 	$(BIN)/python docs/write_api.py
+	$(BIN)/python docs/write_defaults.py
 
 results: .venv/.installed
 	$(BIN)/python benchmarks/accuracy.py "$(DATA)"

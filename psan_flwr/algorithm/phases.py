@@ -16,6 +16,10 @@ from psan_flwr.algorithm.models import Models
 from psan_flwr.algorithm.sharing import context_weights
 from psan_flwr.log import FLOWER_LOG
 
+# pSAN's defaults, for the strategy's arguments and for the settings of a run.
+WARMUP, SELF_WEIGHT = 2 / 3, 0.97
+CONTEXT_BANDWIDTHS, TRANSFER_BANDWIDTHS = (0.25, 0.1), (1.0, 0.5, 0.25)
+
 
 class Phase(Enum):
     """What happens in a round. All but the last are part of the warm-up."""

@@ -41,6 +41,7 @@ _EARLIER_DEFAULTS = {
     "link-receivers": False,
     "self-training": False,
     "labels-per-class": 3,
+    "warmup": 0.67,
 }
 RELEASED_DEFAULTS = DEFAULTS | _EARLIER_DEFAULTS
 """The value of each key in a stored run that was made before that key existed."""

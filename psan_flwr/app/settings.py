@@ -1,4 +1,4 @@
-"""The settings of a run, checked once. `[tool.flwr.app.config]` has the same keys and defaults."""
+"""The settings of a run, checked once. `make docs` copies the defaults to `pyproject.toml`."""
 
 import os
 from collections.abc import Collection, Mapping, Sequence
@@ -16,6 +16,7 @@ from pydantic import (
     ValidationInfo,
 )
 
+from psan_flwr.algorithm import phases
 from psan_flwr.algorithm.distances import Distance
 from psan_flwr.algorithm.mixing import LARGEST_STEP
 from psan_flwr.data import partitions, splits
@@ -106,6 +107,10 @@ def _check_bandwidths(text: str) -> str:
     return text
 
 
+def _listed(numbers: Sequence[float]) -> str:
+    return ",".join(f"{number:g}" for number in numbers)
+
+
 def _check_step(step: float) -> float:
     if not 0 <= step <= LARGEST_STEP:
         raise ValueError(f"should be from 0 to {LARGEST_STEP:g}, or eq. 14 overflows")
@@ -118,6 +123,7 @@ def _absolute(path: str) -> str:
 
 # A list of one number is often written without quotes.
 Listed = Annotated[str, BeforeValidator(lambda v: str(v) if type(v) in (int, float) else v)]
+Bandwidths = Annotated[Listed, AfterValidator(_check_bandwidths)]
 Folder = Annotated[str, AfterValidator(_absolute)]
 
 
@@ -209,12 +215,12 @@ class Settings(BaseModel):
     evaluate_every: Operating[int] = Field(default=10, ge=0)
 
     distance: Serving[Distance] = "cosine"
-    warmup: float = Field(default=0.67, ge=0, le=1)
-    context_widths: Annotated[Listed, AfterValidator(_check_bandwidths)] = "0.25,0.1"
-    self_weight: float = Field(default=0.97, ge=0, le=1)
+    warmup: float = Field(default=phases.WARMUP, ge=0, le=1)
+    context_widths: Bandwidths = _listed(phases.CONTEXT_BANDWIDTHS)
+    self_weight: float = Field(default=phases.SELF_WEIGHT, ge=0, le=1)
     sigma: float = Field(default=0.0, ge=0)
     mixing_step: Annotated[float, AfterValidator(_check_step)] = 0.0
-    transfer_widths: Serving[Annotated[Listed, AfterValidator(_check_bandwidths)]] = "1,0.5,0.25"
+    transfer_widths: Serving[Bandwidths] = _listed(phases.TRANSFER_BANDWIDTHS)
     pick: Serving[bool] = True
 
     adapt: Serving[bool] = False
@@ -282,18 +288,16 @@ def parse_settings(overrides: Mapping[str, object], methods: Sequence[str] = ())
     """
     overrides = unpack_params(overrides)
     preset = _checked({"preset": overrides.get("preset", "default")}).preset
-    if (
-        overrides.get("from-run") and "dataset" not in overrides
-    ):  # which says what `gestures` may name
+    # Valid gestures depend on the data set, which only the stored run knows.
+    if overrides.get("from-run") and "dataset" not in overrides:
         overrides = {key: value for key, value in overrides.items() if key != "gestures"}
     adam = {"learning-rate": _ADAM_RATE} if overrides.get("optimizer") == "adam" else {}
     settings = without_switched_off(_checked({**PRESETS[preset], **adam, **overrides}), overrides)
     if settings.labels_per_class < 0:
         is_users = settings.dataset in ("manifest", "arrays")
         settings = settings.changed({"labels-per-class": 0 if is_users else _PAPERS_LABELS})
-    if "method" in overrides or not (
-        settings.resume or settings.from_run
-    ):  # else a stored run says
+    # A stored run's method is not known yet, so its parameters are checked later.
+    if "method" in overrides or not (settings.resume or settings.from_run):
         check_params(overrides, methods or [settings.method], DEFAULTS)
     if settings.resume and not settings.output_dir:
         raise SettingsError("resume=true needs output-dir, the folder of the run to resume.")

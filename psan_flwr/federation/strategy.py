@@ -10,6 +10,7 @@ from typing import Any, get_args
 
 from flwr.serverapp.strategy import FedAvg
 
+from psan_flwr.algorithm import phases
 from psan_flwr.algorithm.context import Profile
 from psan_flwr.algorithm.distances import Distance
 from psan_flwr.algorithm.mixing import LARGEST_STEP, MixingRule
@@ -83,12 +84,12 @@ class PSAN(Averaging):
         self,
         *,
         distance: Distance = "cosine",
-        warmup: float = 2 / 3,
-        self_weight: float = 0.97,
+        warmup: float = phases.WARMUP,
+        self_weight: float = phases.SELF_WEIGHT,
         sigma: float | None = None,
         step: float | None = None,
-        transfer_widths: Sequence[float] = (1.0, 0.5, 0.25),
-        context_widths: Sequence[float] = (0.25, 0.1),
+        transfer_widths: Sequence[float] = phases.TRANSFER_BANDWIDTHS,
+        context_widths: Sequence[float] = phases.CONTEXT_BANDWIDTHS,
         **options: Any,
     ) -> None:
         parents = type(self).__mro__
