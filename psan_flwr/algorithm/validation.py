@@ -49,11 +49,11 @@ def validate(
     bandwidth = (
         bandwidths[sharing.best_bandwidth(scores)] if len(scores) >= FEWEST_SOURCES else math.inf
     )
-    FLOWER_LOG.info(
-        "Sources share %s",
-        "alike" if bandwidth == math.inf else f"by context, with the bandwidth {bandwidth:g}",
-    )
-    return None if bandwidth == math.inf else bandwidth, suspects
+    if bandwidth == math.inf:
+        FLOWER_LOG.info("Sources share by plain averaging")
+        return None, suspects
+    FLOWER_LOG.info("Sources share by context, with the bandwidth %g", bandwidth)
+    return bandwidth, suspects
 
 
 def _contradicting(models: Models, current: Round) -> dict[str, str]:

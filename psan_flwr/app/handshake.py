@@ -45,7 +45,7 @@ def agree_on_run(
         raise InapplicableError(
             f'{settings.method} needs CSI, which dataset="{settings.dataset}" lacks.'
         )
-    code = user_code_of(settings)  # what can't be imported is said here, and not by every node
+    code = user_code_of(settings)  # report an import error once, and not from every node
     roster = _greet_receivers(grid, settings, earlier, timeout, patience)
     _check_same_app(roster, code)
     is_deployed = any(hello.is_deployed for hello in roster.answers.values())
@@ -98,9 +98,8 @@ def _agree_on_split(
     def align() -> bool:
         return may_align and grid.align(greeting.record(), timeout, settings.link_receivers)
 
-    if (
-        align() or grid.time_alignment.groups or grid.time_alignment.rooms
-    ):  # merged sessions decide what is possible
+    # Aligning merges sessions, which decides what splits are possible.
+    if align() or grid.time_alignment.groups or grid.time_alignment.rooms:
         roster.ask_everyone_again(grid, timeout)
     division = earlier.division if earlier else Division(kind=automatic_split(roster.answers))
     kind = settings.rule(division).kind

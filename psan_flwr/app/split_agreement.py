@@ -34,9 +34,8 @@ def divide(settings: Settings, hellos: Mapping[str, Hello], earlier: Division) -
     """Settle which sessions or people are tested. What an `earlier` run settled stays."""
     check_no_obstacles(settings.rule(earlier).kind, hellos)
     cuts = dict(earlier.cuts)
-    for room in neighbourhoods(
-        hellos, TimeAlignment()
-    ):  # a late target follows a stored run's cuts
+    # A target that joins later follows the stored cuts of its room.
+    for room in neighbourhoods(hellos, TimeAlignment()):
         if stored := next((cuts[name] for name in room if name in cuts), None):
             cuts = dict.fromkeys(room, stored) | cuts
     groups = {name: hello.groups for name, hello in hellos.items()}

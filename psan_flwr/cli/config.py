@@ -13,7 +13,7 @@ _PAIR = re.compile(r"""([^\s=]+)=('[^']*'|"[^"]*"|\S+)""")
 
 
 def read_config(arguments: Iterable[str]) -> dict[str, object]:
-    """Merge TOML files and `key=value` strings. Unlike Flower, refuse words that fit neither."""
+    """Merge TOML files and `key=value` strings. Unlike Flower, refuse anything else."""
     config: dict[str, object] = {}
     for argument in arguments:
         if argument.lower().endswith(".toml"):

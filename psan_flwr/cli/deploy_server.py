@@ -89,9 +89,8 @@ def _register(options: Namespace, revoked: Collection[str]) -> None:
 def submit(options: Namespace) -> None:
     """Start a run that waits for every registered receiver, and follow its log to the end."""
     config = read_config(options.config)
-    if is_user_code(
-        config.get("method")
-    ):  # which only the app can import, and so check the params of
+    # Only the app can import a user's method, so its parameters are checked there.
+    if is_user_code(config.get("method")):
         parse_settings(
             {key: value for key, value in pack_params(config, DEFAULTS).items() if key != "params"}
         )

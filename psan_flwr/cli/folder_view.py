@@ -130,12 +130,12 @@ def _load(settings: Settings, catalog: Catalog) -> dict[str, Loaded]:
 
 def _oddities(radio: Radio, usual: Radio) -> Iterator[str]:
     if not 1 / _ODD_LENGTH < radio.seconds / usual.seconds < _ODD_LENGTH:
-        yield f"lasts {radio.seconds:.1f} s, and most {usual.seconds:.1f} s"
+        yield f"lasts {radio.seconds:.1f} s, but most last {usual.seconds:.1f} s"
     if not 1 / _ODD_RATE < radio.rate / usual.rate < _ODD_RATE:
-        yield f"has {radio.rate:.0f} packets/s, and most {usual.rate:.0f}"
+        yield f"has {radio.rate:.0f} packets/s, but most have {usual.rate:.0f}"
     if (radio.name, radio.antennas) != (usual.name, usual.antennas):
         yield (
-            f"is from {radio.name} with {radio.antennas} antennas, and most from {usual.name} "
+            f"is from {radio.name} with {radio.antennas} antennas, but most are from {usual.name} "
             f"with {usual.antennas}"
         )
 

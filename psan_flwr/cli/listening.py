@@ -119,10 +119,8 @@ def _boards(options: Namespace) -> list[Board]:
     senders = items(options.sender or "") or [""]
     if len(senders) not in (1, len(names)):
         raise SettingsError("--sender takes one address, or one for each source with commas.")
-    now, boards = (
-        time.time(),
-        [],
-    )  # several finished files are assumed to have started at the same time
+    now = time.time()  # finished files are all assumed to have started at this time
+    boards = []
     for place, (model, name) in enumerate(zip(models, names, strict=True)):
         sender = senders[place % len(senders)] or None
         source = StreamSource(name, options.follow, sender, options.baud, waits=True)

@@ -98,11 +98,8 @@ def teach(options: Namespace) -> None:
     if tuning.worth_labelling:
         print("Most worth labelling next:")
     for recording, features in (unlabelled[place] for place in tuning.worth_labelling):
-        prediction = Prediction(
-            tuning.model.calibrated_probabilities(
-                tuning.model.outputs(features.values[None]).logits[0]
-            )
-        )
+        logits = tuning.model.outputs(features.values[None]).logits[0]
+        prediction = Prediction(tuning.model.calibrated_probabilities(logits))
         when = (
             f"{datetime.fromtimestamp(recording.time):%Y-%m-%d %H:%M:%S}"
             if recording.time

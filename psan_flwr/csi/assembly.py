@@ -10,7 +10,7 @@ from psan_flwr.csi.odd_packets import odd_doubt, odd_packets, shapes_of
 from psan_flwr.csi.packets import Block, channel_names
 
 MOST_CLIPPED = 0.02  # of the values: more distort a movement
-_STRAYS = 0.05  # a smaller share of packets with another count of streams is set aside
+_RARE = 0.05  # a smaller share of packets with another count of streams is set aside
 
 
 def assemble(
@@ -28,7 +28,7 @@ def assemble(
     if len(carriers := {block.layout.carrier for block in blocks} - {0}) > 1:
         used = channel_names({kept.layout.carrier})
         doubts.append(f"has packets on the channels {channel_names(carriers)}; only {used} is used")
-    # Other radios' files are given as their own tools read them, and a recipe sees to odd packets.
+    # Other radios' files must match what their own tools read, so recipes filter those later.
     is_filtered = is_live or kept.layout.radio == "ESP32"
     if is_filtered and (is_odd := odd_packets(shapes_of(kept.csi))).any():
         doubts.append(odd_doubt(int(is_odd.sum())))
@@ -64,7 +64,7 @@ def joined(blocks: Sequence[Block]) -> Block:
     for block in blocks:
         counts[block.csi.shape[3]] += len(block.times)
     streams, count = counts.most_common(1)[0]
-    if count >= (1 - _STRAYS) * counts.total():
+    if count >= (1 - _RARE) * counts.total():
         blocks = [block for block in blocks if block.csi.shape[3] == streams]
     else:
         streams = min(counts)

@@ -36,9 +36,8 @@ def odd_packets(shapes: Real) -> NDArray[np.bool_]:
     if not len(leaps):
         return is_odd
     suspects = np.unique((leaps[:, None] + np.arange(-1, 3)).clip(0, len(steps)))
-    around = suspects.clip(_AROUND, len(steps) - _AROUND)[:, None] + np.arange(
-        -_AROUND, _AROUND + 1
-    )
+    centres = suspects.clip(_AROUND, len(steps) - _AROUND)
+    around = centres[:, None] + np.arange(-_AROUND, _AROUND + 1)
     offsets = shapes[suspects] - np.median(shapes[around], axis=1)
     # The livelier side counts, or a movement's first packets would seem odd.
     sides = np.sort(steps[around[:, :-1]].reshape(-1, 2, _AROUND), axis=2)

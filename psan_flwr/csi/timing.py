@@ -76,9 +76,8 @@ def steady_times(times: Real) -> Real:
     steps = np.diff(times)
     if np.mean(steps > 1e-9) < 0.5:
         raise CaptureError("has a clock that stands still, so its packets can't be placed in time")
-    if (
-        not 0 < steps.min() <= steps.max() <= _LEAP_SECONDS
-    ):  # which spares most captures two medians
+    # This quick check spares most captures the cost of two medians.
+    if not 0 < steps.min() <= steps.max() <= _LEAP_SECONDS:
         steps[_is_leap(steps)] = np.median(steps[steps > 0])
     if steps.sum() > MAX_SECONDS:
         raise CaptureError(

@@ -1,4 +1,4 @@
-"""Copies and outliers among samples that are arrays, found in one skip them."""
+"""Finding duplicates and outliers among array samples, in one pass."""
 
 import hashlib
 
@@ -22,13 +22,11 @@ def screened(catalog: Catalog) -> Catalog:
             values = np.ascontiguousarray(recording.origin.load())
             low, high = float(values.min()), float(values.max())
             if np.isfinite([low, high]).all():  # the others are named when they are used
-                ranges.setdefault("" if catalog.is_partitioned else receiver, {})[
-                    recording.name
-                ] = (low, high)
+                group = "" if catalog.is_partitioned else receiver
+                ranges.setdefault(group, {})[recording.name] = low, high
             if values.size >= _FEWEST_VALUES:
-                alike.setdefault(hashlib.sha256(values.data).digest(), []).append(
-                    (receiver, recording)
-                )
+                content = hashlib.sha256(values.data).digest()
+                alike.setdefault(content, []).append((receiver, recording))
     causes = copies_among([group for group in alike.values() if len(group) > 1])
     for own in ranges.values():
         causes |= _outliers({name: each for name, each in own.items() if name not in causes})

@@ -77,7 +77,9 @@ def losses(
     receiver: str, recordings: Sequence[Recording], unusable: Mapping[str, CaptureError]
 ) -> Iterator[str]:
     """Name a receiver's unusable captures and lost classes. If they are many, say what to do."""
-    yield from some([f"Skipped at {receiver}: {n} {why}" for n, why in sorted(unusable.items())])
+    yield from first_few(
+        [f"Skipped at {receiver}: {n} {why}" for n, why in sorted(unusable.items())]
+    )
     if len(unusable) >= max(_MANY, _MANY_OF_ALL * len(recordings)):
         for alike in _by_kind(unusable):
             advice = next(iter(alike.values())).advice
@@ -101,7 +103,7 @@ def mixed_senders(receiver: str, captures: Iterable[Features]) -> Iterator[str]:
         )
 
 
-def some(remarks: Sequence[str]) -> list[str]:
+def first_few(remarks: Sequence[str]) -> list[str]:
     """Keep only the first few warnings about single captures."""
     more = [f"... and {len(remarks) - _NAMED} more like those, which `psan inspect` names"]
     return [*remarks[:_NAMED], *more * (len(remarks) > _NAMED)]

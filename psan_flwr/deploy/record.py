@@ -73,7 +73,7 @@ def is_local_name(address: str) -> bool:
 
 
 def load_record(root: Path) -> Record:
-    """Read a deployment of any version so far, or give a blank record."""
+    """Read a deployment of any version so far, or return a blank record."""
     registered = [path.stem for path in root.glob("server/receivers/*.pub")]
     if not (root / _FILE).exists():
         is_new = not (root / "server").exists()

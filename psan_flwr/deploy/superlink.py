@@ -153,7 +153,7 @@ def connected(address: str, authority: Path) -> Iterator[SuperLink]:
     except (click.ClickException, httpx.InvalidURL) as error:
         if isinstance(error.__cause__ or error.__context__, httpx.TransportError):
             raise DeployError(f"The SuperLink at {address} can't be reached.") from error
-        raise DeployError(f"The SuperLink at {address} failed us: {error}") from error
+        raise DeployError(f"The SuperLink at {address} reported an error: {error}") from error
 
 
 if __name__ == "__main__":

@@ -107,9 +107,8 @@ def resumed(federation: Federation, new: Federation, algorithm: Algorithm) -> Fe
     """
     stored, settings = dict(federation.settings), dict(new.settings)
     if settings["num_rounds"] >= stored["num_rounds"]:
-        renewed = algorithm.resume(stored, federation.round) | {
-            "num_rounds": settings["num_rounds"]
-        }
+        renewed = algorithm.resume(stored, federation.round)
+        renewed["num_rounds"] = settings["num_rounds"]
         stored, settings = stored | renewed, settings | renewed
     added = {key: None for key in settings if key.startswith(_CONFIG) and key not in stored}
     shapes, now = federation.layout.shapes, new.layout.shapes

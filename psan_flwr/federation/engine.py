@@ -131,9 +131,8 @@ class Engine:
         result.arrays, result.mapping = state.layout.restore(state.models.shared), offers.mapping()
         result.transfer_weights = {name: offers.shares_in(each) for name, each in chosen.items()}
         result.choices = {name: candidate.name for name, candidate in chosen.items()}
-        result.vectors = {
-            n: each.vector for n, each in members.known.items()
-        } | state.models.vectors
+        result.vectors = {name: each.vector for name, each in members.known.items()}
+        result.vectors |= state.models.vectors
         result.history = list(self.state.history)
         self._strategy.complete_result(result, state)
         return result

@@ -61,7 +61,7 @@ class Gate:
         self, threshold: float, cooldown: float, wake: str | None, models: Sequence[Classifier]
     ) -> None:
         if not (0 <= threshold <= 1 and 0 <= cooldown < math.inf):
-            raise SettingsError("threshold is from 0 to 1, and cooldown is 0 seconds or more.")
+            raise SettingsError("threshold must be from 0 to 1, and cooldown 0 seconds or more.")
         self._threshold, self._cooldown = threshold, cooldown
         self._last_end = self._woken = -math.inf
         gestures = sorted({name for model in models for name in model.gestures})
@@ -83,7 +83,7 @@ class Gate:
         return self._woken > -math.inf
 
     def __call__(self, event: Event) -> Event:
-        """Let the next event through, or give it without its label."""
+        """Let the next event through, or return it without its label."""
         if event.label is None and event.end - event.start < self._brief:
             return event  # such as lowering the arm after the wake gesture
         woken, self._woken = self._woken, -math.inf  # any other movement ends the waiting

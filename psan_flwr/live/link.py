@@ -147,7 +147,7 @@ class Link:
     def _mention_change(self, new: tuple[str, Layout]) -> None:
         if self._link and new[0] != self._link[0]:
             self._warnings.warn(
-                f"changed sender from {self._link[0]} to {new[0]}; --sender fixes one", new[0]
+                f"changed sender from {self._link[0]} to {new[0]}; --sender selects one", new[0]
             )
         elif self._link and new[1]._replace(carrier=0) != self._link[1]._replace(carrier=0):
             self._warnings.warn("the packets' width or antennas have changed")

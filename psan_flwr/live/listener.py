@@ -39,7 +39,7 @@ class Judge:
     def __init__(self, model: Classifier, warnings: WarnOnce, tolerance: float = 1.0) -> None:
         if not tolerance > 0:
             raise SettingsError(
-                "tolerance is above 0. Higher gives more labels, and more false ones."
+                "tolerance must be above 0. A higher one gives more labels, and more false ones."
             )
         self._warnings, self.tolerance = warnings, tolerance
         self.segmenter = Segmenter(model.usual_seconds, warnings)
@@ -141,7 +141,7 @@ class Listener:
         if times.ndim == 0:  # a single packet
             values, times = values[None], times[None]
         events = []
-        with naming("What was fed"):
+        with naming("The input"):
             if values.shape[:1] != times.shape:
                 raise CaptureError(f"has 'csi' of {values.shape} and 'timestamps' of {times.shape}")
             is_sound = np.isfinite(times) & np.isfinite(values).all(

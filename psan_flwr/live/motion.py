@@ -35,7 +35,7 @@ class MotionDetector:
     def __init__(self, hold: float, sensitivity: float = 1.0, meter: Levels | None = None) -> None:
         """It stays on for `hold` seconds after the last movement. `sensitivity` scales levels."""
         if not 0 <= hold < math.inf:
-            raise SettingsError("--hold is 0 seconds or more.")
+            raise SettingsError("--hold must be 0 seconds or more.")
         self.sensitivity = sensitivity
         self.is_moving = False
         self.levels: deque[float] = deque(maxlen=_OF_LAST)

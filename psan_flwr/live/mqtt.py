@@ -70,8 +70,8 @@ class Connection:
         self._warnings, self._lock = broker.warnings, threading.Lock()
         self._answered, self._refusal = threading.Event(), ""
         self._was_refused = self._was_accepted = self._has_twin = False
-        # Under a fixed id the broker ends our dead connection at once. Its will would else come
-        # long after we are back, and leave the sensor offline.
+        # Under a fixed id the broker ends our dead connection at once. Otherwise its last
+        # will would arrive long after we are back, and leave the sensor offline.
         self._client = client = Client(CallbackAPIVersion.VERSION2, availability.replace("/", "."))
         if user:
             client.username_pw_set(user, broker.password)
@@ -126,7 +126,7 @@ class Connection:
     def _connected(self, reason: ReasonCode) -> None:
         self._was_refused = reason.is_failure
         if reason.is_failure:
-            self._refused(f"refuses us: {reason}")
+            self._refused(f"refuses the connection: {reason}")
         else:
             self._warnings.forget("away")
             self._was_accepted = True

@@ -93,9 +93,8 @@ def _merged(group: list[Heard], zero: float) -> Event:
     answers = [h.verdict.probabilities for h in group if h.event.reason in (None, "other")]
     classes = [name for name in answers[0] if all(find_name(name, each) for each in answers)]
     # What the receivers give to `other`, or to classes of their own, stays with no gesture.
-    mass = sum(p for each in answers for n, p in each.items() if find_name(n, classes)) / len(
-        answers
-    )
+    total = sum(p for each in answers for n, p in each.items() if find_name(n, classes))
+    mass = total / len(answers)
     pooled = (
         {name: mass * p for name, p in pooled_by_name(answers, classes).items()} if classes else {}
     )

@@ -93,14 +93,14 @@ class Method:
         kind = self.strategy if isinstance(self.strategy, type) else type(self.strategy)
         if not issubclass(kind, Strategy) or isinstance(self.strategy, Averaging):
             raise SettingsError(
-                "A method's strategy is a Flower strategy or a subclass of PSAN, not "
+                "A method's strategy must be a Flower strategy or a subclass of PSAN, not "
                 f"{self.strategy!r}."
             )
         if self.options and kind is not self.strategy:
             raise SettingsError("A method's options need the strategy's class, and no instance.")
         for name in ("loss", "optimizer", "local_update", "personalise"):
             if not ((part := getattr(self, name)) is None or callable(part)):
-                raise SettingsError(f"A method's {name} is a function, not {part!r}.")
+                raise SettingsError(f"A method's {name} must be a function, not {part!r}.")
         if self.personalise and not _takes_one_argument(self.personalise):
             raise SettingsError(
                 "A method's personalise takes one argument, a Local. Use its module, its state "
@@ -108,7 +108,7 @@ class Method:
             )
         if self.learners not in ("sources", "everyone", "pooled"):
             raise SettingsError(
-                f'A method\'s learners is "sources", "everyone" or "pooled", not {self.learners!r}.'
+                f'learners must be "sources", "everyone" or "pooled", not {self.learners!r}.'
             )
         if self.targets_train and not self.local_update:
             raise SettingsError("targets_train needs a local_update, since targets have no labels.")

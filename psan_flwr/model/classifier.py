@@ -117,9 +117,8 @@ class Classifier:
         features, warnings = self._read(capture, packet_rate)
         for warning in warnings:
             LOG.warning("%s %s", _called(capture), warning)
-        return Prediction(
-            self.calibrated_probabilities(self.outputs(features[None]).logits[0]), warnings
-        ), features
+        logits = self.outputs(features[None]).logits[0]
+        return Prediction(self.calibrated_probabilities(logits), warnings), features
 
     def save(self, path: AnyPath) -> None:
         """Write the model as a safetensors file, whole or not at all.

@@ -258,7 +258,7 @@ class Receiver:
     def fine_tune(
         self, model: Model, unlabelled: Part, rng: np.random.Generator, known_classes: int
     ) -> FineTuning:
-        """Run `tuning.teach` under the task's settings."""
+        """Run `fine_tuning.teach` under the task's settings."""
         device, is_augmented = select_device(self.task.device), self.task.sgd.augment is not None
         return teach(
             model, unlabelled.values[:], rng, device, known_classes, is_augmented, self._recut()
@@ -305,7 +305,7 @@ class Receiver:
         return +Counter(dict(zip(self.task.selection.classes, counts, strict=False)))
 
     def doubt(self, model: Model) -> str:
-        """Flag a model that is unsure or lopsided on this receiver's captures, or give ""."""
+        """Flag a model that is unsure or lopsided on this receiver's captures, or return ""."""
         return confidence.doubt(model.probabilities(self.local_data.sample.values))
 
     def check_captures(self, per_class: int | None) -> list[str]:
@@ -328,7 +328,7 @@ class Receiver:
         ]
         losses = usability.losses(self.name, local_data.tried, local_data.unusable)
         remarks += usability.mixed_senders(self.name, read.values())
-        return [*remarks, *usability.some(doubts), *losses]
+        return [*remarks, *usability.first_few(doubts), *losses]
 
     def unknown_classes(self) -> Iterator[str]:
         """Name the labels that the federation has no class for, with their counts."""

@@ -58,11 +58,11 @@ class Recipe:
         if (self.features is None) != (shape.size == 0):
             raise RecipeError("A recipe needs both a shape and features, or neither.")
         if shape.size and (shape.ndim != 1 or shape.dtype.kind not in "iu" or (shape < 1).any()):
-            raise RecipeError(f"A recipe's shape is like (2, 30, 48), not {self.shape!r}.")
+            raise RecipeError(f"A recipe's shape must be like (2, 30, 48), not {self.shape!r}.")
         object.__setattr__(self, "shape", tuple(shape.tolist()))
         for name, part in vars(self).items():
             if name != "shape" and not (callable(part) or part is None):
-                raise RecipeError(f"A recipe's {name} is a function, not {part!r}.")
+                raise RecipeError(f"A recipe's {name} must be a function, not {part!r}.")
 
 
 def with_parts(built_in: Pipeline, name: str, recipe: Recipe) -> Pipeline:

@@ -26,4 +26,6 @@ def open_recipe(recipe: AnyRecipe, built_in: Pipeline = RECIPES[DEFAULT_RECIPE])
     for name, pipeline in RECIPES.items():
         if str(name) == str(recipe):
             return pipeline
-    raise RecipeError(f'A recipe is 1, 2, "module:NAME" or a psan_flwr.Recipe, not {recipe!r}.')
+    raise RecipeError(
+        f'A recipe must be 1, 2, "module:NAME" or a psan_flwr.Recipe, not {recipe!r}.'
+    )

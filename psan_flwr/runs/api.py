@@ -166,7 +166,7 @@ def study(
     things: dict[str, object] = {}
     overrides = _as_overrides(settings, things)
     if type(seeds) is not int or (workers is not None and workers < 1):
-        raise SettingsError("seeds and workers are counts, such as 10. `seed` sets the first seed.")
+        raise SettingsError("seeds and workers must be counts. To set the first seed, use `seed`.")
     listed = items(methods) if isinstance(methods, str) else methods
     named = [str(_plain("method", method, things)) for method in listed]
     grid = {

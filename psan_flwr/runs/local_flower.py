@@ -82,9 +82,8 @@ def flwr_run(app: Path, config: Mapping[str, object], nodes: int) -> None:
     """Simulate the Flower app in the folder `app` on `nodes` SuperNodes, streaming its log."""
     with offline_environment() as offline:
         home, port = Path(offline["HOME"]), free_port()
-        if any(
-            is_user_code(config.get(key)) for key in USER_CODE_KEYS
-        ):  # whose module may lie in the working folder
+        # A user's module may be in the working folder.
+        if any(is_user_code(config.get(key)) for key in USER_CODE_KEYS):
             paths = [os.environ.get("PYTHONPATH"), os.getcwd()]
             offline["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
         with (home / "superlink.log").open("wb") as log:

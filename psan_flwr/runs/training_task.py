@@ -93,7 +93,7 @@ def train_and_serve(work: Work) -> Done:
                 done.runs[method] = files.read_texts(folder)
             except PSANError as error:
                 if isinstance(error, InapplicableError) and method in work.optional:
-                    done.warnings.append(f"Left out of all methods: {method}. {error}")
+                    done.warnings.append(f"Skipped the method {method}. {error}")
                 else:
                     done.failures[method] = str(error)
     return done

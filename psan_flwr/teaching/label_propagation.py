@@ -100,12 +100,9 @@ def is_near_its_class(
     if not is_peer.any():
         return np.zeros(len(predicted), bool)
     of_labelled = np.where(is_peer, similarity[:count, :count], -np.inf).max(axis=1)
-    nearest = np.where(predicted[:, None] == labels, similarity[count:, :count], -np.inf).max(
-        axis=1
-    )
-    is_near: NDArray[np.bool_] = nearest >= np.quantile(
-        of_labelled[is_peer.any(axis=1)], _NEAR_QUANTILE
-    )
+    limit = np.quantile(of_labelled[is_peer.any(axis=1)], _NEAR_QUANTILE)
+    to_own_class = np.where(predicted[:, None] == labels, similarity[count:, :count], -np.inf)
+    is_near: NDArray[np.bool_] = to_own_class.max(axis=1) >= limit
     return is_near
 
 

@@ -128,7 +128,10 @@ def material_of(
             f"None of the {len(recordings)} captures is usable: {path} {cause}. {cause.advice}."
         )
     doubts = [f"{r.name} {doubt}" for r, features in loaded.usable for doubt in features.doubts]
-    for remark in (*usability.some(doubts), *usability.losses(name, recordings, loaded.unusable)):
+    for remark in (
+        *usability.first_few(doubts),
+        *usability.losses(name, recordings, loaded.unusable),
+    ):
         LOG.warning("%s", remark)
     _warn_of_other_radios(loaded.usable, radio)
     for remark in usability.mixed_senders(name, (features for _, features in loaded.usable)):
@@ -158,5 +161,5 @@ def _within_limit(
 
 def _warn_of_other_radios(captures: list[tuple[Recording, Features]], usual: Radio) -> None:
     odd = [f"{r.name} {how}" for r, f in captures for how in f.radio.unlike(usual, "its receiver")]
-    for remark in usability.some(odd):
+    for remark in usability.first_few(odd):
         LOG.warning("%s", remark)

@@ -144,7 +144,7 @@ def open_network(network: str | Builder | None, classes: int, recipe: Pipeline) 
         name, build = chosen, user_code.resolve(chosen, "network")
     else:
         raise ModelError(
-            f'A network is {", ".join(NETWORKS)} or "module:function", not {chosen!r}.'
+            f'A network must be {", ".join(NETWORKS)} or "module:function", not {chosen!r}.'
         )
     return modules.ModuleNetwork(name, build, classes, recipe.shape)
 

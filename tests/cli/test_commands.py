@@ -90,7 +90,7 @@ def test_inspect_a_run_and_predict_agree_and_oddities_are_named(psan, toy_data, 
     assert cause in printed
     assert cause in psan("predict", toy_run / "models/rx0.safetensors", data / "rx0")[1]
     assert cause in psan("run", "-c", as_argument(config(data, "run", num_server_rounds=1)))[1]
-    assert "Odd: 1\n  rx0/push-1.dat lasts 9.0 s, and most 1.4 s" in printed
+    assert "Odd: 1\n  rx0/push-1.dat lasts 9.0 s, but most last 1.4 s" in printed
     assert "A typo? 'wa_ve' (1) is much like 'wave' (47)" in printed
     assert printed.count("A typo?") == 1
 

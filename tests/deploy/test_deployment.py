@@ -48,7 +48,7 @@ def test_a_deployment_equals_its_simulation_and_admits_only_its_own(fleet, psan)
     assert (own.weights == copy.weights).all()
     assert (own.scale, own.trained_on) == (copy.scale, copy.trained_on)
     assert own.detector
-    assert copy.detector is None  # the traits of its captures stay at the receiver
+    assert copy.detector is None  # the embeddings of its captures stay at the receiver
     assert "\tpush\t" in psan("predict", model, target.folder / "data/rx4/push-0.dat")[1]
 
     (fleet.root / "radio.dat").write_bytes(as_dat(planted_stream(["wave"])))

@@ -1,4 +1,4 @@
-"""Sharing by context, and the trial that finds its width and any source that disagrees."""
+"""Sharing by context, and the validation that finds its bandwidth and any source that disagrees."""
 
 import numpy as np
 import pytest
