@@ -71,7 +71,7 @@ class Case:
         self.rng, mixed = seeded("listening", seed, own), shuffled(self.receivers[own], "l", seed)
         self.classes = self.rng.permutation(sorted({r.label for r in mixed}))[:CLASSES].tolist()
         first, later = SESSIONS.get(name, (None, None))
-        self._lessons = [r for r in mixed if first in (None, r.session)]
+        self._teachable = [r for r in mixed if first in (None, r.session)]
         self.shown = self.first(SHOWN)
         self.rest = [r for r in mixed if r not in self.shown and later in (None, r.session)]
         self.model = taught(scratch, self.shown)
@@ -83,7 +83,9 @@ class Case:
 
     def first(self, count: int) -> list[Recording]:
         """Return `count` captures of each gesture."""
-        return [r for c in self.classes for r in [m for m in self._lessons if m.label == c][:count]]
+        return [
+            r for c in self.classes for r in [m for m in self._teachable if m.label == c][:count]
+        ]
 
     def federated(self, rows: Sequence[Recording], output: str) -> psan.Model:
         """Run with these rows of its own, beside the other receivers' labelled gestures."""
@@ -165,45 +167,31 @@ class Case:
                 yield "6 labels", "walks with an activity", is_named
 
 
-def outcomes(data: Path, parts: Sequence[str], case: tuple[str, str, int, bool]) -> list[Outcome]:
-    """Run one trial. Only the first receiver of a seed also takes part in federations."""
-    name, own, seed, is_first = case
+def outcomes(data: Path, parts: Sequence[str], key: tuple[str, str, int, bool]) -> list[Outcome]:
+    """Run one case. Only the first receiver of a seed also takes part in federations."""
+    name, own, seed, is_first = key
     with TemporaryDirectory() as scratch, threadpool_limits(1):
-        listening_case = Case(data, name, own, seed, Path(scratch))
-        unlabelled = [replace(r, label="") for r in listening_case.shown]
-        is_everyday = ~listening_case.is_gesture & (np.arange(len(listening_case.rest)) % 2 == 0)
-        everyday = [replace(listening_case.rest[n], label="") for n in np.flatnonzero(is_everyday)]
-        found = [
-            *listening_case.plain("6 labels", listening_case.model),
-            *listening_case.woken("6 labels", listening_case.model),
-        ]
+        case = Case(data, name, own, seed, Path(scratch))
+        unlabelled = [replace(r, label="") for r in case.shown]
+        is_everyday = ~case.is_gesture & (np.arange(len(case.rest)) % 2 == 0)
+        everyday = [replace(case.rest[n], label="") for n in np.flatnonzero(is_everyday)]
+        found = [*case.plain("6 labels", case.model), *case.woken("6 labels", case.model)]
         if "ways" in parts:
-            one = [
-                r if r in listening_case.first(1) else replace(r, label="")
-                for r in listening_case.shown
-            ]
-            for way, rows in {
-                "3 labels": listening_case.first(3),
-                "1 label and 5 without": one,
-            }.items():
+            one = [r if r in case.first(1) else replace(r, label="") for r in case.shown]
+            for way, rows in {"3 labels": case.first(3), "1 label and 5 without": one}.items():
                 model = taught(Path(scratch), rows)
-                found += [*listening_case.plain(way, model), *listening_case.woken(way, model)]
-            model = taught(Path(scratch), listening_case.shown + everyday)
-            found += listening_case.plain("6 labels among everyday movements", model, ~is_everyday)
-        if "runs" in parts and is_first and len(listening_case.receivers) > 1:
-            model = listening_case.federated(unlabelled, "target")
-            found += [
-                *listening_case.plain("a run's target", model),
-                *listening_case.woken("a run's target", model),
-            ]
-            model = listening_case.federated(listening_case.shown + everyday, "source")
-            found += listening_case.plain(
-                "a run's source among everyday movements", model, ~is_everyday
-            )
+                found += [*case.plain(way, model), *case.woken(way, model)]
+            model = taught(Path(scratch), case.shown + everyday)
+            found += case.plain("6 labels among everyday movements", model, ~is_everyday)
+        if "runs" in parts and is_first and len(case.receivers) > 1:
+            model = case.federated(unlabelled, "target")
+            found += [*case.plain("a run's target", model), *case.woken("a run's target", model)]
+            model = case.federated(case.shown + everyday, "source")
+            found += case.plain("a run's source among everyday movements", model, ~is_everyday)
         if "feedback" in parts:
-            found += listening_case.pressed()
+            found += case.pressed()
         if "activities" in parts:
-            found += listening_case.activities()
+            found += case.activities()
     return found
 
 
