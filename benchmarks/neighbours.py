@@ -81,7 +81,7 @@ def scores(model: psan.Model, rows: pd.DataFrame, gestures: list[str], scratch: 
     return [(answers == truth)[is_gesture].mean(), false]
 
 
-def listening_case(rows: pd.DataFrame, condition: Condition, seed: int, position: int) -> list:
+def teach_new_board(rows: pd.DataFrame, condition: Condition, seed: int, position: int) -> list:
     """Teach the radio at one position from another, which the seeds take in turn."""
     LOG.setLevel(logging.ERROR)
     rng = np.random.default_rng([seed, position])
@@ -135,7 +135,7 @@ def main() -> None:
     columns = ["refused", "right", "other condition", "false", "neighbour right", "neighbour false"]
     for name, condition in CONDITIONS.items():
         found = Parallel(options.workers)(
-            delayed(listening_case)(rows, condition, seed, position)
+            delayed(teach_new_board)(rows, condition, seed, position)
             for seed in seeds
             for position in range(3)
         )

@@ -42,13 +42,13 @@ def write_manifest(folder: Path, rows: Sequence[tuple[Recording, str | None]]) -
 def accuracy(model: psan.Model, recordings: Sequence[Recording]) -> float:
     """Return the share of `recordings` that get their own label."""
     loaded = load_features(recordings, model.recipe, model.spec)
-    usable = (loaded if model.still else loaded.without_still()).usable
+    usable = loaded.under(model.still).usable
     predicted = [model.probabilities(features.values[None]).argmax() for _, features in usable]
     right = sum(model.classes[g] == r.label for g, (r, _) in zip(predicted, usable, strict=True))
     return right / len(recordings)
 
 
-def listening_case(
+def taught_and_tested(
     recordings: list[Recording], session: str, count: int, recipe: int, seed: int
 ) -> dict:
     """Teach `count` labels a class, beside two in three of the session's other captures."""
@@ -83,7 +83,7 @@ def main() -> None:
         for recipe in options.recipes:
             by_seed = pd.DataFrame(
                 pd.DataFrame(
-                    listening_case(recordings, s, count, recipe, seed) for s in sessions
+                    taught_and_tested(recordings, s, count, recipe, seed) for s in sessions
                 ).mean()
                 for seed in range(options.seed, options.seed + 10)
             )

@@ -85,12 +85,12 @@ def only_what_is_listed(requirements, folder):
 def test_the_strategys_installation_runs_the_guides_app(site, tmp_path):
     small = only_what_is_listed("requirements-strategy.txt", tmp_path / "small")
     assert not {"torch", "pandas", "ray", "matplotlib"} & set(os.listdir(small))
-    app, listening_case, *_ = blocks("docs/strategy.md", "python")
+    app, script, *_ = blocks("docs/strategy.md", "python")
     Path("app.py").write_text(app)
     subprocess.run(
         ["git", "apply"], input=blocks("docs/strategy.md", "diff")[0], text=True, check=True
     )
-    printed = call(f"{site}{os.pathsep}{small}", sys.executable, "-S", "-c", listening_case)
+    printed = call(f"{site}{os.pathsep}{small}", sys.executable, "-S", "-c", script)
     assert "Shares in client-0" in printed
     assert np.load("client-0.npz")["0"].shape == (2,)
 
