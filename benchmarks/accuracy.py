@@ -32,7 +32,8 @@ Row = tuple[str, ...]  # of a manifest: path, receiver, label and perhaps split
 Edit = Callable[[list[Row], list[str], int], list[Row]]
 
 TARGETS = {"five-people": 1, "two-rooms": 3, "six-placements": 2, "esp32-people": 4}
-HELPED = ["psan", "fedavg", "psan-adapt", "fedavg-adapt", "psan-demo", "psan-neighbours"]
+HELPED = ["psan", "fedavg", "psan-adapt", "fedavg-adapt", "psan-demo"]
+HELPED += ["psan-neighbours", "fedavg-neighbours"]
 PEERS = ["psan", "fedavg", "shuffled", "fedavg-finetune", "ditto", "local", "still-room"]
 RIVALS = ["shot", "ifca", "hypernetwork"]
 BEFORE_AND_AFTER = ["psan", "psan-adapt"]
