@@ -24,6 +24,7 @@ EVENT = "event"
 REJECTIONS = ("(too long)", "(other)", "(unfamiliar)")
 _OPENING = 2**12  # characters whose commonest separator is tried first
 _NO_HEADER: list[str] = []
+_PACKET_RATE = re.compile(r"^packet[ -]?rate$")
 _FILE_ENDING = re.compile(r"\.[A-Za-z]\w{1,5}$")
 
 
@@ -159,7 +160,9 @@ def read_sheet(manifest: Path) -> Sheet:
             for cells in reader:
                 values = [cell.strip() for cell in cells]
                 lowered = [value.lower() for value in values]
-                header = lowered if all(name in lowered for name in REQUIRED) else _NO_HEADER
+                header = _NO_HEADER
+                if all(name in lowered for name in REQUIRED):
+                    header = [_PACKET_RATE.sub("packet_rate", name) for name in lowered]
                 records.append(Row(range(last + 1, reader.line_num + 1), header, values))
                 last = reader.line_num
         except csv.Error as error:

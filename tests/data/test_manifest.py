@@ -69,3 +69,10 @@ REFUSED = {
 def test_a_bad_manifest_is_named_with_the_cause(cause, tmp_path):
     with pytest.raises(DataError, match=f"manifest.csv.*{cause}"):
         catalog(tmp_path, REFUSED[cause])
+
+
+@pytest.mark.parametrize("name", ["packet_rate", "Packet Rate", "packet-rate", "PacketRate"])
+def test_the_packet_rate_column_is_found_in_any_usual_spelling(name, tmp_path):
+    found = catalog(tmp_path, f"path,receiver,label,{name}\n1.npy,a,x,62.5\n")
+    assert found.receivers["a"][0].packet_rate == 62.5
+    assert found.columns == []
