@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -102,11 +103,20 @@ def test_a_model_that_cannot_be_saved_leaves_the_label_as_it_was(day, psan, monk
     assert (psan("correct", "m", "day", "--last", "other")[0], stored()) == (1, before)
 
 
-def test_two_corrections_at_once_both_count(day):
+def test_two_corrections_at_once_both_count(day, psan, monkeypatch):
     command = [Path(sys.executable).with_name("psan"), "correct", "m", "day"]
-    pairs = ("unlabelled-0001", "push"), ("unlabelled-0005", "pull")
-    processes = [subprocess.Popen([*command, *pair]) for pair in pairs]
-    assert [process.wait() for process in processes] == [0, 0]
+    write_file, second = saving.write_file, []
+
+    def write_after_starting_the_second(*arguments, **keywords):
+        if not second:
+            second.append(subprocess.Popen([*command, "unlabelled-0005", "pull"]))
+            with suppress(subprocess.TimeoutExpired):
+                second[0].wait(10)  # Without a lock it finishes now, and is then overwritten.
+        write_file(*arguments, **keywords)
+
+    monkeypatch.setattr(saving, "write_file", write_after_starting_the_second)
+    assert psan("correct", "m", "day", "unlabelled-0001", "push")[0] == 0
+    assert second[0].wait() == 0
     assert sorted(each.label for each in load_model("m").demonstrations) == ["pull", "push"]
 
 
